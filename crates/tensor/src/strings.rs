@@ -1,0 +1,81 @@
+use std::fmt;
+
+/// Byte strings, stored end to end.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Strings {
+    /// One more than there are strings.
+    offsets: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+impl Strings {
+    /// No strings yet.
+    pub fn new() -> Self {
+        Self { offsets: vec![0], bytes: Vec::new() }
+    }
+
+    /// Appends one string.
+    #[inline]
+    pub fn push(&mut self, string: &[u8]) {
+        self.bytes.extend_from_slice(string);
+        self.offsets.push(self.bytes.len());
+    }
+
+    /// The number of strings.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    /// Whether there are no strings.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The length of all the strings together.
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The strings in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + DoubleEndedIterator + Clone {
+        self.offsets.windows(2).map(|ends| &self.bytes[ends[0]..ends[1]])
+    }
+}
+
+impl Default for Strings {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::ops::Index<usize> for Strings {
+    type Output = [u8];
+
+    #[inline]
+    fn index(&self, index: usize) -> &[u8] {
+        &self.bytes[self.offsets[index]..self.offsets[index + 1]]
+    }
+}
+
+impl<S: AsRef<[u8]>> Extend<S> for Strings {
+    fn extend<I: IntoIterator<Item = S>>(&mut self, strings: I) {
+        let strings = strings.into_iter();
+        self.offsets.reserve(strings.size_hint().0);
+        strings.for_each(|string| self.push(string.as_ref()));
+    }
+}
+
+impl<S: AsRef<[u8]>> FromIterator<S> for Strings {
+    fn from_iter<I: IntoIterator<Item = S>>(strings: I) -> Self {
+        let mut all = Self::new();
+        all.extend(strings);
+        all
+    }
+}
+
+impl fmt::Debug for Strings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter().map(String::from_utf8_lossy)).finish()
+    }
+}
