@@ -1,0 +1,17 @@
+//! The messages generated from proto/, and a reader for protobuf's text format.
+//!
+//! This crate knows what the files look like, and nothing of what they mean.
+
+pub mod text;
+
+pub use prost::Message;
+
+/// TensorFlow's messages. Decoded from [`bytes::Bytes`], their payloads share the input.
+#[allow(missing_docs, clippy::all)]
+pub mod tensorflow {
+    include!("generated/tensorflow.rs");
+}
+
+/// ONNX's messages, which can be written as a stream.
+#[path = "generated/onnx.rs"]
+pub mod onnx;
