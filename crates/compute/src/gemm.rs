@@ -1,0 +1,201 @@
+//! Cuts a product into blocks that fit the cache, and shares them between threads.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use crate::threads::{self, SharedOutput};
+use crate::tile::{MOST_ROWS, Tap, Tiles};
+use crate::{Activation, PackedMatrix};
+
+/// How much of the left-hand side should stay in the second-level cache while the weights stream past.
+const BLOCK_FLOATS: usize = 48 << 10;
+/// Multiplications per nanosecond on one core, roughly.
+const RATE: usize = 32;
+
+thread_local!(static SOURCES: Cell<Vec<Tap>> = const { Cell::new(Vec::new()) });
+
+/// What happens to each sum before it is stored, in this order.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Epilogue<'a> {
+    /// One term per column.
+    pub bias: Option<&'a [f32]>,
+    /// One term per element of the result.
+    pub residual: Option<&'a [f32]>,
+    /// The last step.
+    pub activation: Activation,
+}
+
+/// Where the rows of a left-hand side lie.
+pub(crate) trait Rows: Sync {
+    /// How many runs of floats make up a row, and how long each is.
+    fn taps_and_depth(&self) -> (usize, usize);
+    /// Hands `found` each run of one row, in order.
+    fn locate<'a>(&'a self, row: usize, found: impl FnMut(&'a [f32]));
+}
+
+struct DenseRows<'a>(&'a [f32], usize);
+
+impl Rows for DenseRows<'_> {
+    fn taps_and_depth(&self) -> (usize, usize) {
+        (1, self.1)
+    }
+
+    fn locate<'a>(&'a self, row: usize, mut found: impl FnMut(&'a [f32])) {
+        found(&self.0[row * self.1..]);
+    }
+}
+
+/// `out = epilogue(left × right)`, all stored by rows. `out` says how many rows there are.
+pub fn matmul(left: &[f32], right: &PackedMatrix, epilogue: Epilogue<'_>, out: &mut [f32]) {
+    multiply(&DenseRows(left, right.depth), right, epilogue, out, right.columns, 0);
+}
+
+/// Writes the columns from `first_column` on of a result whose rows hold `stride` elements.
+pub(crate) fn multiply(
+    left: &impl Rows,
+    right: &PackedMatrix,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+    stride: usize,
+    first_column: usize,
+) {
+    if out.is_empty() || right.columns == 0 {
+        return;
+    }
+    let (rows, (taps, depth)) = (out.len() / stride, left.taps_and_depth());
+    assert!(taps * depth == right.depth && first_column + right.columns <= stride);
+    assert!(epilogue.bias.is_none_or(|bias| bias.len() == stride));
+    assert!(epilogue.residual.is_none_or(|residual| residual.len() == out.len()));
+    let tile_rows = right.level.lanes_and_rows().1;
+    let blocks = Blocks::new(rows, depth * taps.min(2), right);
+    let shared = SharedOutput::new(out);
+    let run_block = |block: usize| {
+        let (rows, columns) = blocks.get(block);
+        let mut sources = SOURCES.take();
+        locate_block(left, rows.clone(), tile_rows, &mut sources);
+        let offset = rows.start * stride + first_column;
+        let tiles = Tiles {
+            sources: &sources,
+            taps,
+            depth,
+            rows: rows.len(),
+            columns: columns.clone(),
+            panels: right.panels(),
+            bias: epilogue.bias.map(|bias| bias[first_column..].as_ptr()),
+            residual: epilogue.residual.map(|residual| residual[offset..].as_ptr()),
+            bounds: epilogue.activation.bounds().unwrap_or([f32::NEG_INFINITY, f32::INFINITY]),
+            out: shared.at(offset),
+            stride,
+        };
+        // SAFETY: the sizes were checked above, every source has `depth` floats, and blocks do not overlap.
+        unsafe { right.level.run(tiles) };
+        SOURCES.set(sources);
+        for row in (0..rows.len()).filter(|_| epilogue.activation.bounds().is_none()) {
+            let start = shared.at(offset + row * stride + columns.start);
+            // SAFETY: a row of this task's own block.
+            epilogue.activation.apply(unsafe { std::slice::from_raw_parts_mut(start, columns.len()) });
+        }
+    };
+    if blocks.shared { threads::for_each(blocks.count(), &run_block) } else { (0..blocks.count()).for_each(run_block) }
+}
+
+fn locate_block(left: &impl Rows, rows: Range<usize>, tile_rows: usize, sources: &mut Vec<Tap>) {
+    let (taps, depth) = left.taps_and_depth();
+    sources.resize(rows.len().div_ceil(tile_rows) * taps, [std::ptr::null(); MOST_ROWS]);
+    for (tile, first) in sources.chunks_exact_mut(taps.max(1)).zip(rows.clone().step_by(tile_rows)) {
+        for (lane, row) in (first..rows.end.min(first + tile_rows)).enumerate() {
+            let mut tap = 0;
+            left.locate(row, |run| {
+                tile[tap][lane] = run[..depth].as_ptr();
+                tap += 1;
+            });
+            assert_eq!(tap, taps);
+        }
+    }
+}
+
+/// A grid over the result.
+struct Blocks {
+    size: [usize; 2],
+    whole: [usize; 2],
+    shared: bool,
+}
+
+impl Blocks {
+    fn new(rows: usize, floats_per_row: usize, right: &PackedMatrix) -> Self {
+        let (tile_rows, width) = (right.level.lanes_and_rows().1, right.panel_width());
+        // With few rows the time goes into reading the weights.
+        let tasks = threads::tasks_for(rows.max(4).saturating_mul(right.depth * right.columns.max(width)) / RATE);
+        let fitting = (BLOCK_FLOATS / floats_per_row.max(1)).clamp(8 * tile_rows, 32 * tile_rows);
+        let panels = right.columns.div_ceil(width);
+        let mut down = rows.div_ceil(fitting).max(tasks.div_ceil(panels));
+        if down > 1 && tasks > 1 {
+            down = down.next_multiple_of(2);
+        }
+        let across = if tasks > 1 { (2 * tasks).div_ceil(down).min(panels) } else { 1 };
+        let panels_at_once = if rows <= 2 { 4 } else { 1 };
+        let size = [
+            rows.div_ceil(down).next_multiple_of(tile_rows),
+            panels.div_ceil(across).next_multiple_of(panels_at_once) * width,
+        ];
+        Self { size, whole: [rows, right.columns], shared: tasks > 1 }
+    }
+
+    fn across(&self) -> usize {
+        self.whole[1].div_ceil(self.size[1])
+    }
+
+    fn count(&self) -> usize {
+        self.whole[0].div_ceil(self.size[0]) * self.across()
+    }
+
+    fn get(&self, block: usize) -> (Range<usize>, Range<usize>) {
+        let span = |axis: usize, at: usize| at * self.size[axis]..self.whole[axis].min((at + 1) * self.size[axis]);
+        (span(0, block / self.across()), span(1, block % self.across()))
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use crate::Matrix;
+    use crate::simd::Level;
+
+    /// Small integers, so that every order of summing gives the same bits.
+    pub(crate) fn integers(random: &mut fastrand::Rng, count: usize) -> Vec<f32> {
+        (0..count).map(|_| f32::from(random.i8(-4..5))).collect()
+    }
+
+    #[test]
+    fn products_equal_the_naive_ones_under_every_instruction_set() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (level, round) in Level::available().into_iter().flat_map(|level| (0..80).map(move |r| (level, r))) {
+            let rows = if round % 4 == 0 { random.usize(1..3) } else { random.usize(0..120) };
+            let (depth, columns, transposed) = (random.usize(0..70), random.usize(0..170), random.bool());
+            let [left, right, bias, residual] =
+                [rows * depth, depth * columns, columns, rows * columns].map(|count| integers(&mut random, count));
+            let matrix = Matrix::dense(&right, [depth, columns], transposed);
+            let mut packed = PackedMatrix::empty(level);
+            packed.repack(matrix).unwrap();
+            let activation = [Activation::None, Activation::Relu6, Activation::Tanh][round % 3];
+            let mut out = vec![f32::NAN; rows * columns];
+            matmul(&left, &packed, Epilogue { bias: Some(&bias), residual: Some(&residual), activation }, &mut out);
+            let cell = |at: usize| {
+                let (row, column) = (at / columns, at % columns);
+                let term = |k| left[row * depth + k] * right[k * matrix.strides[0] + column * matrix.strides[1]];
+                (0..depth).map(term).sum::<f32>() + bias[column] + residual[at]
+            };
+            let mut expected: Vec<f32> = (0..out.len()).map(cell).collect();
+            activation.apply(&mut expected);
+            assert_eq!(out, expected, "{level:?} {rows}x{depth}x{columns}");
+        }
+    }
+
+    #[test]
+    fn a_nan_survives_a_fused_relu() {
+        let packed = PackedMatrix::new(Matrix::dense(&[1.0; 40], [1, 40], false)).unwrap();
+        let mut out = [0.0; 40];
+        matmul(&[f32::NAN], &packed, Epilogue { activation: Activation::Relu, ..Epilogue::default() }, &mut out);
+        assert!(out.iter().all(|value| value.is_nan()));
+    }
+}

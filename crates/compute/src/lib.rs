@@ -1,0 +1,22 @@
+//! The loops that decide the runtime's speed: float32 matrix products, convolutions and vector math on plain slices,
+//! with SIMD chosen at run time, and the threads that share them.
+//!
+//! This crate knows no graph and reports no errors: its callers have checked every size. All of the runtime's
+//! `unsafe` lives here.
+
+mod convolution;
+mod depthwise;
+mod gemm;
+pub mod math;
+mod packed;
+pub mod rows;
+mod simd;
+pub mod threads;
+mod tile;
+
+pub use convolution::{Window, WindowAxis, convolve};
+pub use depthwise::{convolve_depthwise, max_pool};
+pub use gemm::{Epilogue, matmul};
+pub use math::Activation;
+pub use packed::{Matrix, PackedMatrix};
+pub use simd::{prefetch, vectorized};
