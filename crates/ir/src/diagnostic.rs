@@ -1,0 +1,154 @@
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use tfport_tensor::TensorError;
+
+/// A result whose error is for the user.
+pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
+
+/// The node of the user's model that something came from.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
+pub struct Origin {
+    /// The node's name, after the names of the calls that lead to it.
+    pub name: Arc<str>,
+    /// The node's op type.
+    pub op: Arc<str>,
+}
+
+impl Origin {
+    pub fn new(name: impl Into<Arc<str>>, op: impl Into<Arc<str>>) -> Self {
+        Self { name: name.into(), op: op.into() }
+    }
+}
+
+/// What is wrong, at which of the user's nodes, and the way out. It may carry further problems.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Diagnostic(Box<Parts>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+struct Parts {
+    message: String,
+    node: Option<Origin>,
+    from: Option<String>,
+    help: Option<String>,
+    more: Vec<Diagnostic>,
+}
+
+impl Diagnostic {
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self(Box::new(Parts { message: message.to_string(), ..Parts::default() }))
+    }
+
+    /// A failure to read or write `path`.
+    pub fn file(path: &std::path::Path, problem: impl fmt::Display) -> Self {
+        Self::new(format_args!("{}: {problem}", path.display()))
+    }
+
+    /// All of `problems` as one, or `None` if there are none.
+    pub fn all(problems: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut problems = problems.into_iter().flat_map(Self::split);
+        let mut first = problems.next()?;
+        first.0.more = problems.collect();
+        Some(first)
+    }
+
+    /// Each problem on its own.
+    pub fn split(mut self) -> Vec<Self> {
+        let more = std::mem::take(&mut self.0.more);
+        [self].into_iter().chain(more).collect()
+    }
+
+    /// Names the node, unless a more precise one is named already.
+    #[must_use]
+    pub fn at(mut self, origin: &Origin) -> Self {
+        if self.0.node.is_none() && !origin.name.is_empty() {
+            self.0.node = Some(origin.clone());
+        }
+        self
+    }
+
+    /// Says which inputs or signature the failing values came from.
+    #[must_use]
+    pub fn with_from(mut self, from: impl fmt::Display) -> Self {
+        self.0.from = Some(from.to_string());
+        self
+    }
+
+    /// Says what the user can do.
+    #[must_use]
+    pub fn with_help(mut self, help: impl fmt::Display) -> Self {
+        self.0.help = Some(help.to_string());
+        self
+    }
+
+    /// Puts `context` before the message.
+    #[must_use]
+    pub fn context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn node(&self) -> Option<&Origin> {
+        self.0.node.as_ref()
+    }
+
+    pub fn help(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+}
+
+/// Safe for a terminal. Further problems follow, each under its own `error:`.
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Parts { message, node, from, help, more } = &*self.0;
+        f.write_str(&printable(message))?;
+        let node = node.as_ref().map(|node| format!("{} ({})", node.name, node.op));
+        for (title, text) in [("node", &node), ("from", from), ("help", help)] {
+            if let Some(text) = text {
+                write!(f, "\n  {title}: {}", printable(text))?;
+            }
+        }
+        more.iter().try_for_each(|problem| write!(f, "\nerror: {problem}"))
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+impl From<TensorError> for Diagnostic {
+    fn from(error: TensorError) -> Self {
+        Self::new(error)
+    }
+}
+
+/// `text` with escapes for the characters that would steer a terminal or reorder a line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(steers) {
+        return text.into();
+    }
+    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Returns early with a formatted [`Diagnostic`].
+#[macro_export]
+macro_rules! bail {
+    ($($message:tt)*) => {
+        return Err($crate::Diagnostic::new(format_args!($($message)*)).into())
+    };
+}
+
+/// Returns early with a formatted [`Diagnostic`] unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            $crate::bail!($($message)*);
+        }
+    };
+}

@@ -1,0 +1,27 @@
+//! The typed graph between TensorFlow's files and everything that consumes them.
+//!
+//! This crate owns the primitives ([`Op`]), their shape rules, symbolic sizes and diagnostics.
+//! It knows no TensorFlow op name, no kernel and no target.
+
+mod builder;
+mod control;
+mod diagnostic;
+mod dim;
+mod graph;
+pub mod op;
+mod rewrite;
+mod rules;
+mod simplify;
+mod sugar;
+mod table;
+mod types;
+
+pub use builder::{Builder, Fold, MAX_DEPTH, MAX_NODES, Suspended};
+pub use control::{Body, LoopTypes};
+pub use diagnostic::{Diagnostic, Origin, Result, printable};
+pub use dim::{Dim, Symbol};
+pub use graph::{Graph, Label, Node, NodeId, Value, Values};
+pub use op::Op;
+pub use rewrite::{Rule, Site};
+pub use table::{Entries, Shard, Table, TableSpec, shard_of};
+pub use types::{Elements, Kind, Port, Type, describe_shape};

@@ -1,0 +1,211 @@
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use tfport_tensor::{Constant, DType, Tensor};
+
+use crate::{Diagnostic, Origin, Result, ensure};
+
+/// The type of a lookup table.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct TableSpec {
+    pub key: DType,
+    /// Empty, or the length of a vector key.
+    pub key_shape: Vec<usize>,
+    pub value: DType,
+    pub value_shape: Vec<usize>,
+    /// A dense table's empty key, then its deleted key if it has one. Using either is an error.
+    pub reserved: Vec<Tensor>,
+}
+
+/// A lookup table's contents, unread.
+#[derive(Debug)]
+pub struct Table {
+    pub origin: Origin,
+    pub spec: Arc<TableSpec>,
+    /// With several, a key is only ever looked for in shard [`shard_of`] its first element.
+    pub shards: Vec<Shard>,
+    /// Whether a repeated key must repeat its value. Otherwise the last one wins.
+    pub strict: bool,
+    entries: OnceLock<Result<Entries>>,
+}
+
+/// Rows of keys and values. Rows with a reserved key are unused buckets.
+#[derive(Debug, Clone)]
+pub struct Shard {
+    /// `[n] + key_shape`
+    pub keys: Constant,
+    /// `[n] + value_shape`
+    pub values: Constant,
+}
+
+/// The pairs that a lookup can find, each key once, in the order of their first rows.
+#[derive(Debug, Clone)]
+pub struct Entries {
+    /// `[n] + key_shape`
+    pub keys: Tensor,
+    /// For each key, its row among the rows of all shards, end to end.
+    pub rows: Arc<[usize]>,
+}
+
+/// `floormod(abs(key), shards)`, where `abs` wraps as it does in TensorFlow.
+#[inline]
+pub fn shard_of(key: i64, shards: usize) -> usize {
+    key.wrapping_abs().rem_euclid(shards as i64) as usize
+}
+
+impl Table {
+    /// There is at least one shard, and only int64 keys can have several.
+    pub fn new(origin: Origin, spec: Arc<TableSpec>, shards: Vec<Shard>, strict: bool) -> Result<Self> {
+        ensure!(shards.len() == 1 || !shards.is_empty() && spec.key == DType::I64, "only int64 keys can be sharded");
+        for Shard { keys, values } in &shards {
+            let fits = (keys.dtype(), keys.shape().get(1..)) == (spec.key, Some(&spec.key_shape[..]))
+                && (values.dtype(), values.shape().get(1..)) == (spec.value, Some(&spec.value_shape[..]))
+                && keys.shape()[0] == values.shape()[0];
+            ensure!(
+                fits,
+                "keys {}{:?} and values {}{:?} do not fit a table from {}{:?} to {}{:?}",
+                keys.dtype(),
+                keys.shape(),
+                values.dtype(),
+                values.shape(),
+                spec.key,
+                spec.key_shape,
+                spec.value,
+                spec.value_shape
+            );
+        }
+        Ok(Self { origin, spec, shards, strict, entries: OnceLock::new() })
+    }
+
+    /// The keys and values of every shard.
+    pub fn constants(&self) -> impl Iterator<Item = &Constant> {
+        self.shards.iter().flat_map(|shard| [&shard.keys, &shard.values])
+    }
+
+    /// The values of all shards, end to end and unread: what [`Entries::rows`] points into.
+    pub fn all_values(&self) -> Result<Constant> {
+        Ok(Constant::stacked(&self.shards.iter().map(|shard| shard.values.clone()).collect::<Vec<_>>())?)
+    }
+
+    /// The value of each of the [`Table::entries`], copied.
+    pub fn values(&self) -> Result<Tensor> {
+        let (rows, all) = (&self.entries()?.rows, self.all_values()?);
+        if self.spec.value == DType::String {
+            return Ok(all.load()?.take_rows(rows)?);
+        }
+        let row_len: usize = self.spec.value_shape.iter().product();
+        let shape = [&[rows.len()], &self.spec.value_shape[..]].concat();
+        Ok(Tensor::filled(self.spec.value, &shape, |out| {
+            let width = out.len().checked_div(rows.len()).unwrap_or(0).max(1);
+            out.chunks_exact_mut(width).zip(rows.iter()).for_each(|(out, row)| all.read(row * row_len, out));
+        })?)
+    }
+
+    /// Reads the keys, once, to find the live ones.
+    pub fn entries(&self) -> Result<&Entries> {
+        let entries = self.entries.get_or_init(|| self.find_entries().map_err(|error| error.at(&self.origin)));
+        entries.as_ref().map_err(Clone::clone)
+    }
+
+    fn find_entries(&self) -> Result<Entries> {
+        let (mut keys, mut rows, mut first_row) = (Vec::new(), Vec::new(), 0);
+        for (index, shard) in self.shards.iter().enumerate() {
+            let all = shard.keys.load()?;
+            let live = self.live_rows(index, &all)?;
+            let untouched = live.iter().copied().eq(0..all.shape()[0]);
+            keys.push(if untouched { all } else { all.take_rows(&live)? });
+            rows.extend(live.into_iter().map(|row| first_row + row));
+            first_row += shard.keys.shape()[0];
+        }
+        Ok(Entries { keys: Tensor::concat_rows(&keys)?, rows: rows.into() })
+    }
+
+    fn live_rows(&self, index: usize, keys: &Tensor) -> Result<Vec<usize>> {
+        let width: usize = self.spec.key_shape.iter().product();
+        let reserved: Vec<_> = self.spec.reserved.iter().map(|tensor| Row { tensor, start: 0, width }).collect();
+        let routed = if self.shards.len() > 1 { keys.as_slice::<i64>()? } else { &[] };
+        let mut seen = FxHashMap::with_capacity_and_hasher(keys.shape()[0], Default::default());
+        let (mut live, mut values) = (Vec::new(), None);
+        for row in 0..keys.shape()[0] {
+            let key = Row { tensor: keys, start: row * width, width };
+            let astray = routed.get(key.start).is_some_and(|&first| shard_of(first, self.shards.len()) != index);
+            if astray || reserved.contains(&key) {
+                continue;
+            }
+            match seen.entry(key.identity()) {
+                Entry::Vacant(slot) => {
+                    slot.insert(live.len());
+                    live.push(row);
+                }
+                Entry::Occupied(slot) if self.strict => {
+                    let tensor = &*values.get_or_insert(self.shards[index].values.load()?);
+                    let width = self.spec.value_shape.iter().product();
+                    let value = |row: usize| Row { tensor, start: row * width, width };
+                    if value(live[*slot.get()]) != value(row) {
+                        let key = keys.describe_element(key.start);
+                        return Err(Diagnostic::new(format_args!("the table has two different values for key {key}"))
+                            .with_help("remove the repeated key from the vocabulary"));
+                    }
+                }
+                Entry::Occupied(slot) => live[*slot.get()] = row,
+            }
+        }
+        Ok(live)
+    }
+}
+
+/// Consecutive elements of a tensor.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    tensor: &'a Tensor,
+    start: usize,
+    width: usize,
+}
+
+impl<'a> Row<'a> {
+    /// Bytes that equal another row's only if the rows are equal.
+    fn identity(self) -> std::borrow::Cow<'a, [u8]> {
+        match self.tensor.dtype().width() {
+            Some(bytes) => self.tensor.bytes()[self.start * bytes..][..self.width * bytes].into(),
+            None if self.width == 1 => self.tensor.element_bytes(self.start).into(),
+            None => {
+                let strings = (self.start..self.start + self.width).map(|index| self.tensor.element_bytes(index));
+                strings.flat_map(|s| s.len().to_le_bytes().into_iter().chain(s.iter().copied())).collect()
+            }
+        }
+    }
+}
+
+impl PartialEq for Row<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(shards: &[(&[i64], &[i64])], reserved: &[i64], strict: bool) -> Table {
+        let reserved = reserved.iter().map(|&key| Tensor::scalar(key)).collect();
+        let spec = TableSpec { key: DType::I64, key_shape: vec![], value: DType::I64, value_shape: vec![], reserved };
+        let constant = |values: &[i64]| Tensor::vector(values.to_vec()).into();
+        let shards = shards.iter().map(|(keys, values)| Shard { keys: constant(keys), values: constant(values) });
+        Table::new(Origin::default(), spec.into(), shards.collect(), strict).unwrap()
+    }
+
+    #[test]
+    fn unused_buckets_and_keys_in_the_wrong_shard_are_not_entries() {
+        let table = table(&[(&[-2, 10, 7], &[0, 1, 2]), (&[-11, -1], &[3, 4])], &[-2, -1], false);
+        assert_eq!(table.entries().unwrap().keys, Tensor::vector(vec![10i64, -11]));
+        assert_eq!(table.values().unwrap(), Tensor::vector(vec![1i64, 3]));
+    }
+
+    #[test]
+    fn a_repeated_key_wins_or_fails_by_the_kind_of_table() {
+        let rows: &[(&[i64], &[i64])] = &[(&[5, 6, 5], &[1, 2, 3])];
+        assert_eq!(table(rows, &[], false).values().unwrap(), Tensor::vector(vec![3i64, 2]));
+        assert!(table(rows, &[], true).entries().unwrap_err().message().contains("key 5"));
+    }
+}
