@@ -177,6 +177,12 @@ impl Constant {
         }
     }
 
+    /// The bytes of `count` fixed-width elements from flat position `start` on, where they lie in one run.
+    pub fn run(&self, start: usize, count: usize) -> Option<&[u8]> {
+        let run = if count == 0 { &[] } else { self.run_at(start, count).0 };
+        (run.len() == count * self.dtype.width()?).then_some(run)
+    }
+
     /// The constant as a tensor, which shares a mapped file if that is aligned and in one run.
     pub fn load(&self) -> Result<Tensor, TensorError> {
         match &*self.storage {

@@ -130,6 +130,16 @@ impl Tensor {
         }
     }
 
+    /// The block that holds the elements, if one does.
+    #[doc(hidden)]
+    #[inline]
+    pub fn block(&self) -> Option<&Arc<Block>> {
+        match &self.data {
+            Data::Block(block, _) => Some(block),
+            Data::Shared(_) | Data::Strings(_) => None,
+        }
+    }
+
     /// Zeros, `false`s or empty strings.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self, TensorError> {
         match dtype {

@@ -19,4 +19,7 @@ pub enum FeatureKind {
     Sparse,
     /// Gives values `[n]` and int64 row splits `[b + 1]`.
     Ragged,
+    /// A feature list of a `SequenceExample`. Gives values `[n]`, their int64 splits into steps `[steps + 1]`, the
+    /// steps' splits into examples `[b + 1]`, and whether each example has the list at all, as bool `[b]`.
+    Steps,
 }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub use elementwise::{Binary, Compare, Reduce, Unary};
 pub use example::{Feature, FeatureKind};
 pub use nn::{Padding, Pool, Window};
-pub use text::{NumberFormat, StringHash, Text};
+pub use text::{Malformed, NGrams, NumberFormat, StringHash, Text};
 use tfport_tensor::{Constant, DType};
 
 use crate::{Graph, Table};

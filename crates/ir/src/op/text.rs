@@ -1,6 +1,6 @@
 use tfport_tensor::DType;
 
-/// Primitives on byte strings. All but `ReduceJoin` and `Split` are elementwise, at any rank.
+/// Primitives on byte strings. Those whose contract gives no shapes are elementwise, at any rank.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Text {
     /// `(strings) -> int64`: the unsigned hash modulo `buckets`
@@ -26,6 +26,36 @@ pub enum Text {
     RegexReplace { pattern: String, rewrite: Vec<u8>, all: bool },
     /// `(strings) -> bool`
     RegexFullMatch(String),
+    /// `(strings [b]) -> (indices [n, 2], tokens [n], shape [2])`, cut at each of these bytes; with none, into bytes
+    SplitAny { delimiters: Vec<u8>, skip_empty: bool },
+    /// `(strings, starts, lengths) -> strings`, counting bytes unless `utf8`; the operands broadcast
+    Substring { utf8: bool },
+    /// `(tokens [n], int64 row splits [b + 1]) -> (n-grams [m], row splits [b + 1])`
+    NGrams(Box<NGrams>),
+    /// `(UTF-8 strings [b]) -> (row splits [b + 1], int32 code points [n], their byte offsets [n])`
+    Decode { malformed: Malformed, controls_too: bool },
+    /// `(int32 code points [n], int64 row splits [b + 1]) -> UTF-8 strings [b]`
+    Encode(Malformed),
+}
+
+/// What becomes of bytes or numbers that are no character.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Malformed {
+    Fail,
+    Skip,
+    Replace(char),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct NGrams {
+    pub widths: Vec<usize>,
+    pub separator: Vec<u8>,
+    /// The tokens that pad a row on the left and on the right.
+    pub pads: [Vec<u8>; 2],
+    /// How many of them, but never a whole n-gram's worth.
+    pub pad_width: usize,
+    /// Whether a row that is too short for any n-gram gives one of all its tokens.
+    pub preserve_short: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -10,9 +10,16 @@ use crate::{Dim, Result, Type, bail, ensure};
 
 pub(super) fn text(x: &Operands<'_>, text: &Text) -> Result<Types> {
     let all = x.all_tensors()?;
-    let (a, formats) = (all[0], matches!(text, Text::Format(_)));
-    ensure!((common_dtype(&all)? == DType::String) != formats, "this string op does not take {}", a.dtype);
-    ensure!(all.len() == 1 || matches!(text, Text::Join(_)), "expected one operand, not {}", all.len());
+    let (a, formats) = (all[0], matches!(text, Text::Format(_) | Text::Encode(_)));
+    let (strings, operands) = match text {
+        Text::Join(_) => (all.len(), all.len()),
+        Text::Substring { .. } => (1, 3),
+        Text::NGrams(_) | Text::Encode(_) => (1, 2),
+        _ => (1, 1),
+    };
+    ensure!(all.len() == operands, "expected {operands} operands, not {}", all.len());
+    ensure!((common_dtype(&all[..strings])? == DType::String) != formats, "this string op does not take {}", a.dtype);
+    let vector = |dtype, length: &Dim| Type::tensor(dtype, [length.clone()]);
     Ok(smallvec![match text {
         Text::Hash { buckets, .. } => {
             ensure!((1..=i64::MAX as u64).contains(buckets), "there cannot be {buckets} buckets");
@@ -27,9 +34,25 @@ pub(super) fn text(x: &Operands<'_>, text: &Text) -> Result<Types> {
         }
         Text::Length { .. } => a.with_dtype(DType::I32),
         Text::RegexFullMatch(_) => a.with_dtype(DType::Bool),
-        Text::Join(_) => Type::maybe_ranked(DType::String, broadcast_all(&all)?),
+        Text::Join(_) | Text::Substring { .. } => Type::maybe_ranked(DType::String, broadcast_all(&all)?),
         Text::ReduceJoin(_) => Type::tensor(DType::String, at_least(a, 1)?.iter().rev().skip(1).rev().cloned()),
-        Text::Split { .. } => return Ok(sparse_rows(DType::String, &expect(a, DType::String, 1)?[0])),
+        Text::Split { .. } | Text::SplitAny { .. } =>
+            return Ok(sparse_rows(DType::String, &expect(a, DType::String, 1)?[0])),
+        Text::NGrams(_) => {
+            expect(a, DType::String, 1)?;
+            return Ok(smallvec![
+                vector(DType::String, &Dim::fresh()),
+                vector(DType::I64, &expect(all[1], DType::I64, 1)?[0])
+            ]);
+        }
+        Text::Decode { .. } => {
+            let (splits, count) = (&expect(a, DType::String, 1)?[0] + &Dim::Known(1), Dim::fresh());
+            return Ok(smallvec![vector(DType::I64, &splits), vector(DType::I32, &count), vector(DType::I64, &count)]);
+        }
+        Text::Encode(_) => {
+            expect(a, DType::I32, 1)?;
+            vector(DType::String, &(&expect(all[1], DType::I64, 1)?[0] - &Dim::Known(1)))
+        }
     }])
 }
 
@@ -59,6 +82,12 @@ pub(super) fn parse_example(x: &Operands<'_>, features: &[Feature]) -> Result<Ty
                 types.push(Type::tensor(*dtype, dims));
             }
             FeatureKind::Sparse => types.extend(sparse_rows(*dtype, batch)),
+            FeatureKind::Steps => types.extend([
+                Type::tensor(*dtype, [Dim::fresh()]),
+                Type::tensor(DType::I64, [Dim::fresh()]),
+                Type::tensor(DType::I64, [batch + &Dim::Known(1)]),
+                Type::tensor(DType::Bool, [batch.clone()]),
+            ]),
             FeatureKind::Ragged => {
                 types
                     .extend([Type::tensor(*dtype, [Dim::fresh()]), Type::tensor(DType::I64, [batch + &Dim::Known(1)])]);

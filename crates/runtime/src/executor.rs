@@ -1,0 +1,248 @@
+//! Runs steps: moves values between slots, bodies and state, and hands tensors to the kernels.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use tfport_ir::{Diagnostic, Op};
+use tfport_tensor::{DType, Tensor};
+
+use crate::error::{KernelError, Result, bail};
+use crate::kernels::{self, Cache, Call, scalar};
+use crate::list::List;
+use crate::memory::Memory;
+use crate::plan::{Operand, Plan, Program, Step};
+use crate::table::TableVersion;
+
+#[derive(Clone, Default)]
+pub(crate) enum Value {
+    #[default]
+    Empty,
+    Tensor(Tensor),
+    /// Written in place by its last user, so a loop that fills one takes linear time.
+    List(Arc<List>),
+    Table(TableVersion),
+}
+
+pub(crate) struct Executor {
+    pub(crate) slots: Vec<Value>,
+    pub(crate) memory: Memory,
+    iterations: u64,
+    /// What successful runs committed, and what this one will.
+    pub(crate) state: Vec<Value>,
+    pub(crate) commits: Vec<(usize, Value)>,
+    /// Per step, its calls and their time, if a profile is wanted.
+    pub(crate) times: Option<Vec<(u64, Duration)>>,
+    results: Vec<Tensor>,
+}
+
+fn wrong_kind(expected: &str) -> KernelError {
+    KernelError::Invalid(format!("an operand must be {expected}"))
+}
+
+#[inline]
+pub(crate) fn tensor<'a>(slots: &'a [Value], memory: &mut Memory, operand: &'a Operand) -> Result<&'a Tensor> {
+    match operand {
+        Operand::Constant(weight) => weight.tensor(memory),
+        Operand::Slot { index, .. } if let Value::Tensor(tensor) = &slots[*index] => Ok(tensor),
+        _ => Err(wrong_kind("a tensor")),
+    }
+}
+
+impl Executor {
+    pub(crate) fn new(plan: &Plan) -> Self {
+        let (memory, iterations) = (Memory::new(plan.limits.memory), plan.limits.iterations);
+        let (state, commits, results) = Default::default();
+        Self { slots: vec![Value::Empty; plan.slots], memory, iterations, state, commits, times: None, results }
+    }
+
+    /// Runs a program whose inputs are in their slots. An error comes with the position of its step.
+    pub(crate) fn run(&mut self, program: &Program) -> Result<(), (usize, Diagnostic)> {
+        for (position, step) in program.steps.iter().enumerate() {
+            let start = self.times.is_some().then(Instant::now);
+            self.step(step).map_err(|error| (position, Diagnostic::from(error).at(&step.origin)))?;
+            for operand in &step.operands {
+                if let Operand::Slot { index, last: true } = operand {
+                    let value = std::mem::take(&mut self.slots[*index]);
+                    self.store(None, value);
+                }
+            }
+            if let (Some(times), Some(start)) = (&mut self.times, start) {
+                times[step.number] = (times[step.number].0 + 1, times[step.number].1 + start.elapsed());
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts a value in its slot, or lets go of it if it has none.
+    #[inline]
+    pub(crate) fn store(&mut self, slot: Option<usize>, value: Value) {
+        match (slot, value) {
+            (Some(slot), value) => self.slots[slot] = value,
+            (None, Value::Tensor(tensor)) => self.memory.recycle(tensor),
+            (None, _) => {}
+        }
+    }
+
+    /// An operand's value, which is moved out of its slot if this is its last use.
+    #[inline]
+    pub(crate) fn take(&mut self, operand: &Operand) -> Result<Value> {
+        Ok(match operand {
+            Operand::Slot { index, last: true } => std::mem::take(&mut self.slots[*index]),
+            Operand::Slot { index, last: false } => self.slots[*index].clone(),
+            Operand::Constant(weight) => Value::Tensor(weight.tensor(&mut self.memory)?.clone()),
+            Operand::Table(table) => Value::Table(table.get()?.clone()),
+        })
+    }
+
+    fn step(&mut self, step: &Step) -> Result<()> {
+        let result = match &step.op {
+            Op::Case(_) => return self.case(step),
+            Op::While { .. } => return self.repeat(step),
+            Op::Commit(slot) => return self.take(&step.operands[0]).map(|value| self.commits.push((*slot, value))),
+            Op::State(slot) => match self.state.get(*slot) {
+                None | Some(Value::Empty) => self.take(&step.operands[0])?,
+                Some(value) => value.clone(),
+            },
+            Op::ListReserve(dtype) => {
+                let (length, mut list) =
+                    (scalar(tensor(&self.slots, &mut self.memory, &step.operands[0])?)?, List::new(*dtype));
+                list.resize(&mut self.memory, length)?;
+                Value::List(list.into())
+            }
+            Op::ListFromTensor => {
+                let rows = tensor(&self.slots, &mut self.memory, &step.operands[0])?;
+                Value::List(List::from_rows(&mut self.memory, rows)?.into())
+            }
+            op if works_on_container(op) => self.container(step)?,
+            _ => return self.kernel(step),
+        };
+        self.store(step.results[0], result);
+        Ok(())
+    }
+
+    #[inline]
+    fn kernel(&mut self, step: &Step) -> Result<()> {
+        self.results.clear();
+        call_kernel(&step.op, &step.operands, &step.cache, &self.slots, &mut self.memory, &mut self.results)?;
+        for &slot in step.results.iter().rev() {
+            let result = self.results.pop().expect("a kernel gives every result of its primitive");
+            self.store(slot, Value::Tensor(result));
+        }
+        Ok(())
+    }
+
+    /// A step whose first operand is a list or a table, and whose others are tensors.
+    fn container(&mut self, step: &Step) -> Result<Value> {
+        let container = self.take(&step.operands[0])?;
+        let memory = &mut self.memory;
+        let rest = step.operands[1..].iter().map(|operand| tensor(&self.slots, memory, operand));
+        let rest: SmallVec<[&Tensor; 2]> = rest.collect::<Result<_>>()?;
+        let result = match (&step.op, container) {
+            (Op::ListSet { grow }, Value::List(mut list)) => {
+                return Arc::make_mut(&mut list).set(memory, rest[0], rest[1], *grow).map(|()| Value::List(list));
+            }
+            (Op::ListResize, Value::List(mut list)) => {
+                return Arc::make_mut(&mut list).resize(memory, scalar(rest[0])?).map(|()| Value::List(list));
+            }
+            (Op::TableInsert | Op::TableRemove, Value::Table(mut table)) => {
+                return table.write(memory, rest[0], rest.get(1).copied()).map(|()| Value::Table(table));
+            }
+            (Op::ListGet, Value::List(list)) => list.get(memory, rest[0], rest.get(1).copied()),
+            (Op::ListLength, Value::List(list)) => memory.collect(&[], [list.len() as i64]),
+            (Op::ListStack, Value::List(list)) => list.join(memory, rest.first().copied(), true),
+            (Op::ListConcat, Value::List(list)) => list.join(memory, rest.first().copied(), false),
+            (Op::TableLookup, Value::Table(table)) => table.lookup(memory, rest[0], rest[1]),
+            (Op::TableSize, Value::Table(table)) => memory.collect(&[], [table.size() as i64]),
+            _ => Err(wrong_kind("a list or a table")),
+        };
+        result.map(Value::Tensor)
+    }
+
+    fn run_body(&mut self, body: &Program) -> Result<()> {
+        self.run(body).map_err(|(_, error)| KernelError::Located(error))
+    }
+
+    fn case(&mut self, step: &Step) -> Result<()> {
+        let selector = scalar(tensor(&self.slots, &mut self.memory, &step.operands[0])?)?;
+        let branch = &step.bodies[usize::try_from(selector).unwrap_or(usize::MAX).min(step.bodies.len() - 1)];
+        self.transfer(&step.operands[1..], &branch.inputs)?;
+        self.run_body(branch)?;
+        self.transfer(&branch.outputs, &step.results)
+    }
+
+    fn transfer(&mut self, operands: &[Operand], slots: &[Option<usize>]) -> Result<()> {
+        operands
+            .iter()
+            .zip(slots)
+            .try_for_each(|(operand, &slot)| self.take(operand).map(|value| self.store(slot, value)))
+    }
+
+    fn repeat(&mut self, step: &Step) -> Result<()> {
+        let [condition, body] = &step.bodies[..] else { bail!("a loop needs a condition and a body") };
+        let mut values: Vec<Value> = step.operands.iter().map(|operand| self.take(operand)).collect::<Result<_>>()?;
+        let carried = body.outputs.len();
+        for iteration in 0.. {
+            self.share(&values, &condition.inputs);
+            self.run_body(condition)?;
+            let Value::Tensor(goes_on) = self.take(&condition.outputs[0])? else { return Err(wrong_kind("a tensor")) };
+            let done = scalar(&goes_on)? == 0;
+            self.memory.recycle(goes_on);
+            if done {
+                break;
+            }
+            if iteration == self.iterations {
+                return Err(KernelError::IterationLimit(self.iterations));
+            }
+            for (value, &slot) in values[..carried].iter_mut().zip(&body.inputs) {
+                self.store(slot, std::mem::take(value));
+            }
+            self.share(&values[carried..], &body.inputs[carried..]);
+            self.run_body(body)?;
+            for (value, output) in values.iter_mut().zip(&body.outputs) {
+                *value = self.take(output)?;
+            }
+        }
+        let slots = step.results.iter().copied().chain(std::iter::repeat(None));
+        values.into_iter().zip(slots).for_each(|(value, slot)| self.store(slot, value));
+        Ok(())
+    }
+
+    fn share(&mut self, values: &[Value], slots: &[Option<usize>]) {
+        for (value, slot) in values.iter().zip(slots) {
+            if let Some(slot) = slot {
+                self.slots[*slot] = value.clone();
+            }
+        }
+    }
+}
+
+fn works_on_container(op: &Op) -> bool {
+    matches!(op, Op::TableLookup | Op::TableSize | Op::TableInsert | Op::TableRemove)
+        || matches!(
+            op,
+            Op::ListGet | Op::ListSet { .. } | Op::ListResize | Op::ListLength | Op::ListStack | Op::ListConcat
+        )
+}
+
+#[inline]
+pub(crate) fn call_kernel(
+    op: &Op,
+    operands: &[Operand],
+    cache: &Cache,
+    slots: &[Value],
+    memory: &mut Memory,
+    out: &mut Vec<Tensor>,
+) -> Result<()> {
+    let (mut inputs, mut in_place, spared) = (SmallVec::<[&Tensor; 6]>::new(), None, kernels::read_in_place(op));
+    for (position, operand) in operands.iter().enumerate() {
+        match operand {
+            Operand::Constant(weight) if spared == Some(position) && weight.dtype != DType::String => {
+                in_place = Some(weight.constant(memory)?)
+            }
+            _ => inputs.push(tensor(slots, memory, operand)?),
+        }
+    }
+    let constant = |position: usize| matches!(operands[position], Operand::Constant(_));
+    kernels::evaluate(op, Call { inputs: &inputs, in_place, constant: &constant, cache }, memory, out)
+}

@@ -1,0 +1,62 @@
+//! Conversions. They pass through short runs of `f64` or `i64`, so there is a loop per type and not per pair.
+
+use tfport_tensor::{DType, Element, Tensor, with_element};
+
+use crate::error::{KernelError, Result, ensure};
+use crate::memory::Memory;
+
+const RUN: usize = 128;
+
+fn read<T: Element, Via>(bytes: &[u8], run: &mut [Via], convert: impl Fn(T) -> Via) {
+    run.iter_mut().zip(T::view(bytes)).for_each(|(out, &value)| *out = convert(value));
+}
+
+fn write<T: Element, Via: Copy>(run: &[Via], bytes: &mut [u8], convert: impl Fn(Via) -> T) {
+    for (out, &value) in bytes.chunks_exact_mut(size_of::<T>()).zip(run) {
+        out.copy_from_slice(bytemuck::bytes_of(&convert(value)));
+    }
+}
+
+/// What does not fit gives the lowest integer, as the x86 instructions behind TensorFlow's casts do.
+#[inline(always)]
+fn from_float<T: Element>(value: f64) -> T {
+    let bits = if matches!(T::DTYPE, DType::I64 | DType::U32 | DType::U64) { 63 } else { 31 };
+    match T::DTYPE {
+        DType::U64 if value >= 0.0 => T::from_f64(value),
+        dtype if dtype.is_integer() => {
+            T::from_i64(if value.abs() < (1u64 << bits) as f64 { value as i64 } else { -1 << bits })
+        }
+        _ => T::from_f64(value),
+    }
+}
+
+pub(super) fn cast(memory: &mut Memory, x: &Tensor, to: DType) -> Result<Tensor> {
+    let from = x.dtype();
+    if from == to {
+        return Ok(x.clone());
+    }
+    let (from_width, to_width) = from.width().zip(to.width()).ok_or(KernelError::WrongType(DType::String))?;
+    let mut buffer = memory.buffer(to, x.shape())?;
+    let runs = x.bytes().chunks(RUN * from_width).zip(buffer.slice::<u8>().chunks_mut(RUN * to_width));
+    if from.is_float() || from == DType::U64 && to.is_float() {
+        let mut run = [0f64; RUN];
+        for (input, out) in runs {
+            with_element!(from, T => read(input, &mut run, T::as_f64), ());
+            with_element!(to, T => write(&run, out, from_float::<T>), ());
+        }
+    } else {
+        let mut run = [0i64; RUN];
+        for (input, out) in runs {
+            with_element!(from, T => read(input, &mut run, T::as_i64), ());
+            with_element!(to, T => write(&run, out, T::from_i64), ());
+        }
+    }
+    Ok(buffer.finish())
+}
+
+pub(super) fn bitcast(memory: &mut Memory, x: &Tensor, to: DType) -> Result<Tensor> {
+    ensure!(x.dtype().width() == to.width(), "{} and {to} differ in width", x.dtype());
+    let mut buffer = memory.buffer(if to == DType::Bool { DType::U8 } else { to }, x.shape())?;
+    buffer.slice::<u8>().copy_from_slice(x.bytes());
+    cast(memory, &buffer.finish(), to)
+}

@@ -1,0 +1,213 @@
+//! Reading and writing by index. As in TensorFlow on CPU, an index that is negative or too large is an error.
+
+use itertools::Itertools;
+use tfport_compute::threads;
+use tfport_ir::op::Reduce;
+use tfport_tensor::{DType, Tensor};
+
+use super::layout::as_positions;
+use super::number::{Number, narrow, widen, with_combine, with_wide};
+use super::{around, dims, joined, product};
+use crate::error::{KernelError, Result, bail, ensure};
+use crate::memory::Memory;
+use crate::source::{Source, first_outside, integers};
+
+/// How many rows ahead memory is asked for.
+const AHEAD: usize = 12;
+
+pub(super) fn check_ids(ids: &[i64], rows: usize) -> Result<()> {
+    first_outside(ids, rows)
+        .map_or(Ok(()), |position| Err(KernelError::IdOutOfRange { position, id: ids[position], rows }))
+}
+
+/// A tensor of `shape` made of rows of `length` elements, which must exist.
+#[inline]
+pub(super) fn take_rows(
+    memory: &mut Memory,
+    x: Source<'_>,
+    length: usize,
+    shape: &[usize],
+    row_at: impl Fn(usize) -> usize + Sync,
+) -> Result<Tensor> {
+    let count = memory.admit_shape(shape, 0)?.checked_div(length).unwrap_or(0);
+    if let Some(strings) = x.strings() {
+        return memory
+            .strings(shape, (0..count * length).map(|at| &strings[row_at(at / length) * length + at % length]));
+    }
+    let (mut buffer, rows) = (memory.buffer(x.dtype(), shape)?, x.rows(length));
+    let far = product(x.shape()) > 1 << 14;
+    threads::for_rows(
+        buffer.slice::<u8>(),
+        rows.width,
+        count * (rows.width / 16 + if far { 16 } else { 1 }),
+        &|first, out| {
+            for (out, index) in out.chunks_exact_mut(rows.width).zip(first..) {
+                if far && index + AHEAD < count {
+                    rows.prefetch(row_at(index + AHEAD), 1);
+                }
+                rows.copy(row_at(index), out);
+            }
+        },
+    );
+    Ok(buffer.finish())
+}
+
+pub(super) fn gather(
+    memory: &mut Memory,
+    x: Source<'_>,
+    indices: &Tensor,
+    axis: usize,
+    batch_dims: usize,
+) -> Result<Tensor> {
+    let ([outer, rows, length], sizes, ids) = (around(x.shape(), axis)?, x.shape(), integers(indices)?);
+    let batch = indices.shape().get(..batch_dims);
+    ensure!(batch == sizes.get(..batch_dims), "the batches of shapes {sizes:?} and {:?} differ", indices.shape());
+    let shape = joined(&[&sizes[..axis], &indices.shape()[batch_dims..], &sizes[axis + 1..]]);
+    if !shape.contains(&0) {
+        check_ids(&ids, rows)?;
+    }
+    let (per_batch, blocks_per_batch) = (product(&indices.shape()[batch_dims..]), product(&sizes[batch_dims..axis]));
+    match ids[..] {
+        _ if outer == 1 => take_rows(memory, x, length, &shape, |at| ids[at] as usize),
+        [id] => take_rows(memory, x, length, &shape, |block| block * rows + id as usize),
+        _ => take_rows(memory, x, length, &shape, |at| {
+            let block = at / per_batch;
+            block * rows + ids[block / blocks_per_batch * per_batch + at % per_batch] as usize
+        }),
+    }
+}
+
+/// The row-major position in `sizes` of each of `count` rows of `indices`.
+pub(super) fn flat_positions(indices: &Tensor, count: usize, sizes: &[usize]) -> Result<Vec<usize>> {
+    let all = integers(indices)?;
+    let position = |row: usize| {
+        let index = &all[row * sizes.len()..][..sizes.len()];
+        let inside = index.iter().zip(sizes).all(|(&at, &size)| (at as u64) < size as u64);
+        ensure!(inside, "index {index:?} at position {row} is outside shape {sizes:?}");
+        Ok(index.iter().zip(sizes).fold(0, |flat, (&at, size)| flat * size + at as usize))
+    };
+    (0..count).map(position).collect()
+}
+
+/// The shape of the indexed part of `x`, and of what each index selects.
+fn split_shape<'a>(x: &'a [usize], indices: &Tensor) -> Result<(&'a [usize], &'a [usize])> {
+    match indices.shape().last().and_then(|&depth| x.split_at_checked(depth)) {
+        Some(parts) => Ok(parts),
+        None => bail!("indices of shape {:?} cannot index shape {x:?}", indices.shape()),
+    }
+}
+
+pub(super) fn gather_nd(memory: &mut Memory, x: Source<'_>, indices: &Tensor) -> Result<Tensor> {
+    let ((indexed, rest), outer) = (split_shape(x.shape(), indices)?, &indices.shape()[..indices.rank() - 1]);
+    let positions = flat_positions(indices, memory.admit_shape(outer, size_of::<usize>())?, indexed)?;
+    take_rows(memory, x, product(rest), &joined(&[outer, rest]), |at| positions[at])
+}
+
+/// Copies each row of `from` to the row of `out` that `targets` names, if any.
+pub(super) fn place_rows(from: &[u8], targets: impl ExactSizeIterator<Item = Option<usize>>, out: &mut [u8]) {
+    let width = from.len().checked_div(targets.len()).unwrap_or(0);
+    for (row, target) in from.chunks_exact(width.max(1)).zip(targets) {
+        if let Some(target) = target {
+            crate::source::copy_bytes(row, &mut out[target * width..][..width]);
+        }
+    }
+}
+
+/// Combines each row of `from` into the row of `out` that `targets` names, unless that is negative.
+pub(super) fn combine_rows<T: Number>(reduce: Reduce, from: &[T], targets: &[i64], out: &mut [T]) {
+    let length = from.len().checked_div(targets.len()).unwrap_or(0);
+    with_combine!(reduce, T, combine => {
+        for (row, &target) in from.chunks_exact(length.max(1)).zip(targets).filter(|(_, target)| **target >= 0) {
+            out[target as usize * length..].iter_mut().zip(row).for_each(|(out, &value)| *out = combine(*out, value));
+        }
+    });
+}
+
+pub(super) fn scatter_nd(
+    memory: &mut Memory,
+    x: &Tensor,
+    indices: &Tensor,
+    updates: &Tensor,
+    reduce: Option<Reduce>,
+) -> Result<Tensor> {
+    let ([count, _], (indexed, rest)) = (dims(indices)?, split_shape(x.shape(), indices)?);
+    let shape = joined(&[&[count], rest]);
+    ensure!(updates.shape() == &shape[..], "the updates must have shape {shape:?}, not {:?}", updates.shape());
+    let positions = flat_positions(indices, count, indexed)?;
+    let Some(reduce) = reduce else {
+        return as_positions(memory, &[x, updates], &mut |memory, data| {
+            let mut buffer = memory.buffer(data[0].dtype(), x.shape())?;
+            buffer.slice::<u8>().copy_from_slice(data[0].bytes());
+            place_rows(data[1].bytes(), positions.iter().copied().map(Some), buffer.slice());
+            Ok(buffer.finish())
+        });
+    };
+    let (old, updates, targets) =
+        (widen(memory, x)?, widen(memory, updates)?, positions.iter().map(|&at| at as i64).collect_vec());
+    let result = with_wide!(x.dtype(), T => memory.filled::<T>(x.shape(), |out| {
+        out.copy_from_slice(old.as_slice()?);
+        combine_rows(reduce, updates.as_slice()?, &targets, out);
+        Ok(())
+    }))?;
+    narrow(memory, result, x.dtype())
+}
+
+pub(super) fn coordinates(memory: &mut Memory, x: &Tensor) -> Result<Tensor> {
+    let flags = x.as_slice::<bool>()?;
+    memory.filled(&[flags.iter().filter(|&&flag| flag).count(), x.rank()], |out: &mut [i64]| {
+        for (index, mut at) in out.chunks_exact_mut(x.rank().max(1)).zip(flags.iter().positions(|&flag| flag)) {
+            for (coordinate, size) in index.iter_mut().zip(x.shape()).rev() {
+                (*coordinate, at) = ((at % size) as i64, at / size);
+            }
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn one_hot(memory: &mut Memory, indices: &Tensor, depth: usize, dtype: DType) -> Result<Tensor> {
+    let (mut buffer, one) =
+        (memory.buffer(dtype, &joined(&[indices.shape(), &[depth]]))?, Tensor::from_i64s(dtype, &[], &[1])?);
+    let (out, width) = (buffer.slice::<u8>(), one.bytes().len());
+    out.fill(0);
+    for (row, &id) in integers(indices)?.iter().enumerate().filter(|(_, id)| (**id as u64) < depth as u64) {
+        out[(row * depth + id as usize) * width..][..width].copy_from_slice(one.bytes());
+    }
+    Ok(buffer.finish())
+}
+
+pub(super) fn partition(memory: &mut Memory, x: &Tensor, partitions: &Tensor, count: usize) -> Result<Vec<Tensor>> {
+    let ([_, rows, length], ids) = (around(x.shape(), 0)?, integers(partitions)?);
+    ensure!(ids.len() == rows, "there are {} partition numbers for {rows} rows", ids.len());
+    if let Some(at) = first_outside(&ids, count) {
+        bail!("partitions[{at}] = {} is not in [0, {count})", ids[at]);
+    }
+    let mut members = vec![Vec::new(); count];
+    ids.iter().enumerate().for_each(|(row, &id)| members[id as usize].push(row));
+    let take = |rows: &Vec<usize>| {
+        take_rows(memory, Source::Tensor(x), length, &joined(&[&[rows.len()], &x.shape()[1..]]), |at| rows[at])
+    };
+    members.iter().map(take).collect()
+}
+
+pub(super) fn stitch(memory: &mut Memory, indices: &[&Tensor], parts: &[&Tensor]) -> Result<Tensor> {
+    let ids: Vec<_> = indices.iter().map(|indices| integers(indices)).try_collect()?;
+    let rest = parts[0].shape().get(1..).unwrap_or_default();
+    for (ids, part) in ids.iter().zip(parts) {
+        ensure!(
+            part.shape() == &joined(&[&[ids.len()], rest])[..],
+            "{} indices do not fit shape {:?}",
+            ids.len(),
+            part.shape()
+        );
+        ensure!(ids.iter().all(|&id| id >= 0), "an index to stitch by is negative");
+    }
+    let rows = ids.iter().flat_map(|ids| ids.iter()).max().map_or(0, |&last| last as usize + 1);
+    as_positions(memory, parts, &mut |memory, parts| {
+        let mut buffer = memory.buffer(parts[0].dtype(), &joined(&[&[rows], rest]))?;
+        buffer.slice::<u8>().fill(0);
+        for (ids, part) in ids.iter().zip(parts) {
+            place_rows(part.bytes(), ids.iter().map(|&id| Some(id as usize)), buffer.slice());
+        }
+        Ok(buffer.finish())
+    })
+}

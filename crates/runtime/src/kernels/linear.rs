@@ -1,0 +1,199 @@
+//! Matrix products. float32 and the half types run on packed tiles; the others on a plain loop.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+
+use tfport_compute::{Activation, Epilogue, Matrix, PackedMatrix, threads};
+use tfport_ir::op::{Binary, Unary};
+use tfport_tensor::{DType, Tensor};
+
+use super::broadcast::{Walk, common_shape};
+use super::number::{Number, narrow, wide, widen, with_wide};
+use super::{Call, elementwise, joined, product, strided};
+use crate::error::{KernelError, Result, bail, ensure};
+use crate::memory::Memory;
+use crate::source::Source;
+
+thread_local!(static SCRATCH: RefCell<PackedMatrix> = RefCell::default());
+
+/// All of an operand, as its wide type.
+pub(super) fn load<'a>(memory: &mut Memory, source: Source<'a>) -> Result<Cow<'a, Tensor>> {
+    match source {
+        Source::Tensor(tensor) => widen(memory, tensor),
+        Source::Constant(constant) => {
+            let tensor = memory.load(constant)?;
+            Ok(Cow::Owned(widen(memory, &tensor)?.into_owned()))
+        }
+    }
+}
+
+/// Calls `work` with the weights, which are operand 1, cut by columns into `groups` packed matrices of `shape`.
+/// Constant weights are packed only once.
+pub(super) fn with_packed(
+    memory: &mut Memory,
+    call: Call<'_>,
+    (shape, strides, groups): ([usize; 2], [usize; 2], usize),
+    work: &mut dyn FnMut(&[PackedMatrix]),
+) -> Result<()> {
+    let no_memory = || KernelError::OutOfMemory(product(&shape) * size_of::<f32>());
+    let weights = call.source(1).0;
+    if call.in_place.is_none() && groups == 1 {
+        let weights = load(memory, weights)?;
+        let matrix = Matrix { data: weights.as_slice()?, shape, strides };
+        let mut packed = SCRATCH.take();
+        packed.repack(matrix).ok_or_else(no_memory)?;
+        work(std::slice::from_ref(&packed));
+        SCRATCH.set(packed);
+        return Ok(());
+    }
+    let mut pack = || {
+        let weights = load(memory, weights)?;
+        let data = weights.as_slice::<f32>()?;
+        let matrix = |group: usize| Matrix { data: data.get(group * shape[1]..).unwrap_or_default(), shape, strides };
+        (0..groups).map(|group| PackedMatrix::new(matrix(group)).ok_or_else(no_memory)).collect::<Result<Vec<_>>>()
+    };
+    match call.in_place {
+        Some(_) => work(call.cache.packed.get_or_init(pack).as_ref().map_err(Clone::clone)?),
+        None => work(&pack()?),
+    }
+    Ok(())
+}
+
+/// The bias and the activation of a product.
+pub(super) struct Finish<'a> {
+    bias: Option<Cow<'a, Tensor>>,
+    activation: Option<Unary>,
+}
+
+impl<'a> Finish<'a> {
+    pub(super) fn new(memory: &mut Memory, call: Call<'a>, columns: usize, activation: Option<Unary>) -> Result<Self> {
+        let bias = call.source(1).1.first().map(|bias| widen(memory, bias)).transpose()?;
+        ensure!(bias.as_ref().is_none_or(|bias| bias.shape() == [columns]), "the bias must have {columns} elements");
+        Ok(Self { bias, activation })
+    }
+
+    /// What a float32 product does itself.
+    pub(super) fn epilogue(&self) -> Result<Epilogue<'_>> {
+        let activation = self.activation.and_then(elementwise::activation).unwrap_or(Activation::None);
+        Ok(Epilogue { bias: self.bias.as_ref().map(|bias| bias.as_slice()).transpose()?, residual: None, activation })
+    }
+
+    /// Does the rest, and narrows the result to `dtype`.
+    pub(super) fn apply(&self, memory: &mut Memory, mut result: Tensor, dtype: DType) -> Result<Tensor> {
+        let fused = result.dtype() == DType::F32;
+        if let Some(bias) = self.bias.as_ref().filter(|_| !fused) {
+            result = elementwise::binary(memory, Binary::Add, &result, bias)?;
+        }
+        if let Some(unary) = self.activation.filter(|&unary| !fused || elementwise::activation(unary).is_none()) {
+            let activated = elementwise::unary(memory, unary, &result)?;
+            memory.recycle(std::mem::replace(&mut result, activated));
+        }
+        narrow(memory, result, dtype)
+    }
+}
+
+pub(super) fn dense(memory: &mut Memory, call: Call<'_>, activation: Option<Unary>) -> Result<Tensor> {
+    rows_times_matrix(memory, call, call.inputs[0], false, activation)
+}
+
+/// `x`, of any rank, times the matrix that is operand 1.
+fn rows_times_matrix(
+    memory: &mut Memory,
+    call: Call<'_>,
+    x: &Tensor,
+    transposed: bool,
+    activation: Option<Unary>,
+) -> Result<Tensor> {
+    let weights = call.source(1).0;
+    let (Some((&depth, outer)), &[first, second]) = (x.shape().split_last(), weights.shape()) else {
+        bail!("shapes {:?} and {:?} cannot be multiplied", x.shape(), weights.shape());
+    };
+    let [rows, columns] = if transposed { [second, first] } else { [first, second] };
+    ensure!(rows == depth, "shapes {:?} and {:?} cannot be multiplied", x.shape(), [rows, columns]);
+    let (finish, left) = (Finish::new(memory, call, columns, activation)?, widen(memory, x)?);
+    let mut buffer = memory.buffer(left.dtype(), &joined(&[outer, &[columns]]))?;
+    let strides = Matrix::dense(&[], [depth, columns], transposed).strides;
+    if let Ok(left) = left.as_slice::<f32>() {
+        let epilogue = finish.epilogue()?;
+        with_packed(memory, call, ([depth, columns], strides, 1), &mut |packed| {
+            tfport_compute::matmul(left, &packed[0], epilogue, buffer.slice());
+        })?;
+    } else {
+        let right = load(memory, weights)?;
+        with_wide!(x.dtype(), T => plain::<T>([left.as_slice()?, right.as_slice()?], [depth, columns], strides, buffer.slice()))?;
+    }
+    finish.apply(memory, buffer.finish(), x.dtype())
+}
+
+#[allow(clippy::unnecessary_wraps, reason = "`with_wide` needs a result")]
+fn plain<T: Number>(
+    [left, right]: [&[T]; 2],
+    [depth, columns]: [usize; 2],
+    strides: [usize; 2],
+    out: &mut [T],
+) -> Result<()> {
+    threads::for_rows(out, columns, out.len().saturating_mul(depth), &|first, out| {
+        out.fill(T::default());
+        for (out, row) in out.chunks_exact_mut(columns).zip(first..) {
+            for (k, &factor) in left[row * depth..][..depth].iter().enumerate() {
+                let weights = right[k * strides[0]..].iter().step_by(strides[1]);
+                out.iter_mut().zip(weights).for_each(|(out, &weight)| *out = out.plus(factor.times(weight)));
+            }
+        }
+    });
+    Ok(())
+}
+
+pub(super) fn matmul(memory: &mut Memory, call: Call<'_>, [transpose_a, transpose_b]: [bool; 2]) -> Result<Tensor> {
+    let (mut a, b) = (Cow::Borrowed(call.inputs[0]), call.source(1).0);
+    ensure!(a.rank() >= 2 && b.shape().len() >= 2, "shapes {:?} and {:?} are not matrices", a.shape(), b.shape());
+    if transpose_a {
+        let mut order: Vec<_> = (0..a.rank()).collect();
+        order.swap(a.rank() - 2, a.rank() - 1);
+        a = Cow::Owned(strided::transpose(memory, &a, &order)?);
+    }
+    if b.shape().len() == 2 {
+        return rows_times_matrix(memory, call, &a, transpose_b, None);
+    }
+    let (left, right) = (widen(memory, &a)?, load(memory, b)?);
+    let result = batched(memory, &left, &right, transpose_b)?;
+    narrow(memory, result, a.dtype())
+}
+
+fn batched(memory: &mut Memory, a: &Tensor, b: &Tensor, transposed: bool) -> Result<Tensor> {
+    let split = |shape: &[usize]| shape.split_last_chunk::<2>().map(|(batch, matrix)| (joined(&[batch]), *matrix));
+    let ((a_batch, [rows, depth]), (b_batch, [first, second])) =
+        split(a.shape()).zip(split(b.shape())).expect("both are matrices");
+    let size @ [b_depth, columns] = if transposed { [second, first] } else { [first, second] };
+    ensure!(depth == b_depth, "shapes {:?} and {:?} cannot be multiplied", [rows, depth], size);
+    let batch = common_shape(&a_batch, &b_batch)?;
+    let mut buffer = memory.buffer(wide(a.dtype()), &joined(&[&batch, &[rows, columns]]))?;
+    let walk = Walk::broadcasting(&batch, [&a_batch, &b_batch]);
+    let starts = |index: usize| {
+        let mut starts = [0; 2];
+        walk.lines(index, 1, |_, _, [i, j]| starts = [i as usize * rows * depth, j as usize * depth * columns]);
+        starts
+    };
+    let (block, strides) = (rows * columns, Matrix::dense(&[], size, transposed).strides);
+    let (Ok(left), Ok(right)) = (a.as_slice::<f32>(), b.as_slice::<f32>()) else {
+        with_wide!(a.dtype(), T => buffer.slice::<T>().chunks_exact_mut(block.max(1)).enumerate().try_for_each(|(index, out)| {
+            let [i, j] = starts(index);
+            plain([&a.as_slice()?[i..], &b.as_slice()?[j..]], size, strides, out)
+        }))?;
+        return Ok(buffer.finish());
+    };
+    let (out, failed) = (buffer.slice::<f32>(), std::sync::OnceLock::new());
+    // A few large products are better shared one at a time.
+    let nanoseconds = if product(&batch) < 4 { 0 } else { out.len().saturating_mul(depth) / 16 };
+    threads::for_rows(out, block, nanoseconds, &|first, out| {
+        SCRATCH.with_borrow_mut(|packed| {
+            for (out, [i, j]) in out.chunks_exact_mut(block).zip((first..).map(starts)) {
+                match packed.repack(Matrix { data: &right[j..], shape: size, strides }) {
+                    Some(()) => tfport_compute::matmul(&left[i..], packed, Epilogue::default(), out),
+                    None => _ = failed.set(KernelError::OutOfMemory(depth * columns * size_of::<f32>())),
+                }
+            }
+        });
+    });
+    failed.into_inner().map_or(Ok(buffer.finish()), Err)
+}

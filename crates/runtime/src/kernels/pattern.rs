@@ -1,0 +1,134 @@
+//! RE2's regular expressions, on the `regex` crate. The two differ in a few spellings, which are translated.
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::error::{KernelError, Result, RunError, bail};
+
+/// Fails if `pattern` is not a regular expression in RE2's syntax.
+#[doc(hidden)]
+pub fn check_regex(pattern: &str) -> Result<(), RunError> {
+    Ok(compile(pattern, false).map(drop)?)
+}
+
+pub(super) fn compile(pattern: &str, whole: bool) -> Result<Regex> {
+    let build = |translated: &str| {
+        RegexBuilder::new(translated).octal(true).build().map_err(|error| {
+            let reason = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
+            KernelError::Invalid(format!("{pattern:?} is not a valid regular expression: {reason}"))
+        })
+    };
+    let translated = translate(pattern);
+    let regex = build(&translated)?;
+    if whole { build(&format!(r"\A(?:{translated})\z")) } else { Ok(regex) }
+}
+
+fn translate(pattern: &str) -> String {
+    let (mut out, mut rest, mut in_class) = (String::new(), pattern, false);
+    while let Some(next) = rest.chars().next() {
+        let after = &rest[next.len_utf8()..];
+        let (used, text): (usize, Option<String>) = match (next, in_class) {
+            ('\\', _) => escape(after),
+            ('[', false) => {
+                in_class = true;
+                let negated = usize::from(after.starts_with('^'));
+                (negated + usize::from(after[negated..].starts_with(']')), None)
+            }
+            ('[', true) => match after.strip_prefix(':').and_then(|name| name.find(":]")) {
+                Some(length) => (length + 3, None),
+                None => (0, Some(r"\[".into())),
+            },
+            (']', true) => {
+                in_class = false;
+                (0, None)
+            }
+            // Doubled, these are set operations for `regex`.
+            ('&' | '~', true) => (0, Some(format!(r"\{next}"))),
+            ('-', true) if after.starts_with('-') => {
+                (1, Some(if out.ends_with(['[', '^']) { r"\--" } else { r"-\-" }.into()))
+            }
+            ('{', false) if !is_repetition(after) => (0, Some(r"\{".into())),
+            _ => (0, None),
+        };
+        let (source, tail) = rest.split_at(next.len_utf8() + used);
+        out.push_str(text.as_deref().unwrap_or(source));
+        rest = tail;
+    }
+    out
+}
+
+fn is_repetition(after_brace: &str) -> bool {
+    let Some((counts, _)) = after_brace.split_once('}') else { return false };
+    let (least, most) = counts.split_once(',').unwrap_or((counts, ""));
+    !least.is_empty() && least.bytes().chain(most.bytes()).all(|byte| byte.is_ascii_digit())
+}
+
+/// How much of `after`, which follows a backslash, the escape takes, and its translation. RE2's classes are ASCII.
+fn escape(after: &str) -> (usize, Option<String>) {
+    let Some(letter) = after.chars().next() else { return (0, None) };
+    let text = match letter {
+        'd' => "[0-9]",
+        'D' => "[^0-9]",
+        'w' => "[0-9A-Za-z_]",
+        'W' => "[^0-9A-Za-z_]",
+        's' => r"[\t\n\f\r ]",
+        'S' => r"[^\t\n\f\r ]",
+        'b' => r"(?-u:\b)",
+        'B' => r"(?-u:\B)",
+        'C' => "(?s-u:.)",
+        '<' => "<",
+        '>' => ">",
+        'Q' => {
+            let (literal, end) = after[1..].split_once(r"\E").map_or((&after[1..], 0), |(literal, _)| (literal, 2));
+            return (1 + literal.len() + end, Some(regex::escape(literal)));
+        }
+        'p' | 'P' | 'x' if after[1..].starts_with('{') => {
+            let length = after.find('}').map_or(after.len(), |end| end + 1);
+            let negated = after[2..length].strip_prefix('^');
+            return (length, negated.map(|name| format!(r"\{}{{{name}", if letter == 'p' { 'P' } else { 'p' })));
+        }
+        _ => return (letter.len_utf8(), None),
+    };
+    (1, Some(text.into()))
+}
+
+/// Appends `text` with its first match, or all of them, rewritten. In `rewrite`, `\N` is a group and `\\` a backslash.
+/// As in RE2, a rewrite that names a missing group replaces nothing.
+pub(super) fn replace(
+    regex: &Regex,
+    text: &[u8],
+    rewrite: &[u8],
+    all: bool,
+    limit: usize,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let mut copied = 0;
+    let inside_character = |at: usize| text.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
+    let matches =
+        regex.captures_iter(text).filter(|found| !(found[0].is_empty() && inside_character(found.get_match().start())));
+    for found in matches.take(if all { usize::MAX } else { 1 }) {
+        out.extend_from_slice(&text[copied..found.get_match().start()]);
+        let mut bytes = rewrite.iter().copied();
+        while let Some(byte) = bytes.next() {
+            match (byte == b'\\').then(|| bytes.next()) {
+                None | Some(Some(b'\\')) => out.push(byte),
+                Some(Some(digit @ b'0'..=b'9')) if usize::from(digit - b'0') < found.len() => {
+                    out.extend_from_slice(found.get(usize::from(digit - b'0')).map_or(&[], |group| group.as_bytes()));
+                }
+                Some(Some(b'0'..=b'9')) => {
+                    text.clone_into(out);
+                    return Ok(());
+                }
+                Some(_) => bail!(
+                    "the rewrite {:?} has a backslash before neither a digit nor a backslash",
+                    String::from_utf8_lossy(rewrite)
+                ),
+            }
+            if out.len() > limit {
+                return Err(KernelError::MemoryLimit { bytes: out.len() as u128, limit });
+            }
+        }
+        copied = found.get_match().end();
+    }
+    out.extend_from_slice(&text[copied..]);
+    Ok(())
+}

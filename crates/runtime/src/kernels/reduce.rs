@@ -1,0 +1,160 @@
+//! Reductions, scans and normalisations along axes.
+
+use itertools::Itertools;
+use tfport_compute::{rows, threads};
+use tfport_ir::op::Reduce;
+use tfport_tensor::{DType, Element, Sizes, Tensor};
+
+use super::number::{Number, identity, narrow, widen, with_combine, with_wide};
+use super::{around, joined, product, strided};
+use crate::error::{Result, bail, ensure};
+use crate::memory::Memory;
+
+pub(super) fn reduce(
+    memory: &mut Memory,
+    x: &Tensor,
+    reduce: Reduce,
+    axes: &[usize],
+    keep_dims: bool,
+) -> Result<Tensor> {
+    ensure!(axes.iter().all(|&axis| axis < x.rank()), "shape {:?} does not have axes {axes:?}", x.shape());
+    let kept = |(axis, &size): (usize, &usize)| if axes.contains(&axis) { keep_dims.then_some(1) } else { Some(size) };
+    let shape: Sizes = x.shape().iter().enumerate().filter_map(kept).collect();
+    let count = axes.iter().map(|&axis| x.shape()[axis]).product();
+    let (mut wide, mut inner) = (widen(memory, x)?, axes.last().map_or(1, |&last| product(&x.shape()[last + 1..])));
+    if axes.windows(2).any(|pair| pair[0] + 1 != pair[1]) {
+        let order = (0..x.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect_vec();
+        (wide, inner) = (std::borrow::Cow::Owned(strided::transpose(memory, &wide, &order)?), 1);
+    }
+    let result = with_wide!(x.dtype(), T => memory.filled::<T>(&shape, |out| {
+        let (input, start) = (wide.as_slice::<T>()?, identity(reduce, x.dtype(), false));
+        threads::for_rows(out, inner, input.len() / 4, &|first, out| {
+            out.fill(start);
+            reduce_blocks(reduce, &input[first * count * inner..], count, inner, out);
+        });
+        if reduce == Reduce::Mean {
+            out.iter_mut().for_each(|sum| *sum = sum.over(T::from_i64(count as i64)));
+        }
+        Ok(())
+    }))?;
+    narrow(memory, result, x.dtype())
+}
+
+/// Combines the middle axis of `[_, count, inner]` into `out`.
+fn reduce_blocks<T: Number>(reduce: Reduce, input: &[T], count: usize, inner: usize, out: &mut [T]) {
+    /// Summing long columns in parts keeps the rounding error near that of TensorFlow's tree.
+    const PART: usize = 1024;
+    let sums = matches!(reduce, Reduce::Sum | Reduce::Mean);
+    for (out, block) in out.chunks_exact_mut(inner).zip(input.chunks_exact((count * inner).max(1))) {
+        if sums && inner == 1 && T::DTYPE == DType::F32 {
+            out[0] = T::from_f64(rows::sum(bytemuck::cast_slice(block)).into());
+        } else if sums && count > PART && T::DTYPE.is_float() {
+            let mut partial = vec![T::default(); inner];
+            for part in block.chunks(PART * inner) {
+                partial.fill(T::default());
+                reduce_blocks(reduce, part, part.len() / inner, inner, &mut partial);
+                out.iter_mut().zip(&partial).for_each(|(out, &sum)| *out = out.plus(sum));
+            }
+        } else {
+            with_combine!(reduce, T, combine => match out {
+                [out] => *out = block.iter().copied().fold(*out, combine),
+                _ => block.chunks_exact(inner).for_each(|row| out.iter_mut().zip(row).for_each(|(out, &v)| *out = combine(*out, v))),
+            });
+        }
+    }
+}
+
+/// A NaN is never chosen, unless nothing else is there.
+pub(super) fn arg_reduce(memory: &mut Memory, x: &Tensor, largest: bool, axis: usize) -> Result<Tensor> {
+    let [_, count, inner] = around(x.shape(), axis)?;
+    ensure!(count > 0, "axis {axis} of shape {:?} is empty, so it has no extreme", x.shape());
+    let (shape, wide) = (joined(&[&x.shape()[..axis], &x.shape()[axis + 1..]]), widen(memory, x)?);
+    with_wide!(x.dtype(), T => {
+        let (input, start) = (wide.as_slice::<T>()?, identity::<T>(if largest { Reduce::Max } else { Reduce::Min }, x.dtype(), true));
+        memory.collect(&shape, (0..product(&shape)).map(|at| {
+            let line = input[at / inner * count * inner + at % inner..].iter().step_by(inner).zip(0..count as i64);
+            line.fold((start, 0), |best, (&v, k)| if (largest && v > best.0) || (!largest && v < best.0) { (v, k) } else { best }).1
+        }))
+    })
+}
+
+pub(super) fn cumulative(
+    memory: &mut Memory,
+    x: &Tensor,
+    reduce: Reduce,
+    axis: usize,
+    exclusive: bool,
+    reverse: bool,
+) -> Result<Tensor> {
+    let ([_, count, inner], wide) = (around(x.shape(), axis)?, widen(memory, x)?);
+    let result = with_wide!(x.dtype(), T => memory.filled::<T>(x.shape(), |out| {
+        let (input, combine) = (wide.as_slice::<T>()?, with_combine!(reduce, T, combine => combine as fn(T, T) -> T));
+        for line in 0..out.len().checked_div(count).unwrap_or(0) {
+            let (first, mut total) = (line / inner * count * inner + line % inner, identity(reduce, x.dtype(), false));
+            for at in (0..count).map(|k| first + inner * if reverse { count - 1 - k } else { k }) {
+                let before = total;
+                total = combine(before, input[at]);
+                out[at] = if exclusive { before } else { total };
+            }
+        }
+        Ok(())
+    }))?;
+    narrow(memory, result, x.dtype())
+}
+
+/// Maps rows with the vectorised `single`, or with `double` for float64.
+fn map_rows(
+    memory: &mut Memory,
+    x: &Tensor,
+    single: &dyn Fn(&[f32], usize, &mut [f32]) -> Result<()>,
+    double: &dyn Fn(&mut [f64]) -> Result<()>,
+) -> Result<Tensor> {
+    let Some(&width) = x.shape().last() else { bail!("a scalar has no axis to normalise") };
+    if let Ok(input) = x.as_slice::<f64>() {
+        return memory.filled(x.shape(), |out| {
+            out.copy_from_slice(input);
+            out.chunks_exact_mut(width.max(1)).try_for_each(double)
+        });
+    }
+    let wide = widen(memory, x)?;
+    let result = memory.filled(x.shape(), |out| single(wide.as_slice()?, width, out))?;
+    narrow(memory, result, x.dtype())
+}
+
+pub(super) fn softmax(memory: &mut Memory, x: &Tensor, log: bool) -> Result<Tensor> {
+    let single = |input: &[f32], width, out: &mut [f32]| {
+        rows::softmax(input, width, log, out);
+        Ok(())
+    };
+    map_rows(memory, x, &single, &|row| {
+        let most = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let total: f64 = row.iter().map(|value| (value - most).exp()).sum();
+        row.iter_mut()
+            .for_each(|value| *value = if log { *value - most - total.ln() } else { (*value - most).exp() / total });
+        Ok(())
+    })
+}
+
+pub(super) fn layer_norm(memory: &mut Memory, [x, scale, offset]: [&Tensor; 3], epsilon: f32) -> Result<Tensor> {
+    let fits = x.shape().last() == Some(&scale.len()) && scale.len() == offset.len();
+    ensure!(
+        fits,
+        "a scale of {:?} and an offset of {:?} do not fit shape {:?}",
+        scale.shape(),
+        offset.shape(),
+        x.shape()
+    );
+    let (scale, offset) = (widen(memory, scale)?, widen(memory, offset)?);
+    let single = |input: &[f32], _, out: &mut [f32]| {
+        rows::layer_norm(input, scale.as_slice()?, offset.as_slice()?, epsilon, out);
+        Ok(())
+    };
+    map_rows(memory, x, &single, &|row| {
+        let mean = row.iter().sum::<f64>() / row.len() as f64;
+        let variance = row.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / row.len() as f64;
+        for ((value, scale), offset) in row.iter_mut().zip(scale.as_slice::<f64>()?).zip(offset.as_slice::<f64>()?) {
+            *value = (*value - mean) / (variance + f64::from(epsilon)).sqrt() * scale + offset;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,173 @@
+//! Kernels that combine rows by a segment number.
+
+use tfport_compute::threads;
+use tfport_ir::op::{Binary, Combiner, Reduce, Unary};
+use tfport_tensor::{DType, Tensor};
+
+use super::indexing::{check_ids, combine_rows, gather};
+use super::number::{Number, identity, narrow, widen, with_wide};
+use super::{around, dims, elementwise, joined, size, strided};
+use crate::bag::{Term, accumulate};
+use crate::error::{Result, bail, ensure};
+use crate::memory::Memory;
+use crate::source::{Source, integers};
+
+fn check_segments(segments: &[i64], rows: usize, count: usize) -> Result<()> {
+    ensure!(segments.len() == rows, "there are {} segment ids for {rows} rows", segments.len());
+    match segments.iter().position(|&segment| segment >= count as i64) {
+        Some(at) => bail!("segment id {} at position {at} is not in [0, {count})", segments[at]),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn segment(
+    memory: &mut Memory,
+    x: &Tensor,
+    segments: &Tensor,
+    count: usize,
+    reduce: Reduce,
+) -> Result<Tensor> {
+    let (segments, wide) = (integers(segments)?, widen(memory, x)?);
+    check_segments(&segments, around(x.shape(), 0)?[1], count)?;
+    let result = with_wide!(x.dtype(), T => memory.filled::<T>(&joined(&[&[count], &x.shape()[1..]]), |out| {
+        out.fill(identity(reduce, x.dtype(), true));
+        combine_rows(reduce, wide.as_slice()?, &segments, out);
+        Ok(())
+    }))?;
+    narrow(memory, result, x.dtype())
+}
+
+/// Without a branch per element, so that it vectorises.
+fn is_sorted(values: &[i64]) -> bool {
+    values.iter().zip(values.iter().skip(1)).fold(true, |sorted, (a, b)| sorted & (a <= b))
+}
+
+pub(super) fn count(memory: &mut Memory, segments: &Tensor) -> Result<Tensor> {
+    let segments = integers(segments)?;
+    ensure!(is_sorted(&segments), "the segment ids are not sorted");
+    ensure!(segments.first().is_none_or(|&first| first >= 0), "segment id {} is negative", segments[0]);
+    memory.collect(&[], [segments.last().map_or(0, |last| last.saturating_add(1))])
+}
+
+pub(super) fn ids(memory: &mut Memory, splits: &Tensor) -> Result<Tensor> {
+    let splits = integers(splits)?;
+    ensure!(splits.first() == Some(&0), "row splits must start at 0");
+    ensure!(is_sorted(&splits), "row splits must be sorted");
+    memory.filled(&[splits[splits.len() - 1] as usize], |out: &mut [i64]| {
+        splits.windows(2).zip(0..).for_each(|(ends, row)| out[ends[0] as usize..ends[1] as usize].fill(row));
+        Ok(())
+    })
+}
+
+/// `rest` is the row indices, the segments, their count, and perhaps weights.
+pub(super) fn embedding_bag(
+    memory: &mut Memory,
+    table: Source<'_>,
+    rest: &[&Tensor],
+    combiner: Combiner,
+) -> Result<Tensor> {
+    let ([_, rows, length], count, weights) = (around(table.shape(), 0)?, size(rest[2])?, rest.get(3).copied());
+    let (ids, segments) = (integers(rest[0])?, integers(rest[1])?);
+    check_ids(&ids, rows)?;
+    check_segments(&segments, ids.len(), count)?;
+    ensure!(
+        weights.is_none_or(|weights| weights.len() == ids.len()),
+        "there must be one weight for each of {} ids",
+        ids.len()
+    );
+    let (shape, dtype) = (joined(&[&[count], &table.shape()[1..]]), table.dtype());
+    let sums = if dtype == DType::F32 {
+        let (weights, matrix) = (weights.map(Tensor::as_slice::<f32>).transpose()?, table.rows(length));
+        // Sorted segments tell each thread where its own terms are.
+        let nanoseconds = if is_sorted(&segments) { ids.len() * (8 + length / 4) } else { 0 };
+        memory.filled(&shape, |out: &mut [f32]| {
+            threads::for_rows(out, length, nanoseconds, &|first, out| {
+                out.fill(0.0);
+                let bounds = [first, first + out.len() / length]
+                    .map(|bag| segments.partition_point(|&other| other < bag as i64));
+                let [start, end] = if nanoseconds > 0 { bounds } else { [0, ids.len()] };
+                let term = |at: usize| {
+                    let bag = usize::try_from(segments[start + at]).ok()? - first;
+                    Some(Term {
+                        row: ids[start + at] as usize,
+                        bag,
+                        weight: weights.map_or(1.0, |weights| weights[start + at]),
+                    })
+                };
+                accumulate(matrix, end - start, term, out);
+            });
+            Ok(())
+        })?
+    } else {
+        let terms = gather(memory, table, rest[0], 0, 0)?.reshape(&[ids.len(), length])?;
+        let mut terms = widen(memory, &terms)?.into_owned();
+        if let Some(weights) = weights {
+            let weights = widen(memory, weights)?.reshape(&[ids.len(), 1])?;
+            terms = elementwise::binary(memory, Binary::Mul, &terms, &weights)?;
+        }
+        segment(memory, &terms, rest[1], count, Reduce::Sum)?.reshape(&shape)?
+    };
+    let result = if combiner == Combiner::Sum { sums } else { normalise(memory, sums, rest[1], weights, combiner)? };
+    narrow(memory, result, dtype)
+}
+
+/// Divides each bag by the sum of its weights, or the root of their summed squares.
+fn normalise(
+    memory: &mut Memory,
+    sums: Tensor,
+    segments: &Tensor,
+    weights: Option<&Tensor>,
+    combiner: Combiner,
+) -> Result<Tensor> {
+    let [_, count, length] = around(sums.shape(), 0)?;
+    let mut terms = match weights {
+        Some(weights) => widen(memory, weights)?.into_owned(),
+        None => strided::broadcast(memory, &Tensor::from_i64s(sums.dtype(), &[], &[1])?, segments.shape())?,
+    };
+    if combiner == Combiner::SqrtN {
+        terms = elementwise::binary(memory, Binary::Mul, &terms, &terms)?;
+    }
+    let mut divisors = segment(memory, &terms, segments, count, Reduce::Sum)?;
+    if combiner == Combiner::SqrtN {
+        divisors = elementwise::unary(memory, Unary::Sqrt, &divisors)?;
+    }
+    let result = with_wide!(sums.dtype(), T => memory.filled::<T>(sums.shape(), |out| {
+        let rows = out.chunks_exact_mut(length.max(1)).zip(sums.as_slice::<T>()?.chunks_exact(length.max(1)));
+        for ((out, sums), &divisor) in rows.zip(divisors.as_slice::<T>()?) {
+            out.iter_mut().zip(sums).for_each(|(out, sum)| *out = if divisor == T::default() { divisor } else { sum.over(divisor) });
+        }
+        Ok(())
+    }));
+    [sums, terms, divisors].into_iter().for_each(|tensor| memory.recycle(tensor));
+    result
+}
+
+pub(super) fn bincount(
+    memory: &mut Memory,
+    indices: &Tensor,
+    size: usize,
+    weights: Option<&Tensor>,
+    dtype: DType,
+    binary: bool,
+) -> Result<Tensor> {
+    let ([rows, width], ids) = (dims(indices)?, integers(indices)?);
+    if let Some(at) = ids.iter().position(|&id| id < 0) {
+        bail!("value {} at position {at} is negative, so it has no bin", ids[at]);
+    }
+    ensure!(
+        weights.is_none_or(|weights| weights.shape() == indices.shape()),
+        "the weights must have shape {:?}",
+        indices.shape()
+    );
+    let weights = weights.map(|weights| widen(memory, weights)).transpose()?;
+    let result = with_wide!(dtype, T => memory.filled::<T>(&[rows, size], |out| {
+        let (weights, one) = (weights.as_ref().map(|weights| weights.as_slice::<T>()).transpose()?, identity::<T>(Reduce::Prod, dtype, true));
+        out.fill(T::default());
+        for (at, &id) in ids.iter().enumerate().filter(|(_, id)| (**id as usize) < size) {
+            let bin = &mut out[at / width * size + id as usize];
+            *bin = if binary { one } else { bin.plus(weights.map_or(one, |weights| weights[at])) };
+        }
+        Ok(())
+    }))?;
+    narrow(memory, result, dtype)
+}

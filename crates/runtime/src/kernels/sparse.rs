@@ -1,0 +1,141 @@
+//! Sparse and ragged tensors, as their component tensors.
+
+use tfport_tensor::{DType, Tensor};
+
+use super::indexing::{flat_positions, place_rows};
+use super::layout::{as_positions, fill, resolve_shape};
+use super::{around, dims, joined, strided};
+use crate::error::{Result, bail, ensure};
+use crate::memory::Memory;
+use crate::source::{first_outside, integers};
+
+/// A tensor of `filler`s, with each row of `values` at its target.
+fn scatter(
+    memory: &mut Memory,
+    shape: &[usize],
+    values: &Tensor,
+    targets: &[Option<usize>],
+    filler: &Tensor,
+) -> Result<Tensor> {
+    as_positions(memory, &[values, filler], &mut |memory, data| {
+        let mut buffer = memory.buffer(data[0].dtype(), shape)?;
+        fill(buffer.slice(), data[1].bytes());
+        place_rows(data[0].bytes(), targets.iter().copied(), buffer.slice());
+        Ok(buffer.finish())
+    })
+}
+
+pub(super) fn ragged_to_dense(
+    memory: &mut Memory,
+    values: &Tensor,
+    rows: &Tensor,
+    [height, width]: [usize; 2],
+    filler: &Tensor,
+) -> Result<Tensor> {
+    let ([_, count, _], rows) = (around(values.shape(), 0)?, integers(rows)?);
+    ensure!(rows.len() == count, "the rows hold {} values, but there are {count}", rows.len());
+    ensure!(rows.is_sorted(), "the row ids are not sorted");
+    let (shape, filler) =
+        (joined(&[&[height, width], &values.shape()[1..]]), strided::broadcast(memory, filler, &values.shape()[1..])?);
+    memory.admit_shape(&shape, 0)?;
+    let columns = rows.chunk_by(|a, b| a == b).flat_map(|run| 0..run.len());
+    let target = |(&row, column): (&i64, usize)| {
+        ((row as u64) < height as u64 && column < width).then(|| row as usize * width + column)
+    };
+    scatter(memory, &shape, values, &rows.iter().zip(columns).map(target).collect::<Vec<_>>(), &filler)
+}
+
+/// The number of entries of a sparse tensor of `rank`.
+fn entries(indices: &Tensor, rank: usize, values: Option<&Tensor>) -> Result<usize> {
+    let [count, width] = dims(indices)?;
+    ensure!(width == rank, "sparse indices of shape {:?} do not fit a dense shape of rank {rank}", indices.shape());
+    ensure!(
+        values.is_none_or(|values| values.shape() == [count]),
+        "there must be one value for each of {count} sparse indices"
+    );
+    Ok(count)
+}
+
+pub(super) fn to_dense(
+    memory: &mut Memory,
+    indices: &Tensor,
+    shape: &[usize],
+    values: &Tensor,
+    filler: &Tensor,
+    validate: bool,
+) -> Result<Tensor> {
+    memory.admit_shape(shape, 0)?;
+    ensure!(filler.len() == 1, "the default value must be a scalar");
+    let positions = flat_positions(indices, entries(indices, shape.len(), Some(values))?, shape)?;
+    if let Some(at) = positions.windows(2).position(|pair| validate && pair[0] >= pair[1]) {
+        let problem = if positions[at] == positions[at + 1] { "repeated" } else { "out of order" };
+        bail!("the sparse index at position {} is {problem}", at + 1);
+    }
+    scatter(memory, shape, values, &positions.into_iter().map(Some).collect::<Vec<_>>(), filler)
+}
+
+/// Like TensorFlow, this does not check that the indices lie inside the shape.
+pub(super) fn reshape(memory: &mut Memory, indices: &Tensor, old: &[usize], new: &Tensor) -> Result<[Tensor; 2]> {
+    let (count, new, all) =
+        (entries(indices, old.len(), None)?, resolve_shape(old, &integers(new)?)?, integers(indices)?);
+    let shape = memory.collect(&[new.len()], new.iter().map(|&size| size as i64))?;
+    if new[..] == *old {
+        return Ok([indices.clone(), shape]);
+    }
+    ensure!(count == 0 || !new.contains(&0), "a sparse tensor of shape {old:?} cannot have {count} entries");
+    let moved = memory.filled(&[count, new.len()], |out: &mut [i64]| {
+        for (row, out) in out.chunks_exact_mut(new.len().max(1)).enumerate() {
+            let index = all[row * old.len()..].iter().zip(old);
+            let mut flat = index.fold(0i64, |flat, (&at, &size)| flat.wrapping_mul(size as i64).wrapping_add(at));
+            for (out, &size) in out[1..].iter_mut().zip(&new[1..]).rev() {
+                (*out, flat) = (flat.wrapping_rem(size as i64), flat.wrapping_div(size as i64));
+            }
+            out[0] = flat;
+        }
+        Ok(())
+    })?;
+    Ok([moved, shape])
+}
+
+pub(super) fn fill_empty_rows(
+    memory: &mut Memory,
+    indices: &Tensor,
+    values: &Tensor,
+    shape: &[usize],
+    filler: &Tensor,
+) -> Result<[Tensor; 4]> {
+    let (count, rank, all) = (entries(indices, shape.len(), Some(values))?, shape.len(), integers(indices)?);
+    ensure!(
+        rank > 0 && filler.len() == 1,
+        "only a sparse tensor of rank 1 or more can be filled, and only with a scalar"
+    );
+    let (height, rows): (_, Vec<i64>) = (shape[0], all.iter().copied().step_by(rank).collect());
+    if let Some(at) = first_outside(&rows, height) {
+        bail!("the sparse index at position {at} has row {}, which is not in [0, {height})", rows[at]);
+    }
+    memory.admit(height, 2 * size_of::<usize>())?;
+    let mut next = vec![0; height];
+    rows.iter().for_each(|&row| next[row as usize] += 1);
+    let empty = memory.collect(&[height], next.iter().map(|&length| length == 0))?;
+    let total = next.iter_mut().fold(0, |start, length| start + std::mem::replace(length, start).max(1));
+    let mut filled = memory.buffer(DType::I64, &[total, rank])?;
+    filled.slice::<i64>().fill(0);
+    let out = filled.slice::<i64>();
+    next.iter().zip(0..).for_each(|(start, row)| out[start * rank] = row);
+    let place = |&row: &i64| {
+        next[row as usize] += 1;
+        Some(next[row as usize] - 1)
+    };
+    let targets: Vec<_> = rows.iter().map(place).collect();
+    place_rows(bytemuck::cast_slice(&all), targets.iter().copied(), filled.slice());
+    let moves = memory.collect(&[count], targets.iter().flatten().map(|&at| at as i64))?;
+    Ok([filled.finish(), scatter(memory, &[total], values, &targets, filler)?, empty, moves])
+}
+
+/// The indices and the dense shape of left-aligned rows of these lengths.
+pub(super) fn from_lengths(memory: &mut Memory, lengths: &[usize]) -> Result<[Tensor; 2]> {
+    let indices =
+        lengths.iter().zip(0i64..).flat_map(|(&length, row)| (0..length as i64).flat_map(move |column| [row, column]));
+    let shape = [lengths.len(), lengths.iter().copied().max().unwrap_or(0)].map(|size| size as i64);
+    Ok([memory.collect(&[lengths.iter().sum(), 2], indices)?, memory.collect(&[2], shape)?])
+}

@@ -1,0 +1,30 @@
+//! Evaluates a graph of primitives: a [`Plan`] is compiled once and shared, and each [`Session`] has its own buffers and
+//! state. The sharded table, ragged gather and fixed embeddings are public here, and are what the kernels run on.
+//!
+//! This crate knows no TensorFlow op name, no model file and no target.
+
+mod bag;
+mod embeddings;
+mod error;
+mod executor;
+mod kernels;
+mod limits;
+mod list;
+mod memory;
+mod plan;
+mod ragged;
+mod session;
+mod source;
+mod table;
+mod weight;
+
+pub use embeddings::{Channel, Embedded, Feature, FixedEmbeddings, Slot};
+pub use error::RunError;
+pub use kernels::check_regex;
+pub use limits::Limits;
+pub use plan::Plan;
+pub use ragged::RaggedTensor;
+pub use session::{Folder, Profile, Session, StepTime};
+pub use table::{ShardExport, ShardedTable, TableOptions};
+pub use tfport_compute::threads::set_limit as set_threads;
+pub use tfport_tensor::Tensor;
