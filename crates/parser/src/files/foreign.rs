@@ -1,0 +1,49 @@
+//! Recognises files that are often mistaken for TensorFlow graphs.
+
+use std::path::Path;
+
+use tfport_ir::{Diagnostic, Result};
+
+const FROM_KERAS: &str = "export a SavedModel from it: `keras.models.load_model(path).export(\"saved_model\")`";
+const UNPACK: &str = "unpack it, and give the folder that holds saved_model.pb";
+
+/// Fails, saying what the file is and what to do, if it is of a known other kind.
+pub(super) fn refuse(path: &Path, bytes: &[u8]) -> Result<()> {
+    match identify(bytes) {
+        Some((what, help)) => Err(Diagnostic::new(format!("{} is {what}", path.display())).with_help(help)),
+        None => Ok(()),
+    }
+}
+
+/// Like [`refuse`], for a file whose content is arbitrary.
+pub(super) fn refuse_pointer(path: &Path, bytes: &[u8]) -> Result<()> {
+    if is_lfs_pointer(bytes) { refuse(path, bytes) } else { Ok(()) }
+}
+
+fn is_lfs_pointer(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"version https://git-lfs")
+}
+
+fn identify(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
+    let at = |offset: usize, magic: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic));
+    let opens_with = |name: &[u8]| bytes[..bytes.len().min(4096)].windows(name.len()).any(|window| window == name);
+    let compressed: [&[u8]; 6] = [b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"];
+    Some(if bytes.is_empty() {
+        ("empty", "copy or export the model again")
+    } else if is_lfs_pointer(bytes) {
+        ("a Git LFS pointer, not the file itself", "fetch the real file with `git lfs pull`")
+    } else if at(0, b"\x89HDF\r\n\x1a\n") {
+        ("a Keras HDF5 file, which holds no TensorFlow graph", FROM_KERAS)
+    } else if at(0, b"PK\x03\x04") && (opens_with(b"config.json") || opens_with(b"metadata.json")) {
+        ("a Keras archive, which holds no TensorFlow graph", FROM_KERAS)
+    } else if at(4, b"TFL3") {
+        ("a TensorFlow Lite model", "give the SavedModel that it was made from")
+    } else if compressed.iter().any(|magic| at(0, magic)) || at(257, b"ustar") {
+        ("an archive", UNPACK)
+    } else if matches!(bytes, [0x08, 2..=127, ..]) {
+        // Both open with a version number, and a SavedModel's is 1.
+        ("an ONNX model already", "to compare it with its source, use `tfport verify SAVED_MODEL FILE`")
+    } else {
+        return None;
+    })
+}
