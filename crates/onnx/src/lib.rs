@@ -1,0 +1,61 @@
+//! Writes a graph as an ONNX model, in standard operators only, and says what ONNX cannot express.
+//!
+//! `ops` spells each primitive on a `net`, which knows onnxruntime's kernels; `file` names the result and streams it.
+//! This crate knows no TensorFlow op and opens no file.
+
+mod file;
+mod names;
+mod net;
+mod ops;
+mod protos;
+mod support;
+
+use std::ops::RangeInclusive;
+
+use tfport_ir::{Diagnostic, Graph, Result};
+
+pub use file::Emitted;
+pub use names::CHANNELS_FIRST;
+pub use support::unsupported;
+
+/// The opsets that can be written.
+pub const OPSETS: RangeInclusive<u32> = 15..=21;
+
+/// How a model is written.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// One of [`OPSETS`].
+    pub opset: u32,
+    /// Drops the guards that make an id fail where TensorFlow rejects it and ONNX would wrap it.
+    pub unchecked_ids: bool,
+    /// The name of the file beside the model that takes the weights, if they need one.
+    pub data_file: String,
+    /// The size past which they do. Protobuf allows no more than the default.
+    pub largest_file: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            opset: 18,
+            unchecked_ids: false,
+            data_file: "model.onnx.data".into(),
+            largest_file: file::PROTOBUF_LIMIT,
+        }
+    }
+}
+
+/// Translates `graph`, or reports all that is [`unsupported`]. Weights are not read until they are written.
+pub fn emit(graph: &Graph, options: &Options) -> Result<Emitted> {
+    if !OPSETS.contains(&options.opset) {
+        return Err(Diagnostic::new(format_args!("opset {} cannot be written", options.opset))
+            .with_help(format_args!("give --opset {} to {}", OPSETS.start(), OPSETS.end())));
+    }
+    let nodes = unsupported(graph, options).into_iter().map(|(_, problem)| problem);
+    if let Some(problems) = Diagnostic::all(nodes.chain(support::unsupported_ports(graph))) {
+        return Err(problems);
+    }
+    let net = net::Net::new(options.opset, !options.unchecked_ids);
+    let main = ops::translate(&net, graph)?;
+    Emitted::new(net.finish(main), graph, options)
+}

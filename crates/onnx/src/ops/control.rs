@@ -1,0 +1,182 @@
+//! Branches and loops.
+
+use itertools::Itertools;
+use tfport_ir::op::{Binary, Shared};
+use tfport_ir::{Graph, Kind, Op, Type, Value};
+use tfport_tensor::DType::Bool;
+
+use super::lists::{self, List};
+use super::{Held, Scope, Site, form};
+use crate::net::{Form, Turn, Wire};
+
+/// How a value of this type is passed in and out of an ONNX body.
+fn forms(ty: &Type) -> Vec<Form> {
+    match ty.kind {
+        Kind::List { .. } => List::part_forms(ty.dtype).into(),
+        Kind::Tensor | Kind::Table(_) => vec![form(ty)],
+    }
+}
+
+fn parts<'n>(held: &Held<'n>) -> Vec<Wire<'n>> {
+    match held {
+        Held::List(list) => list.parts().into(),
+        Held::Tensor(_) | Held::Table(_) => vec![held.wire()],
+    }
+}
+
+fn from_parts<'n>(ty: &Type, parts: &mut impl Iterator<Item = Wire<'n>>) -> Held<'n> {
+    let mut next = || parts.next().expect("there is a part for each form");
+    if ty.is_tensor() { Held::Tensor(next()) } else { Held::List(List::from_parts([next(), next()])) }
+}
+
+fn operands<'n>(site: &Site<'_, 'n>) -> Vec<Option<Held<'n>>> {
+    (0..site.node.inputs.len()).map(|operand| Some(site.held(operand).clone())).collect()
+}
+
+fn inline<'n>(site: &Site<'_, 'n>, graph: &Graph, inputs: &[Option<Held<'n>>], wanted: &[Value]) -> Vec<Held<'n>> {
+    let scope = Scope::new(site.scope.context, graph, inputs, wanted);
+    site.net.set_origin(&site.node.origin.name);
+    wanted.iter().map(|&value| scope.held(value).clone()).collect()
+}
+
+pub fn case<'n>(site: &Site<'_, 'n>, branches: &[Shared<Graph>]) -> Vec<Held<'n>> {
+    let selector = site.wire(0);
+    let last = branches.len() as i64 - 1;
+    let index = if selector.dtype == Bool { selector } else { selector.unless(selector.less(0), last) };
+    let mut parts = choose(site, index, branches, 0).into_iter();
+    site.node.types.iter().map(|ty| from_parts(ty, &mut parts)).collect()
+}
+
+/// Bisects, so that many branches do not nest deeply. The first of `branches` has the number `first`.
+fn choose<'n>(site: &Site<'_, 'n>, index: Wire<'n>, branches: &[Shared<Graph>], first: usize) -> Vec<Wire<'n>> {
+    if let [only] = branches {
+        return inline(site, only, &operands(site)[1..], &only.output_values()).iter().flat_map(parts).collect();
+    }
+    let (lower, upper) = branches.split_at(branches.len() / 2);
+    let middle = first + lower.len();
+    let is_upper = if index.dtype == Bool { index } else { index.greater(middle as i64 - 1) };
+    site.net.branch(is_upper, &site.node.types.iter().flat_map(forms).collect_vec(), &|is_upper| match is_upper {
+        true => choose(site, index, upper, middle),
+        false => choose(site, index, lower, first),
+    })
+}
+
+/// What a loop does with one of its carried values.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Unchanged,
+    /// It is a new list, and each turn only writes this element to the next position.
+    Scanned {
+        element: Value,
+        grow: bool,
+    },
+    Carried,
+}
+
+/// The parts of a `While`.
+pub struct Loop<'a, 'n> {
+    pub site: &'a Site<'a, 'n>,
+    pub condition: &'a Graph,
+    pub body: &'a Graph,
+}
+
+impl Loop<'_, '_> {
+    pub fn input(&self, index: usize) -> Value {
+        self.body.inputs()[index].1
+    }
+
+    pub fn output(&self, index: usize) -> Value {
+        self.body.outputs()[index].1
+    }
+
+    /// Whether `value` is the number of the turn, in `graph`, which is the condition or the body.
+    pub fn is_turn(&self, graph: &Graph, value: Value) -> bool {
+        let node = graph.node(value.node);
+        let index = match node.op {
+            Op::Cast(dtype) if dtype.is_integer() && dtype.width() >= Some(4) => {
+                return self.is_turn(graph, node.inputs[0]);
+            }
+            Op::Input(index) if index < self.body.outputs().len() => index,
+            _ => return false,
+        };
+        let next = self.body.node(self.output(index).node);
+        self.site.known(index) == Some(0)
+            && next.op == Op::Binary(Binary::Add)
+            && next.inputs[0] == self.input(index)
+            && self.body.ty(next.inputs[1]).known_contents() == Some(vec![1])
+    }
+
+    pub fn role(&self, index: usize) -> Role {
+        let (input, output) = (self.input(index), self.output(index));
+        let writer = self.body.node(output.node);
+        let is_new = matches!(self.site.scope.graph.node(self.site.node.inputs[index].node).op, Op::ListReserve(_));
+        match writer.op {
+            _ if input == output => Role::Unchanged,
+            Op::ListSet { grow }
+                if is_new
+                    && writer.inputs[0] == input
+                    && self.is_turn(self.body, writer.inputs[1])
+                    && self.body.ty(writer.inputs[2]).shape.is_some()
+                    && self.is_only_written(index) =>
+            {
+                Role::Scanned { element: writer.inputs[2], grow }
+            }
+            _ => Role::Carried,
+        }
+    }
+
+    /// Nothing in the loop reads the list, and after it, it is only stacked, which needs elements of one shape.
+    fn is_only_written(&self, index: usize) -> bool {
+        let (outer, output) = (self.site.scope.graph, self.output(index));
+        let result = Value::new(self.site.id, index);
+        let mut readers =
+            outer.users(self.site.id).map(|user| outer.node(user)).filter(|user| user.inputs.contains(&result));
+        self.body.is_used_once(self.input(index).node)
+            && self.body.users(output.node).next().is_none()
+            && self.body.outputs().iter().filter(|(_, value)| *value == output).count() == 1
+            && !self.condition.is_used(self.condition.inputs()[index].1.node)
+            && readers.all(|reader| matches!(reader.op, Op::ListStack | Op::ListLength))
+            && !outer.output_values().contains(&result)
+    }
+}
+
+pub fn while_loop<'n>(site: &Site<'_, 'n>, condition: &Graph, body: &Graph) -> Vec<Held<'n>> {
+    let roles = (0..body.outputs().len()).map(|index| Loop { site, condition, body }.role(index)).collect_vec();
+    let carried = roles.iter().positions(|role| *role == Role::Carried).collect_vec();
+    let elements = roles.iter().filter_map(|role| match role {
+        Role::Scanned { element, .. } => Some(*element),
+        Role::Unchanged | Role::Carried => None,
+    });
+    let wanted = carried.iter().map(|&index| body.outputs()[index].1).chain(elements).collect_vec();
+    let test = |state: &[Option<Held<'n>>]| inline(site, condition, state, &condition.output_values())[0].wire();
+    let restate = |state: &mut [Option<Held<'n>>], parts: &mut dyn Iterator<Item = Wire<'n>>| {
+        carried.iter().for_each(|&index| state[index] = Some(from_parts(&site.node.types[index], &mut &mut *parts)));
+    };
+
+    let mut state = operands(site);
+    let initial =
+        carried.iter().flat_map(|&index| parts(site.held(index)).into_iter().zip(forms(&site.node.types[index])));
+    let results = site.net.run_loop((None, Some(test(&state))), &initial.collect_vec(), |_, inputs| {
+        let mut state = state.clone();
+        restate(&mut state, &mut inputs.iter().copied());
+        let results = inline(site, body, &state, &wanted);
+        let (next, elements) = results.split_at(carried.len());
+        let next = next.iter().flat_map(parts).collect_vec();
+        restate(&mut state, &mut next.iter().copied());
+        let scanned =
+            elements.iter().zip(&wanted[carried.len()..]).map(|(held, &value)| (held.wire(), form(body.ty(value))));
+        Turn { again: Some(test(&state)), carried: next, scanned: scanned.collect() }
+    });
+
+    let mut results = results.into_iter();
+    restate(&mut state, &mut results);
+    for (index, role) in roles.iter().enumerate() {
+        if let Role::Scanned { grow, .. } = role {
+            let (rows, reserved) =
+                (results.next().expect("each element is scanned"), lists::operand(site, index).len());
+            let len = if *grow { reserved.max(rows.size(0)) } else { reserved };
+            state[index] = Some(Held::List(List::Scanned { rows, len }));
+        }
+    }
+    state.into_iter().take(roles.len()).flatten().collect()
+}

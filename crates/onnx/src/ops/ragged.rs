@@ -1,0 +1,129 @@
+//! Ragged tensors, without loops: a value per row is spread over the row by a scatter and a running sum.
+
+use itertools::Itertools;
+use tfport_ir::op::Cross;
+use tfport_tensor::DType::{self, I64, U64};
+use tfport_tensor::Tensor;
+
+use super::{Site, binary, indexing, scatter, text};
+use crate::net::Wire;
+
+/// The multiplier of TensorFlow's `FingerprintCat64`.
+const CAT_FACTOR: u64 = 0xc6a4_a793_5bd1_e995;
+
+/// Rows of differing lengths, end to end.
+pub struct Rows<'n> {
+    splits: Wire<'n>,
+    lengths: Wire<'n>,
+}
+
+impl<'n> Rows<'n> {
+    pub fn from_splits(splits: Wire<'n>) -> Self {
+        let splits = splits.cast(I64);
+        let lengths = splits.slice(0, 1, i64::MAX) - splits.slice(0, 0, -1);
+        Self { splits, lengths: lengths.failing_if(lengths.less(0) | !splits.at(0).equals(0)) }
+    }
+
+    fn from_lengths(lengths: Wire<'n>) -> Self {
+        Self { splits: lengths.net.join(&[lengths.like(0), lengths]).cumsum(0), lengths }
+    }
+
+    /// For each element, its row's number in `firsts`, plus `step` for each element before it in that row.
+    fn spread(&self, firsts: Wire<'n>, step: i64) -> Wire<'n> {
+        let (net, filled) = (firsts.net, self.lengths.greater(0));
+        let starts = self.splits.slice(0, 0, -1).compress(filled);
+        let levels = firsts.compress(filled) - (starts + 1) * step;
+        let jumps = levels - net.join(&[net.int(0), levels]).slice(0, 0, -1) + step;
+        scatter::placed(net.int(step), self.splits.at(-1), starts, jumps).cumsum(0)
+    }
+
+    /// The row of each element.
+    pub fn owners(&self) -> Wire<'n> {
+        self.spread(self.lengths.size(0).iota(), 0)
+    }
+
+    /// The position of each element within its row.
+    fn places(&self) -> Wire<'n> {
+        self.spread(self.lengths.filled(0), 1)
+    }
+}
+
+/// The position of each element of a vector within its run of equal ones.
+pub fn places_in_runs(x: Wire<'_>) -> Wire<'_> {
+    let (net, positions) = (x.net, x.size(0).iota());
+    let opens = !x.equals(net.join(&[x.slice(0, 0, 1) - 1, x]).slice(0, 0, -1));
+    positions - positions.compress(opens).gather(opens.cast(I64).cumsum(0) - 1, 0)
+}
+
+pub fn gather<'n>(site: &Site<'_, 'n>, ragged_rank: usize) -> Vec<Wire<'n>> {
+    let (net, dtype, indices) = (site.net, site.wire(0).dtype, site.wire(ragged_rank + 1));
+    let mut results = Vec::new();
+    let mut count = net.int(1);
+    for axis in 1..site.rank(ragged_rank + 1) {
+        count = count * indices.size(axis - 1);
+        results.push(((count + 1).iota() * indices.size(axis)).cast(dtype));
+    }
+    let mut picked = indexing::checked(site, ragged_rank + 1).cast(I64).flatten();
+    for level in 0..ragged_rank {
+        let [starts, ends] = [picked, picked + 1].map(|rows| site.wire(level).gather(rows, 0).cast(I64));
+        let lengths = ends - starts;
+        let rows = Rows::from_lengths(lengths.failing_if(lengths.min(starts).less(0)));
+        results.push(rows.splits.cast(dtype));
+        picked = rows.spread(starts, 1);
+    }
+    results.push(site.wire(ragged_rank).gather(picked, 0));
+    // A scalar index drops the outermost splits.
+    results.split_off(usize::from(site.rank(ragged_rank + 1) == 0))
+}
+
+pub fn range<'n>(site: &Site<'_, 'n>) -> [Wire<'n>; 2] {
+    let [starts, limits, deltas] = site.wires();
+    let lengths = match starts.dtype.is_float() {
+        true => ((limits - starts) / deltas).apply("Ceil").cast(I64).failing_if(deltas.equals(0)),
+        false => -binary::floor_div(starts.cast(I64) - limits, deltas.cast(I64)),
+    };
+    let rows = Rows::from_lengths(lengths.max(0));
+    [rows.splits, starts.gather(rows.owners(), 0) + deltas.gather(rows.owners(), 0) * rows.places()]
+}
+
+/// Each cell gathers its value, or the filler that follows the values. What is left out goes to a spare last cell.
+pub fn to_dense<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
+    let (net, [values, owners, rows, width, filler]) = (site.net, site.wires());
+    let (owners, count, spare) = (owners.cast(I64), values.size(0), rows * width);
+    let places = places_in_runs(owners);
+    let left_out = owners.less(0) | rows.less_equal(owners) | width.less_equal(places);
+    let sources = scatter::placed(count, spare + 1, (owners * width + places).unless(left_out, spare), count.iota());
+    let filler = filler.expand(net.join(&[net.int(1), values.shape_from(1)]));
+    net.concat(&[values, filler], 0).gather(sources.slice(0, 0, -1).reshape(net.join(&[rows, width])), 0)
+}
+
+pub fn cross<'n>(site: &Site<'_, 'n>, cross: &Cross) -> [Wire<'n>; 2] {
+    let columns = site.all_wires().chunks(2).map(|pair| (pair[0], Rows::from_splits(pair[1]))).collect_vec();
+    let rows =
+        Rows::from_lengths(columns[1..].iter().fold(columns[0].1.lengths, |count, (_, rows)| count * rows.lengths));
+    // A result's place in its row is a number whose digits choose from the columns.
+    let (owners, mut number, mut chosen) = (rows.owners(), rows.places(), Vec::new());
+    for (values, column) in columns.iter().rev() {
+        let choices = column.lengths.gather(owners, 0);
+        chosen.insert(0, values.gather(column.splits.gather(owners, 0) + number % choices, 0));
+        number = number / choices;
+    }
+    let values = match cross {
+        Cross::Hashed { key, buckets } => {
+            let hash = chosen
+                .iter()
+                .fold(site.net.constant(Tensor::scalar(*key)), |hash, value| fingerprint_cat(hash, value.cast(U64)));
+            (hash % if *buckets == 0 { i64::MAX } else { buckets.cast_signed() }).cast(I64)
+        }
+        Cross::Joined(separator) => {
+            text::join(&chosen.iter().map(|value| value.cast(DType::String)).collect_vec(), separator)
+        }
+    };
+    [values, rows.splits]
+}
+
+fn fingerprint_cat<'n>(a: Wire<'n>, b: Wire<'n>) -> Wire<'n> {
+    let factor = CAT_FACTOR.cast_signed();
+    let mix = |x: Wire<'n>| binary::xor(x, binary::shift(x, x.like(47), "RIGHT"));
+    mix(mix(binary::xor(binary::xor(a, a.like(factor)), mix(b * factor) * factor) * factor) * factor)
+}

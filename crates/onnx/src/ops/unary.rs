@@ -1,0 +1,123 @@
+//! Functions of one element.
+
+use std::f64::consts::{FRAC_2_PI, LN_2, SQRT_2};
+
+use tfport_ir::op::Unary;
+use tfport_tensor::DType::{self, Bool, F32, F64};
+
+use crate::net::Wire;
+
+/// `Gelu` came with this opset. Before it, onnxruntime fuses the formulas, if they are spelt as they are here.
+const GELU_OPSET: u32 = 20;
+
+pub fn unary(unary: Unary, x: Wire<'_>) -> Wire<'_> {
+    match unary {
+        Unary::IsNan => x.is_nan(),
+        Unary::IsInf => x.is_inf(),
+        _ => x.widened(|x| of_same_type(unary, x)),
+    }
+}
+
+pub fn activate(activation: Option<Unary>, x: Wire<'_>) -> Wire<'_> {
+    activation.map_or(x, |activation| unary(activation, x))
+}
+
+fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {
+    let (double, has_gelu) = (x.dtype == F64, x.dtype == F32 && x.net.opset >= GELU_OPSET);
+    let op = match unary {
+        Unary::Rsqrt => return x.apply("Sqrt").apply("Reciprocal"),
+        Unary::Expm1 => return expm1(x),
+        Unary::Log1p => return log1p(x),
+        Unary::Erfc => return erfc(x),
+        Unary::Relu if x.dtype.is_integer() => return x.max(0),
+        Unary::Relu6 if x.dtype.is_integer() => return x.max(0).min(6),
+        Unary::Relu6 => return x.call("Clip").data(0).data(6).done(),
+        Unary::Not if x.dtype != Bool => return x.like(-1) - x,
+        Unary::GeluTanh if has_gelu => return x.call("Gelu").set("approximate", "tanh").done(),
+        Unary::GeluTanh => {
+            let inner = (x + x.call("Pow").data(3).done() * 0.044715) * FRAC_2_PI.sqrt();
+            return (x * 0.5) * (inner.apply("Tanh") + 1);
+        }
+        Unary::Gelu if !has_gelu => return x * ((x / SQRT_2).apply("Erf") + 1) * 0.5,
+
+        // onnxruntime has these in float32 only.
+        Unary::Tan if double => return x.apply("Sin") / x.apply("Cos"),
+        Unary::Sinh if double => return (expm1(x) - expm1(-x)) * 0.5,
+        Unary::Cosh if double => return (x.apply("Exp") + (-x).apply("Exp")) * 0.5,
+        Unary::Asinh if double => return asinh(x),
+        Unary::Acosh if double => return (x + (x - 1).apply("Sqrt") * (x + 1).apply("Sqrt")).apply("Log"),
+        Unary::Atanh if double => return (log1p(x) - log1p(-x)) * 0.5,
+        Unary::Softplus if double => return x.max(0) + log1p((-x.apply("Abs")).apply("Exp")),
+        Unary::Elu if double => return x.unless(x.less(0), expm1(x)),
+
+        Unary::Abs => "Abs",
+        Unary::Neg => "Neg",
+        Unary::Sign => "Sign",
+        Unary::Floor => "Floor",
+        Unary::Ceil => "Ceil",
+        Unary::Round => "Round",
+        Unary::Reciprocal => "Reciprocal",
+        Unary::Sqrt => "Sqrt",
+        Unary::Exp => "Exp",
+        Unary::Log => "Log",
+        Unary::Sin => "Sin",
+        Unary::Cos => "Cos",
+        Unary::Tan => "Tan",
+        Unary::Asin => "Asin",
+        Unary::Acos => "Acos",
+        Unary::Atan => "Atan",
+        Unary::Sinh => "Sinh",
+        Unary::Cosh => "Cosh",
+        Unary::Tanh => "Tanh",
+        Unary::Asinh => "Asinh",
+        Unary::Acosh => "Acosh",
+        Unary::Atanh => "Atanh",
+        Unary::Erf => "Erf",
+        Unary::Sigmoid => "Sigmoid",
+        Unary::Softplus => "Softplus",
+        Unary::Relu => "Relu",
+        Unary::Elu => "Elu",
+        Unary::Gelu => "Gelu",
+        Unary::Not => "Not",
+        Unary::IsNan | Unary::IsInf => unreachable!("these give booleans"),
+    };
+    x.apply(op)
+}
+
+/// Near 0, `exp(x) - 1` cancels, and `2t / (1 - t)` with `t = tanh(x / 2)` does not.
+fn expm1(x: Wire<'_>) -> Wire<'_> {
+    let t = (x * 0.5).apply("Tanh");
+    (x.apply("Exp") - 1).unless(x.apply("Abs").less(0.5), t * 2 / (t.like(1) - t))
+}
+
+/// The factor `x / (u - 1)` makes up for the rounding of `u = 1 + x`.
+fn log1p(x: Wire<'_>) -> Wire<'_> {
+    let u = x + 1;
+    (u.apply("Log") * (x / (u - 1))).unless(u.equals(1) | x.equals(f64::INFINITY), x)
+}
+
+fn asinh(x: Wire<'_>) -> Wire<'_> {
+    let (size, square) = (x.apply("Abs"), x * x);
+    let magnitude = log1p(size + square / ((square + 1).apply("Sqrt") + 1));
+    magnitude.unless(size.greater(1e9), size.apply("Log") + LN_2) * x.apply("Sign")
+}
+
+/// `1 - erf(x)` has no digits left in the tail, where Laplace's continued fraction converges quickly.
+fn erfc(x: Wire<'_>) -> Wire<'_> {
+    let fraction = (1..=12).rev().fold(x, |below, level| x + x.like(f64::from(level) / 2.0) / below);
+    let tail = (-(x * x)).apply("Exp") / (fraction * std::f64::consts::PI.sqrt());
+    (x.like(1) - x.apply("Erf")).unless(x.greater(1.8), tail)
+}
+
+pub fn random(shape: Wire<'_>, dtype: DType, normal: bool) -> Wire<'_> {
+    shape.net.note("random numbers have TensorFlow's distribution, but not its sequence");
+    let template = shape.net.zero(if dtype == F64 { F64 } else { F32 }).expand(shape);
+    let numbers = template.apply(if normal { "RandomNormalLike" } else { "RandomUniformLike" });
+    // Rounding to 16 bits must not reach 1.
+    match dtype {
+        DType::F16 if !normal => (numbers * 1024).apply("Floor") / 1024,
+        DType::BF16 if !normal => (numbers * 128).apply("Floor") / 128,
+        _ => numbers,
+    }
+    .cast(dtype)
+}
