@@ -178,23 +178,6 @@ impl Builder {
         value
     }
 
-    /// Runs `build` with only `depth` bodies open, to add nodes outside the innermost ones.
-    pub fn outside<T>(&mut self, depth: usize, build: impl FnOnce(&mut Self) -> T) -> T {
-        let inner = self.suspend(depth);
-        let result = build(self);
-        self.resume(inner);
-        result
-    }
-
-    /// The first half of [`Builder::outside`], for callers that cannot use a closure.
-    pub fn suspend(&mut self, depth: usize) -> Suspended {
-        Suspended(self.scopes.split_off(depth + 1))
-    }
-
-    pub fn resume(&mut self, inner: Suspended) {
-        self.scopes.extend(inner.0);
-    }
-
     /// The node that gives `value`.
     pub fn node(&self, value: Value) -> &Node {
         self.scopes[usize::from(value.depth)].graph.node(value.node)
@@ -218,17 +201,9 @@ impl Builder {
     }
 }
 
-/// Bodies that were set aside by [`Builder::suspend`].
-pub struct Suspended(Vec<Scope>);
-
 impl Value {
     fn at_depth(mut self, depth: usize) -> Self {
         self.depth = depth as u8;
         self
-    }
-
-    /// How many bodies were open when the value was made.
-    pub fn depth(self) -> usize {
-        self.depth.into()
     }
 }

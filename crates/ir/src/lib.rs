@@ -16,7 +16,7 @@ mod sugar;
 mod table;
 mod types;
 
-pub use builder::{Builder, Fold, MAX_DEPTH, MAX_NODES, Suspended};
+pub use builder::{Builder, Fold, MAX_DEPTH, MAX_NODES};
 pub use control::{Body, LoopTypes};
 pub use diagnostic::{Diagnostic, Origin, Result, printable};
 pub use dim::{Dim, Symbol};

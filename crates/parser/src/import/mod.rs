@@ -1,0 +1,115 @@
+//! From a model's files to a graph: restore the checkpoint, run the initialisers, then lower what the outputs need.
+
+mod control;
+mod evaluate;
+mod frames;
+mod load;
+mod outline;
+pub(crate) mod resources;
+pub(crate) mod val;
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tfport_ir::{Builder, Diagnostic, Fold, Graph, Op, Result, Type, Value, bail, ensure};
+
+use self::evaluate::{Evaluator, Observer};
+pub use self::outline::{Outline, OutlineNode};
+use self::resources::{ResourceId, World};
+use self::val::{Bundle, Val};
+use crate::files::ModelFile;
+use crate::flat::{Flat, Ref};
+use crate::interface::Interface;
+
+/// A model whose variables and tables have their first values.
+pub struct Importer<'m> {
+    pub(crate) file: &'m ModelFile,
+    pub(crate) flat: Flat<'m>,
+    pub(crate) world: World,
+    pub(crate) folder: Arc<dyn Fold>,
+}
+
+impl Importer<'_> {
+    /// The graph between the interface's inputs and outputs. The error lists every problem that the outputs reach.
+    pub fn import(&mut self, interface: &Interface) -> Result<Graph> {
+        self.import_observed(interface, &mut |_, _, _, _| {})
+    }
+
+    pub(crate) fn find_tensor(&mut self, name: &str) -> Result<Ref> {
+        self.flat.tensor(name).ok_or_else(|| {
+            Diagnostic::new(format_args!("the model has no tensor or signature key `{name}`"))
+                .with_help("`tfport inspect --nodes` lists the names")
+        })
+    }
+
+    pub(crate) fn import_observed(&mut self, interface: &Interface, observer: &mut Observer<'_>) -> Result<Graph> {
+        // Reads before a write must see the last run's value, so a model that writes is lowered twice.
+        let (graph, written) = self.lower(interface, &[], observer)?;
+        if written.is_empty() { Ok(graph) } else { Ok(self.lower(interface, &written, observer)?.0) }
+    }
+
+    /// Also gives the resources that keep a written value from one run to the next.
+    fn lower(
+        &mut self,
+        interface: &Interface,
+        stateful: &[ResourceId],
+        observer: &mut Observer<'_>,
+    ) -> Result<(Graph, Vec<ResourceId>)> {
+        let inputs: Vec<_> = interface.inputs.iter().map(|input| self.find_tensor(&input.tensor)).try_collect()?;
+        let outputs: Vec<_> = interface.outputs.iter().map(|output| self.find_tensor(&output.tensor)).try_collect()?;
+        self.world.written.clear();
+        let mut observe = |flat: &mut Flat<'_>, builder: &Builder, id, vals: Option<&[Val]>| observer(flat, builder, id, vals);
+        let mut evaluator = Evaluator::new(&mut self.flat, &mut self.world, Builder::new(self.folder.clone()));
+        evaluator.observer = Some(&mut observe);
+        load::feed_assets(self.file, &mut evaluator)?;
+        for (input, tensor) in interface.inputs.iter().zip(inputs) {
+            let Evaluator { builder, flat, fed, .. } = &mut evaluator;
+            builder.set_origin(flat.origin(tensor.node));
+            let value = match &input.fixed {
+                Some(fixed) => builder.constant(fixed.clone()),
+                None => builder.input(&input.port.name, Type::maybe_ranked(input.port.dtype, input.port.shape.clone())),
+            };
+            builder.label(value, flat.label(tensor));
+            ensure!(fed.insert(tensor, Val::Value(value)).is_none(), "`{}` is an input twice", input.tensor);
+        }
+        let mut states = Vec::new();
+        for (slot, &resource) in stateful.iter().enumerate() {
+            let Evaluator { builder, world, .. } = &mut evaluator;
+            let initial = world.read(builder, resource).expect("only resources with a first value are stateful");
+            builder.set_origin(world.resources[resource.0].origin.clone());
+            states.push(builder.emit(Op::State(slot), &[initial])?);
+            world.written.insert(resource, Val::Value(states[slot]));
+        }
+        let results = evaluator.evaluate(&outputs, &[]);
+        let Evaluator { mut builder, world, .. } = evaluator;
+
+        let poisons = results.iter().chain(world.written.values()).filter_map(Val::poison);
+        if let Some(problems) = Diagnostic::all(world.poisons.problems(poisons)) {
+            return Err(problems);
+        }
+        for (slot, (resource, &state)) in stateful.iter().zip(&states).enumerate() {
+            commit(&mut builder, slot, state, world.written[resource].parts()[0])?;
+        }
+        let outputs = interface.outputs.iter().zip(results).map(|(output, val)| match val {
+            Val::Value(value) if builder.ty(value).is_tensor() => Ok((output.name.clone(), value)),
+            Val::Bundle(Bundle::Complex, _) => Err(Diagnostic::new(format_args!("the output `{}` is complex", output.name))
+                .with_help("return its real and imaginary parts, or its magnitude")),
+            _ => bail!("the output `{}` is a list, a variant or a handle, not a tensor", output.name),
+        });
+        let outputs = outputs.try_collect()?;
+        let keeps_a_value = |id: &&ResourceId| matches!(world.resources[id.0].initial, Some(Ok(_)));
+        Ok((builder.finish(outputs), world.written.keys().filter(keeps_a_value).copied().collect()))
+    }
+}
+
+/// Stores `last` for the next run, whose types assume that it has the shape of `state`.
+fn commit(builder: &mut Builder, slot: usize, state: Value, last: Value) -> Result<()> {
+    builder.set_origin(builder.node(last).origin.clone());
+    if builder.ty(last).is_tensor() {
+        let last = builder.with_rank(last, builder.rank(state)?)?;
+        let (before, after) = (builder.shape(state)?, builder.shape(last)?);
+        let same = builder.equal(before, after)?;
+        builder.assert(same, "a variable that changes its shape from one run to the next is not supported")?;
+    }
+    builder.emit_many(Op::Commit(slot), &[last]).map(drop)
+}

@@ -1,0 +1,111 @@
+//! TensorFlow's ops, each as a function that adds primitives. A family of ops is a file with a table of them.
+
+mod arrays;
+mod context;
+mod elementwise;
+mod gather;
+mod lists;
+mod plumbing;
+mod reductions;
+mod slices;
+mod tables;
+mod variables;
+mod variants;
+mod vocabulary;
+
+use std::sync::LazyLock;
+
+pub(crate) use context::{Failure, Lowering, Outputs, axis, dynamic_axes};
+use rustc_hash::FxHashMap;
+use tfport_ir::{Diagnostic, Result};
+pub(crate) use variants::reserve_like;
+
+pub(crate) type Lower = fn(&mut Lowering<'_>) -> Result<Outputs>;
+/// Op types, separated by spaces, and their lowering.
+pub(crate) type Ops = &'static [(&'static str, Lower)];
+
+const FAMILIES: &[Ops] = &[
+    arrays::OPS,
+    elementwise::OPS,
+    gather::OPS,
+    lists::OPS,
+    plumbing::OPS,
+    reductions::OPS,
+    slices::OPS,
+    tables::OPS,
+    variables::OPS,
+    variants::OPS,
+];
+
+/// The ops that change the variable or table in their first operand.
+const WRITING_FAMILIES: &[Ops] = &[tables::FILLS, tables::WRITES, variables::WRITES];
+
+/// These are structure, which the importer handles itself.
+const CONTROL_FLOW: &str = "Case Enter Exit If LoopCond Merge NextIteration PartitionedCall RefEnter RefExit RefMerge \
+    RefNextIteration RefSwitch StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile Switch While";
+
+fn members(families: &'static [Ops]) -> impl Iterator<Item = (&'static str, Lower)> {
+    families.iter().copied().flatten().flat_map(|(names, lower)| names.split_whitespace().map(|name| (name, *lower)))
+}
+
+/// Each op's lowering, and whether it writes.
+static REGISTRY: LazyLock<FxHashMap<&str, (Lower, bool)>> = LazyLock::new(|| {
+    let all = |families, writes| members(families).map(move |(name, lower)| (name, (lower, writes)));
+    all(FAMILIES, false).chain(all(WRITING_FAMILIES, true)).collect()
+});
+
+/// Every op type that can be imported, sorted.
+pub fn supported_ops() -> Vec<&'static str> {
+    let mut ops: Vec<_> = REGISTRY.keys().copied().chain(CONTROL_FLOW.split_whitespace()).collect();
+    ops.sort_unstable();
+    ops
+}
+
+pub(crate) fn is_supported(op: &str) -> bool {
+    REGISTRY.contains_key(op) || CONTROL_FLOW.split_whitespace().any(|name| name == op)
+}
+
+pub(crate) fn writes_state(op: &str) -> bool {
+    REGISTRY.get(op).is_some_and(|(_, writes)| *writes)
+}
+
+pub(crate) fn fills_table(op: &str) -> bool {
+    writes_state(op) && members(&[tables::FILLS]).any(|(name, _)| name == op)
+}
+
+/// The operands that a lowering does not need, so that their failure is not its own.
+pub(crate) fn ignored_operands(op: &str) -> std::ops::Range<usize> {
+    match op {
+        // The checkpoint's path, and what would be printed.
+        "RestoreV2" => 0..1,
+        "Assert" | "Print" => 1..usize::MAX,
+        // Each passes on its own.
+        "IdentityN" => 0..usize::MAX,
+        _ => 0..0,
+    }
+}
+
+pub(crate) fn find(op: &str) -> Result<Lower> {
+    REGISTRY.get(op).map(|(lower, _)| *lower).ok_or_else(|| {
+        let help = match op {
+            "PyFunc" | "PyFuncStateless" | "EagerPyFunc" => "it runs Python code; write it with TensorFlow's own ops",
+            "XlaCallModule" => "it holds compiled StableHLO; export from TensorFlow ops, without native serialisation",
+            _ if op.contains("Iterator") || op.contains("Queue") => "feed the tensors that it reads with --inputs",
+            _ => "leave it out with --inputs or --outputs, or build the model without it; docs/ops.md lists the ops",
+        };
+        Diagnostic::new(format_args!("the op {op} is not supported")).with_help(help)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn no_op_has_two_lowerings() {
+        let names = members(FAMILIES).chain(members(WRITING_FAMILIES)).map(|(name, _)| name);
+        assert_eq!(names.duplicates().collect_vec(), [""; 0]);
+    }
+}
