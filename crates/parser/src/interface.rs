@@ -72,8 +72,10 @@ impl Interface {
         let by_key = self.inputs.iter().position(|input| input.port.name == name);
         match by_key.or_else(|| self.inputs.iter().position(|input| same_tensor(&input.tensor, name))) {
             Some(position) => Ok(&mut self.inputs[position]),
-            None => Err(Diagnostic::new(format_args!("the model has no input `{name}`"))
-                .with_help(format_args!("its inputs are {}", listed(self.inputs.iter().map(|input| &input.port.name))))),
+            None => Err(Diagnostic::new(format_args!("the model has no input `{name}`")).with_help(format_args!(
+                "its inputs are {}",
+                listed(self.inputs.iter().map(|input| &input.port.name))
+            ))),
         }
     }
 }
@@ -116,9 +118,12 @@ fn components(key: &str, info: &TensorInfo) -> Vec<Declared> {
             part(format!("{key}/values"), &sparse.values_tensor_name),
             part(format!("{key}/dense_shape"), &sparse.dense_shape_tensor_name),
         ],
-        Some(Encoding::CompositeTensor(composite)) => {
-            composite.components.iter().enumerate().flat_map(|(at, info)| components(&format!("{key}/{at}"), info)).collect()
-        }
+        Some(Encoding::CompositeTensor(composite)) => composite
+            .components
+            .iter()
+            .enumerate()
+            .flat_map(|(at, info)| components(&format!("{key}/{at}"), info))
+            .collect(),
         None => Vec::new(),
     }
 }
@@ -154,14 +159,17 @@ fn sinks(graph: &GraphDef) -> Result<Vec<String>> {
     let inputs = graph.node.iter().flat_map(|def| &def.input);
     let used: FxHashSet<_> = inputs.map(|input| split_tensor_name(input.trim_start_matches('^')).0).collect();
     let gives_a_tensor = |def: &&NodeDef| {
-        let silent = matches!(def.op.as_str(), "NoOp" | "Const" | "Assert" | "PlaceholderWithDefault" | "VarIsInitializedOp");
+        let silent =
+            matches!(def.op.as_str(), "NoOp" | "Const" | "Assert" | "PlaceholderWithDefault" | "VarIsInitializedOp");
         !(silent || is_placeholder(def) || crate::lower::writes_state(&def.op) || def.name.starts_with("save/"))
     };
     let sinks = graph.node.iter().filter(|def| !used.contains(def.name.as_str())).filter(gives_a_tensor).collect_vec();
     let trains = graph.node.iter().any(|def| def.op.contains("Apply") || def.op.starts_with("Save"));
     if sinks.is_empty() || trains && sinks.len() > 1 {
-        return Err(Diagnostic::new("the graph does not say which tensors are its outputs")
-            .with_help(format_args!("choose them with --outputs; nothing uses {}", listed(sinks.iter().map(|d| &d.name)))));
+        return Err(Diagnostic::new("the graph does not say which tensors are its outputs").with_help(format_args!(
+            "choose them with --outputs; nothing uses {}",
+            listed(sinks.iter().map(|d| &d.name))
+        )));
     }
     Ok(sinks.into_iter().map(|def| format!("{}:0", def.name)).collect())
 }
@@ -186,7 +194,8 @@ impl Importer<'_> {
     pub fn interface(&mut self, request: &Request) -> Result<Interface> {
         let graph = self.file.meta.graph_def.as_ref().expect("a model without a graph does not load");
         let signature = choose_signature(&self.file.meta, request)?;
-        let (offered_inputs, offered_outputs) = signature.as_ref().map_or((&[][..], &[][..]), |s| (&s.inputs, &s.outputs));
+        let (offered_inputs, offered_outputs) =
+            signature.as_ref().map_or((&[][..], &[][..]), |s| (&s.inputs, &s.outputs));
         let named = |offered, names: &[String]| names.iter().map(|name| resolve(offered, name)).collect_vec();
         let outputs = match (&request.outputs[..], &signature) {
             ([], Some(_)) => offered_outputs.to_vec(),
@@ -234,7 +243,8 @@ impl Importer<'_> {
         let (def, origin) = (self.flat.node(tensor.node).def, self.flat.origin(tensor.node));
         let attrs = Attrs::new(def);
         let (dtype, shape) = if def.op.starts_with("Placeholder") {
-            let producer = self.file.meta.graph_def.as_ref().and_then(|g| g.versions.as_ref()).map_or(0, |v| v.producer);
+            let producer =
+                self.file.meta.graph_def.as_ref().and_then(|g| g.versions.as_ref()).map_or(0, |v| v.producer);
             // Before version 22, an empty shape meant an unknown one.
             let shape = attrs.optional::<PartialShape>("shape")?.unwrap_or_default().0;
             let shape = shape.filter(|sizes| !sizes.is_empty() || producer >= 22 || def.op != "Placeholder");
@@ -242,9 +252,12 @@ impl Importer<'_> {
         } else {
             let recorded = recorded_shapes(def).into_iter().nth(self.flat.label(tensor).port).unwrap_or_default().0;
             let inferred = if declared.dtype.is_some() { None } else { self.infer(tensor, declared, placeholders) };
-            let from_attr = || ["out_type", "DstT", "dtype", "T"].into_iter().find_map(|name| attrs.required(name).ok());
+            let from_attr =
+                || ["out_type", "DstT", "dtype", "T"].into_iter().find_map(|name| attrs.required(name).ok());
             let Some(dtype) = declared.dtype.or(inferred.as_ref().map(|(dtype, _)| *dtype)).or_else(from_attr) else {
-                return Err(Diagnostic::new("the type of this tensor is not known, so it cannot be an input").at(&origin));
+                return Err(
+                    Diagnostic::new("the type of this tensor is not known, so it cannot be an input").at(&origin)
+                );
             };
             (dtype, inferred.and_then(|(_, shape)| shape).or(recorded))
         };
@@ -262,13 +275,18 @@ impl Importer<'_> {
         let outputs = vec![Output { name: port.key.clone(), tensor: port.tensor.clone() }];
         let mut found = None;
         // Whatever else fails, only this tensor's type is wanted.
-        let _ = self.import_observed(&Interface { inputs, outputs, ..Interface::default() }, &mut |_, builder, id, vals| {
-            if let (true, Some(Val::Value(value))) = (id == tensor.node, vals.and_then(|vals| vals.get(tensor.port))) {
-                let ty = builder.ty(*value);
-                let sizes = |dims: &Vec<Dim>| dims.iter().map(|dim| dim.known().unwrap_or(-1)).collect();
-                found = Some((ty.dtype, ty.shape.as_ref().map(sizes)));
-            }
-        });
+        let _ = self.import_observed(
+            &Interface { inputs, outputs, ..Interface::default() },
+            &mut |_, builder, id, vals| {
+                if let (true, Some(Val::Value(value))) =
+                    (id == tensor.node, vals.and_then(|vals| vals.get(tensor.port)))
+                {
+                    let ty = builder.ty(*value);
+                    let sizes = |dims: &Vec<Dim>| dims.iter().map(|dim| dim.known().unwrap_or(-1)).collect();
+                    found = Some((ty.dtype, ty.shape.as_ref().map(sizes)));
+                }
+            },
+        );
         found
     }
 }
@@ -276,5 +294,9 @@ impl Importer<'_> {
 /// Names each open size after its port and axis.
 pub fn with_symbols(port: &str, shape: Vec<Option<Dim>>) -> Vec<Dim> {
     let port = port.strip_suffix(":0").unwrap_or(port);
-    shape.into_iter().enumerate().map(|(axis, dim)| dim.unwrap_or_else(|| Dim::named(&format!("{port}_dim{axis}")))).collect()
+    shape
+        .into_iter()
+        .enumerate()
+        .map(|(axis, dim)| dim.unwrap_or_else(|| Dim::named(&format!("{port}_dim{axis}"))))
+        .collect()
 }

@@ -30,7 +30,10 @@ pub(crate) enum Role {
     /// A call, which has only control edges: to what must run in its function.
     Call,
     /// One result of a call.
-    Result { call: Id, port: usize },
+    Result {
+        call: Id,
+        port: usize,
+    },
     /// An argument of a branch or a loop's function.
     Argument,
     /// Has control edges to what must run in such a function.

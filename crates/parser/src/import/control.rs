@@ -94,12 +94,18 @@ impl Evaluator<'_, '_> {
     ) -> Result<Vals, Failure> {
         let operands = operands.iter().map(|val| self.read(val.clone())).collect_vec();
         let selector = tensor_of(operands.first())?;
-        let selector = if by_truth { truth(&mut self.builder, selector) } else { self.builder.reshape_to(selector, &[]) };
+        let selector =
+            if by_truth { truth(&mut self.builder, selector) } else { self.builder.reshape_to(selector, &[]) };
         let branches = self.function_parts(id, functions, operands.len() - 1)?;
         Ok(self.lower_case(selector?, &branches, &operands[1..])?.into())
     }
 
-    fn function_loop(&mut self, id: Id, operands: &[Val], functions: Result<Vec<&NameAttrList>>) -> Result<Vals, Failure> {
+    fn function_loop(
+        &mut self,
+        id: Id,
+        operands: &[Val],
+        functions: Result<Vec<&NameAttrList>>,
+    ) -> Result<Vals, Failure> {
         let parts = self.function_parts(id, functions, operands.len())?;
         let initial = operands.iter().map(|val| self.read(val.clone())).collect();
         Ok(self.lower_loop(initial, &parts[0], &parts[1])?.into())
@@ -148,14 +154,21 @@ impl Evaluator<'_, '_> {
 
     /// Gives `passed` the values that a finished node has for it, and returns those that are no resources.
     fn adopt(&mut self, passed: &Passed, mut values: impl Iterator<Item = Value>, skip: &[bool]) -> Vec<Val> {
-        let replace = |(at, val): (usize, &Val)| if skip.get(at) == Some(&true) { val.clone() } else { val.with_parts(&mut values) };
+        let replace = |(at, val): (usize, &Val)| {
+            if skip.get(at) == Some(&true) { val.clone() } else { val.with_parts(&mut values) }
+        };
         let mut vals = passed.vals.iter().enumerate().map(replace).collect_vec();
         let resources = vals.split_off(vals.len() - passed.written.len());
         self.world.written.extend(passed.written.iter().copied().zip(resources));
         vals
     }
 
-    pub(super) fn lower_case(&mut self, selector: Value, branches: &[Part], arguments: &[Val]) -> Result<Vec<Val>, Failure> {
+    pub(super) fn lower_case(
+        &mut self,
+        selector: Value,
+        branches: &[Part],
+        arguments: &[Val],
+    ) -> Result<Vec<Val>, Failure> {
         if branches.is_empty() || !branches.iter().map(|branch| branch.results.len()).all_equal() {
             return Err(Diagnostic::new("the branches must give equally many results").into());
         }
@@ -191,7 +204,8 @@ impl Evaluator<'_, '_> {
         if known.poison().is_some() || known.is_like(other) {
             return false;
         }
-        let unlike = || Diagnostic::new("a handle or a variant differs from one path to another").at(self.builder.origin());
+        let unlike =
+            || Diagnostic::new("a handle or a variant differs from one path to another").at(self.builder.origin());
         *known = Val::Poison(other.poison().unwrap_or_else(|| self.world.fail(unlike())));
         true
     }
@@ -200,7 +214,9 @@ impl Evaluator<'_, '_> {
         let fixed = self.invariants(body, initial.len())?;
         let count = initial.len();
         let mut passed = Passed { vals: initial, written: Vec::new() };
-        let carried = |vals: &[Val]| parts(vals.iter().enumerate().filter(|(at, _)| fixed.get(*at) != Some(&true)).map(|(_, v)| v));
+        let carried = |vals: &[Val]| {
+            parts(vals.iter().enumerate().filter(|(at, _)| fixed.get(*at) != Some(&true)).map(|(_, v)| v))
+        };
         let mut types = LoopTypes::new(&self.builder, &carried(&passed.vals));
         let lowered_body = loop {
             let mut written = passed.written.clone();
@@ -209,14 +225,16 @@ impl Evaluator<'_, '_> {
                 let results = this.run_writing(body, &arguments, &mut written);
                 let dtypes = results.iter().map(|val| val.parts().iter().map(|&p| this.builder.dtype(p)).collect_vec());
                 let dtypes = dtypes.collect_vec();
-                let live = results.iter().zip(&passed.vals).map(|(new, old)| if old.poison().is_some() { old } else { new });
+                let live =
+                    results.iter().zip(&passed.vals).map(|(new, old)| if old.poison().is_some() { old } else { new });
                 Ok((carried(&live.cloned().collect_vec()), (results, dtypes)))
             })?;
             let mut changed = written.len() > passed.written.len();
             passed.vals.extend(written[passed.written.len()..].iter().map(|&id| self.current(id)).collect_vec());
             passed.written = written;
             for ((known, result), dtypes) in passed.vals.iter_mut().zip(&results).zip(&dtypes) {
-                changed |= lower::reserve_like(&mut self.builder, known, result, dtypes)? || self.reconcile(known, result);
+                changed |=
+                    lower::reserve_like(&mut self.builder, known, result, dtypes)? || self.reconcile(known, result);
             }
             if changed {
                 types = LoopTypes::new(&self.builder, &carried(&passed.vals));

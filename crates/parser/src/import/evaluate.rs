@@ -108,7 +108,10 @@ impl<'a, 'm> Evaluator<'a, 'm> {
             Slot::Failed(poison) => return Val::Poison(*poison),
             Slot::Lowered(vals) => match vals.get(tensor.port) {
                 Some(val) => return val.clone(),
-                None => Diagnostic::new(format_args!("output {} of this node does not exist or is not supported", tensor.port)),
+                None => Diagnostic::new(format_args!(
+                    "output {} of this node does not exist or is not supported",
+                    tensor.port
+                )),
             },
             Slot::Unvisited | Slot::Waiting => Diagnostic::new("the graph has a cycle through this node"),
         };

@@ -19,7 +19,10 @@ use crate::lower::Failure;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Guard {
-    Branch { predicate: Ref, taken: bool },
+    Branch {
+        predicate: Ref,
+        taken: bool,
+    },
     /// The frame's name, after the name of the call that it is in.
     Frame(Rc<str>),
 }
@@ -129,7 +132,8 @@ impl Frames {
                 place.predicate = predicate.filter(|predicate| flat.op(predicate.node) != "LoopCond");
             }
             "Merge" => {
-                let has_both = |guard: &&Guard| guards.iter().filter(|g| g.construct() == guard.construct()).count() > 1;
+                let has_both =
+                    |guard: &&Guard| guards.iter().filter(|g| g.construct() == guard.construct()).count() > 1;
                 place.ends = guards.iter().rfind(has_both).map(Guard::construct);
             }
             _ => {}
@@ -167,7 +171,8 @@ impl Frames {
         while let Some(id) = pending.pop() {
             let edges = flat.edges(id)?;
             let earlier = sources(&edges, fed).map(|source| source.node);
-            pending.extend(earlier.filter(|source| (first..order(&id)).contains(&order(source)) && seen.insert(*source)));
+            pending
+                .extend(earlier.filter(|source| (first..order(&id)).contains(&order(source)) && seen.insert(*source)));
         }
         Ok(ends.iter().any(|end| seen.contains(end)))
     }
@@ -217,7 +222,9 @@ impl Evaluator<'_, '_> {
                 };
                 Ok([false, true].map(side).into_iter().collect())
             }
-            ("Enter" | "NextIteration" | "LoopCond" | "Merge", [only]) if op == "Merge" || !self.frames.entered.is_empty() => {
+            ("Enter" | "NextIteration" | "LoopCond" | "Merge", [only])
+                if op == "Merge" || !self.frames.entered.is_empty() =>
+            {
                 Ok(only.clone().one())
             }
             ("Switch" | "Enter" | "NextIteration" | "LoopCond" | "Merge" | "Exit", _) => Err(misplaced().into()),
@@ -243,11 +250,13 @@ impl Evaluator<'_, '_> {
         let selector = tensor_of(Some(&self.read(selector)))?;
         let selector = self.builder.reshape_to(selector, &[])?;
         let guards = [false, true].map(|taken| Guard::Branch { predicate, taken });
-        let mut branches = guards.clone().map(|guard| Part { arguments: vec![], results: vec![], done: None, guard: Some(guard) });
+        let mut branches =
+            guards.clone().map(|guard| Part { arguments: vec![], results: vec![], done: None, guard: Some(guard) });
         let mut indices = Vec::new();
         for &merge in merges {
             let inputs = self.flat.edges(merge)?.inputs.clone();
-            let position = |guard| inputs.iter().positions(|&input| self.frames.guards(input).contains(guard)).exactly_one().ok();
+            let position =
+                |guard| inputs.iter().positions(|&input| self.frames.guards(input).contains(guard)).exactly_one().ok();
             let ([Some(if_false), Some(if_true)], 2) = (guards.each_ref().map(position), inputs.len()) else {
                 return Err(Diagnostic::new("a Merge must have one input from each branch of its cond").into());
             };
@@ -279,7 +288,12 @@ impl Evaluator<'_, '_> {
             variables.push(variable.ok_or_else(|| Diagnostic::new("an Exit must leave with a loop variable"))?);
             tests.push(self.gate_operand(switch, "Switch", 1)?);
         }
-        let part = |results| Part { arguments: construct.merges.clone(), results, done: None, guard: Some(construct.guard.clone()) };
+        let part = |results| Part {
+            arguments: construct.merges.clone(),
+            results,
+            done: None,
+            guard: Some(construct.guard.clone()),
+        };
         let results = self.lower_loop(initial, &part(vec![tests[0]]), &part(next))?;
         Ok(variables.into_iter().map(|variable| results[variable].clone().one()).collect())
     }

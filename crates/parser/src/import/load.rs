@@ -98,7 +98,8 @@ fn asset_defs(meta: &MetaGraphDef) -> Result<Vec<AssetFileDef>> {
 }
 
 fn init_op(meta: &MetaGraphDef) -> Option<&str> {
-    let from_signature = meta.signature_def.get(INIT_SIGNATURE).and_then(|def| tensor_name(def.outputs.values().next()?));
+    let from_signature =
+        meta.signature_def.get(INIT_SIGNATURE).and_then(|def| tensor_name(def.outputs.values().next()?));
     from_signature.or_else(|| {
         ["saved_model_main_op", "legacy_init_op"].into_iter().find_map(|name| match collection(meta, name)? {
             Collection::NodeList(nodes) => nodes.value.first().map(String::as_str),

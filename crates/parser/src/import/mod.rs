@@ -58,7 +58,8 @@ impl Importer<'_> {
         let inputs: Vec<_> = interface.inputs.iter().map(|input| self.find_tensor(&input.tensor)).try_collect()?;
         let outputs: Vec<_> = interface.outputs.iter().map(|output| self.find_tensor(&output.tensor)).try_collect()?;
         self.world.written.clear();
-        let mut observe = |flat: &mut Flat<'_>, builder: &Builder, id, vals: Option<&[Val]>| observer(flat, builder, id, vals);
+        let mut observe =
+            |flat: &mut Flat<'_>, builder: &Builder, id, vals: Option<&[Val]>| observer(flat, builder, id, vals);
         let mut evaluator = Evaluator::new(&mut self.flat, &mut self.world, Builder::new(self.folder.clone()));
         evaluator.observer = Some(&mut observe);
         load::feed_assets(self.file, &mut evaluator)?;
@@ -92,8 +93,10 @@ impl Importer<'_> {
         }
         let outputs = interface.outputs.iter().zip(results).map(|(output, val)| match val {
             Val::Value(value) if builder.ty(value).is_tensor() => Ok((output.name.clone(), value)),
-            Val::Bundle(Bundle::Complex, _) => Err(Diagnostic::new(format_args!("the output `{}` is complex", output.name))
-                .with_help("return its real and imaginary parts, or its magnitude")),
+            Val::Bundle(Bundle::Complex, _) => {
+                Err(Diagnostic::new(format_args!("the output `{}` is complex", output.name))
+                    .with_help("return its real and imaginary parts, or its magnitude"))
+            }
             _ => bail!("the output `{}` is a list, a variant or a handle, not a tensor", output.name),
         });
         let outputs = outputs.try_collect()?;

@@ -23,7 +23,10 @@ pub(crate) struct Resource {
 pub(crate) enum ResourceKind {
     Variable,
     /// `frozen` tables are filled once, and never written again.
-    Table { spec: Arc<TableSpec>, frozen: bool },
+    Table {
+        spec: Arc<TableSpec>,
+        frozen: bool,
+    },
 }
 
 /// The resources that were written on the way to the node being lowered, with their values now.
@@ -90,8 +93,9 @@ impl World {
             (Some(Err(poison)), _) => return Err(*poison),
             (None, ResourceKind::Variable) => Diagnostic::new("the variable has no value")
                 .with_help("a bare graph holds no weights: give the SavedModel or the checkpoint, or freeze the graph"),
-            (None, ResourceKind::Table { .. }) => Diagnostic::new("the table is never filled")
-                .with_help("export the model with its table initialiser"),
+            (None, ResourceKind::Table { .. }) => {
+                Diagnostic::new("the table is never filled").with_help("export the model with its table initialiser")
+            }
         };
         Err(self.fail(problem.at(origin)))
     }

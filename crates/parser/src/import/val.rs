@@ -107,7 +107,8 @@ impl Poisons {
             }
         }
         let mut seen = FxHashSet::default();
-        let problems = self.0.iter().zip(reached).filter_map(|((problem, _), reached)| problem.clone().filter(|_| reached));
+        let problems =
+            self.0.iter().zip(reached).filter_map(|((problem, _), reached)| problem.clone().filter(|_| reached));
         problems.filter(|problem| seen.insert(problem.to_string())).collect()
     }
 }

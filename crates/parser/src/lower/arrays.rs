@@ -290,7 +290,8 @@ fn mirror_pad(cx: &mut Lowering<'_>) -> Result<Outputs> {
         // Position -1 mirrors to 1, or to 0 if the edge repeats; likewise at the far end.
         let low = cx.unary(Unary::Neg, positions).and_then(|p| cx.with_number(Binary::Sub, p, repeats_edge))?;
         let far = cx.add(size, size).and_then(|twice| cx.with_number(Binary::Sub, twice, 2 - repeats_edge))?;
-        let (high, is_low, is_high) = (cx.sub(far, positions)?, cx.less(positions, zero)?, cx.less_equal(size, positions)?);
+        let (high, is_low, is_high) =
+            (cx.sub(far, positions)?, cx.less(positions, zero)?, cx.less_equal(size, positions)?);
         let mirrored = cx.select(is_high, high, positions).and_then(|rest| cx.select(is_low, low, rest))?;
         x = cx.gather(x, mirrored, axis)?;
     }

@@ -96,7 +96,13 @@ impl DerefMut for Lowering<'_> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(builder: &'a mut Builder, world: &'a mut World, attrs: Attrs<'a>, op: &'a str, operands: &'a [Val]) -> Self {
+    pub fn new(
+        builder: &'a mut Builder,
+        world: &'a mut World,
+        attrs: Attrs<'a>,
+        op: &'a str,
+        operands: &'a [Val],
+    ) -> Self {
         Self { builder, world, attrs, op, operands, poisoned: None }
     }
 

@@ -164,7 +164,8 @@ fn add_n(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn bias_add(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [x, bias] = cx.inputs()?;
     let mut bias = cx.with_rank(bias, 1)?;
-    let after_channels = if cx.attr_or("data_format", "NHWC")?.starts_with("NC") { cx.rank(x)?.saturating_sub(2) } else { 0 };
+    let after_channels =
+        if cx.attr_or("data_format", "NHWC")?.starts_with("NC") { cx.rank(x)?.saturating_sub(2) } else { 0 };
     let channels = cx.ty(x).shape.as_ref().and_then(|dims| dims.iter().rev().nth(after_channels)?.known());
     let fits = channels.zip(cx.dims(bias)?[0].known()).is_none_or(|(channels, length)| channels == length);
     ensure!(fits, "the bias {} does not have one value for each channel of {}", cx.ty(bias), cx.ty(x));
@@ -258,7 +259,8 @@ fn cast(cx: &mut Lowering<'_>) -> Result<Outputs> {
 /// A narrower type gains a last axis, and a wider one loses it. The lowest bytes come first.
 fn bitcast(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ([x], to) = (cx.inputs()?, cx.attr::<DType>("type")?);
-    let unsigned = |dtype: DType| [DType::U8, DType::U16, DType::U32, DType::U64].into_iter().find(|u| u.width() == dtype.width());
+    let unsigned =
+        |dtype: DType| [DType::U8, DType::U16, DType::U32, DType::U64].into_iter().find(|u| u.width() == dtype.width());
     let (Some(from_bits), Some(to_bits)) = (unsigned(cx.dtype(x)), unsigned(to)) else { bail!("strings have no bits") };
     if from_bits == to_bits {
         return Ok(cx.emit(Op::Bitcast(to), &[x])?.into());
@@ -273,7 +275,12 @@ fn bitcast(cx: &mut Lowering<'_>) -> Result<Outputs> {
         let shifted = cx.binary(Binary::ShiftRight, x, amounts)?;
         cx.cast(shifted, narrow)?
     } else {
-        ensure!(cx.dims(x)?.last() == Some(&shifts.len().into()), "the last size of {} must be {}", cx.ty(x), shifts.len());
+        ensure!(
+            cx.dims(x)?.last() == Some(&shifts.len().into()),
+            "the last size of {} must be {}",
+            cx.ty(x),
+            shifts.len()
+        );
         let x = cx.cast(x, wide)?;
         let shifted = cx.binary(Binary::ShiftLeft, x, amounts)?;
         let zero = cx.zero(wide)?;

@@ -127,7 +127,8 @@ fn stack(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn counts_up(b: &Builder, indices: Value) -> bool {
     let node = b.node(indices);
     let from_zero_by_one = || b.number(node.inputs[0]) == Some(0.0) && b.number(node.inputs[2]) == Some(1.0);
-    node.op == Op::Range && from_zero_by_one() || b.ints(indices).is_some_and(|all| all.iter().copied().eq(0..all.len() as i64))
+    node.op == Op::Range && from_zero_by_one()
+        || b.ints(indices).is_some_and(|all| all.iter().copied().eq(0..all.len() as i64))
 }
 
 fn has_length_of(b: &Builder, list: Value, indices: Value) -> bool {
@@ -137,7 +138,11 @@ fn has_length_of(b: &Builder, list: Value, indices: Value) -> bool {
 /// The elements at `indices`, stacked. `list_and_shape` are the operands of a `ListStack`.
 fn take(b: &mut Builder, list_and_shape: &[Value], indices: Value) -> Result<Value> {
     let all = b.emit(Op::ListStack, list_and_shape)?;
-    if counts_up(b, indices) && has_length_of(b, list_and_shape[0], indices) { Ok(all) } else { b.gather(all, indices, 0) }
+    if counts_up(b, indices) && has_length_of(b, list_and_shape[0], indices) {
+        Ok(all)
+    } else {
+        b.gather(all, indices, 0)
+    }
 }
 
 /// Stores `element(i)` at `position(i)` for each `i` below `count`.

@@ -46,7 +46,8 @@ fn reduce_over(cx: &mut Lowering<'_>, reduce: Reduce, x: Value, axes: Value) -> 
 fn names_every_axis(cx: &mut Lowering<'_>, axes: Value, x: Value) -> Result<bool> {
     let shape = cx.shape(x)?;
     let range = cx.node(axes);
-    let counts_up = range.op == Op::Range && cx.number(range.inputs[0]) == Some(0.0) && cx.number(range.inputs[2]) == Some(1.0);
+    let counts_up =
+        range.op == Op::Range && cx.number(range.inputs[0]) == Some(0.0) && cx.number(range.inputs[2]) == Some(1.0);
     Ok(counts_up && cx.ty(axes).shape == cx.ty(shape).shape)
 }
 
@@ -56,7 +57,11 @@ fn reduce_unranked(b: &mut Builder, reduce: Reduce, x: Value, axis: i64, keep_di
     let next = if axis == -1 { i64::MAX } else { axis.saturating_add(1) };
     let (before, after) = (b.slice_at(shape, 0, 0, axis)?, b.slice_at(shape, 0, next, i64::MAX)?);
     let size = b.slice_at(shape, 0, axis, next)?;
-    let sizes = [b.reduce(Reduce::Prod, before, &[0], false)?, b.reshape_to(size, &[])?, b.reduce(Reduce::Prod, after, &[0], false)?];
+    let sizes = [
+        b.reduce(Reduce::Prod, before, &[0], false)?,
+        b.reshape_to(size, &[])?,
+        b.reduce(Reduce::Prod, after, &[0], false)?,
+    ];
     let viewed = b.reshape_from(x, &sizes)?;
     let (reduced, kept) = (b.reduce(reduce, viewed, &[1], false)?, b.int_vector(if keep_dims { &[1] } else { &[] }));
     b.reshape_from(reduced, &[before, kept, after])
@@ -122,7 +127,9 @@ fn arg_reduce(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn cumulative(cx: &mut Lowering<'_>, reduce: Reduce) -> Result<Outputs> {
     let [x, named] = cx.inputs()?;
     let (exclusive, reverse) = (cx.attr_or("exclusive", false)?, cx.attr_or("reverse", false)?);
-    cx.on_axis(named, cx.rank(x)?, &mut |b, axis| Ok(vec![b.emit(Op::Cumulative { reduce, axis, exclusive, reverse }, &[x])?]))
+    cx.on_axis(named, cx.rank(x)?, &mut |b, axis| {
+        Ok(vec![b.emit(Op::Cumulative { reduce, axis, exclusive, reverse }, &[x])?])
+    })
 }
 
 fn softmax(cx: &mut Lowering<'_>) -> Result<Outputs> {
@@ -140,7 +147,8 @@ fn softmax(cx: &mut Lowering<'_>) -> Result<Outputs> {
 
 fn matmul(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [a, b] = cx.inputs()?;
-    let op = Op::MatMul { transpose_a: cx.attr_or("transpose_a", false)?, transpose_b: cx.attr_or("transpose_b", false)? };
+    let op =
+        Op::MatMul { transpose_a: cx.attr_or("transpose_a", false)?, transpose_b: cx.attr_or("transpose_b", false)? };
     let operands = [cx.with_rank(a, 2)?, cx.with_rank(b, 2)?];
     Ok(cx.emit(op, &operands)?.into())
 }

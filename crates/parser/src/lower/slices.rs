@@ -59,7 +59,9 @@ fn strided(cx: &mut Lowering<'_>, mut x: Value) -> Result<Value> {
     let (is_ellipsis, is_new) = (mask("ellipsis_mask")?, mask("new_axis_mask")?);
     ensure!((0..count).filter(|&entry| is_ellipsis(entry)).count() <= 1, "a slice can have only one ellipsis");
     let consumed = (0..count).filter(|&entry| !is_ellipsis(entry) && !is_new(entry)).count();
-    let Some(skipped) = cx.rank(x)?.checked_sub(consumed) else { bail!("{} has no {consumed} axes to slice", cx.ty(x)) };
+    let Some(skipped) = cx.rank(x)?.checked_sub(consumed) else {
+        bail!("{} has no {consumed} axes to slice", cx.ty(x))
+    };
     let mut axis = 0;
     for entry in 0..count {
         let [start, end, step] = bounds.map(|bound| cx.element(bound, entry));
@@ -91,7 +93,14 @@ fn from_the_end(b: &mut Builder, position: Value, size: Value) -> Result<Value> 
     }
 }
 
-fn stepped(b: &mut Builder, x: Value, axis: usize, start: Option<Value>, end: Option<Value>, step: Value) -> Result<Value> {
+fn stepped(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    start: Option<Value>,
+    end: Option<Value>,
+    step: Value,
+) -> Result<Value> {
     let slice = |b: &mut Builder, step: i64| {
         let (first, last) = if step > 0 { (0, i64::MAX) } else { (-1, i64::MIN) };
         let operands = [x, start.unwrap_or_else(|| b.int(first)), end.unwrap_or_else(|| b.int(last))];

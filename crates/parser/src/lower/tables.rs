@@ -110,7 +110,8 @@ fn import(cx: &mut Lowering<'_>) -> Result<Outputs> {
     }
     ensure!(!frozen, "a static table whose contents depend on the feed is not supported");
     let cleared = empty(cx.origin(), &spec)?;
-    let operands = [cx.emit(cleared, &[])?, as_rows(cx, keys, &spec.key_shape)?, as_rows(cx, values, &spec.value_shape)?];
+    let operands =
+        [cx.emit(cleared, &[])?, as_rows(cx, keys, &spec.key_shape)?, as_rows(cx, values, &spec.value_shape)?];
     let table = cx.emit(Op::TableInsert, &operands)?;
     cx.write(id, table);
     Ok(Outputs::default())
@@ -140,7 +141,8 @@ fn writable(cx: &Lowering<'_>) -> Result<(ResourceId, Arc<TableSpec>)> {
 
 fn insert(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ((id, spec), keys, values) = (writable(cx)?, cx.input(1)?, cx.input(2)?);
-    let operands @ [table, keys, values] = [cx.read(id)?, as_rows(cx, keys, &spec.key_shape)?, as_rows(cx, values, &spec.value_shape)?];
+    let operands @ [table, keys, values] =
+        [cx.read(id)?, as_rows(cx, keys, &spec.key_shape)?, as_rows(cx, values, &spec.value_shape)?];
     // An initialiser's inserts become part of the table's first contents.
     if let (true, Op::Table(old), Some(keys), Some(values)) =
         (cx.world.loading, &cx.node(table).op, cx.as_constant(keys), cx.as_constant(values))

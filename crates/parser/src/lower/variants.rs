@@ -33,7 +33,11 @@ fn from_variant(cx: &mut Lowering<'_>) -> Result<Outputs> {
         _ => bail!("the operand holds no ragged tensor"),
     };
     let ragged_rank: usize = cx.attr("output_ragged_rank")?;
-    ensure!(parts.len() - 1 == ragged_rank, "a variant of ragged rank {} is read as one of {ragged_rank}", parts.len() - 1);
+    ensure!(
+        parts.len() - 1 == ragged_rank,
+        "a variant of ragged rank {} is read as one of {ragged_rank}",
+        parts.len() - 1
+    );
     for splits in &mut parts[..ragged_rank] {
         *splits = cx.cast_to_attr(*splits, "Tsplits", DType::I64)?;
     }
@@ -54,7 +58,8 @@ pub(super) fn get_item(cx: &mut Lowering<'_>) -> Result<Outputs> {
             cx.emit_many(op, &[&parts[..], &[position]].concat())?
         }
         Val::Bundle(Bundle::RaggedList, lists) => {
-            let mut parts: Values = lists[1..].iter().map(|&list| cx.emit(Op::ListGet, &[list, position])).try_collect()?;
+            let mut parts: Values =
+                lists[1..].iter().map(|&list| cx.emit(Op::ListGet, &[list, position])).try_collect()?;
             for lengths in &mut parts[..lists.len() - 2] {
                 *lengths = splits_of(cx, *lengths)?;
             }
@@ -84,7 +89,8 @@ pub(super) fn set_item(cx: &mut Lowering<'_>, grow: bool) -> Result<Outputs> {
         }
         _ => bail!("this list of variants cannot be written"),
     };
-    let lists = lists.iter().zip(elements).map(|(&list, element)| cx.emit(Op::ListSet { grow }, &[list, position, element]));
+    let lists =
+        lists.iter().zip(elements).map(|(&list, element)| cx.emit(Op::ListSet { grow }, &[list, position, element]));
     Ok(Val::Bundle(Bundle::RaggedList, lists.try_collect()?).into())
 }
 

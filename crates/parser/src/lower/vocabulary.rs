@@ -16,7 +16,8 @@ const LINE_NUMBER: i64 = -1;
 pub(super) fn locate(files: &Files, name: &[u8]) -> Result<PathBuf> {
     let is_asset = files.asset_names.iter().any(|asset| asset.as_bytes() == name);
     let name = if is_asset { name } else { name.rsplit(|byte| b"/\\".contains(byte)).next().unwrap_or(name) };
-    let candidates = files.asset_folders.iter().map(|folder| files::asset_path(folder, name)).collect::<Result<Vec<_>>>()?;
+    let candidates =
+        files.asset_folders.iter().map(|folder| files::asset_path(folder, name)).collect::<Result<Vec<_>>>()?;
     candidates.iter().find(|path| path.is_file()).cloned().ok_or_else(|| {
         Diagnostic::new(format_args!("the vocabulary file {} is missing", candidates[0].display()))
             .with_help("put it there, or name its folder with --assets")
@@ -61,8 +62,9 @@ impl Columns {
                 false => lines.push(text),
             }
             if lines[lines.len() - 1].is_empty() {
-                return Err(Diagnostic::new(format_args!("line {} is empty", lines.len()))
-                    .with_help("TensorFlow refuses an empty line too; removing it changes the ids of the lines after it"));
+                return Err(Diagnostic::new(format_args!("line {} is empty", lines.len())).with_help(
+                    "TensorFlow refuses an empty line too; removing it changes the ids of the lines after it",
+                ));
             }
         }
         let expected = self.lines.unwrap_or(lines.len());
@@ -78,7 +80,8 @@ impl Columns {
         }
         let fields = lines.iter().enumerate().map(|(number, line)| {
             let mut columns = line.split(|&byte| byte == self.delimiter);
-            let field = if index == WHOLE_LINE { Some(line) } else { index.try_into().ok().and_then(|at| columns.nth(at)) };
+            let field =
+                if index == WHOLE_LINE { Some(line) } else { index.try_into().ok().and_then(|at| columns.nth(at)) };
             field.ok_or_else(|| Diagnostic::new(format_args!("line {} has no column {index}", number + 1)))
         });
         let fields = fields.collect::<Result<Strings>>()?;
