@@ -63,7 +63,7 @@ def plain(family: Family) -> None:
     family.case("wrong_type", parse, [example(age=[1.0])], error="holds floats")
     family.case("wrong_count", parse, [example(age=[1, 2])], error="2 values")
     family.case("wrong_stride", parse, [example(age=[1], clicks=[1])], error="multiple of 2")
-    family.case("malformed", parse, [BATCH[0][:-3]], error="not a serialised")
+    family.case("malformed", parse, [example(age=[1], tags=[b"long"])[:-3]], error="not a serialised")
     keys = {"sparse_keys": ["tags"], "dense_keys": ["age"], "sparse_types": [tf.string], "dense_shapes": [[1]]}
     family.case("v1", lambda x: raw.ParseExample(serialized=x, names=[], dense_defaults=[tf.constant([], tf.int64)], **keys), BATCH)
     single = partial(raw.ParseSingleExample, num_sparse=1, **keys)

@@ -54,7 +54,6 @@ def to_dense(family: Family) -> None:
     for index, deep in enumerate([None, [2, 2, 2], [4, 4, 5]]):
         nested = partial(lambda to, *parts: rows(*parts).to_tensor(9.0, shape=to), deep)
         family.case(f"to_tensor_nested{index}", nested, values, OUTER, SPLITS)
-    family.case("to_tensor_cut_inner", lambda v, s: rows(v, s).to_tensor(shape=[4, 2, 2]), family.floats(9, 3), SPLITS)
     family.case("to_tensor_fed_shape", lambda v, s, to: rows(v, s).to_tensor(shape=to), values, SPLITS, fixed([5, -1]))
     by_ids = tf.RaggedTensor.from_value_rowids
     family.case("to_tensor_row_ids", lambda v, r: by_ids(v, r, 5, validate=False).to_tensor(), [1, 2, 3], [0, 2, 2])

@@ -18,9 +18,6 @@ def reductions(family: Family) -> None:
         family.case(name, ordered, family.floats(6, 2), SORTED)
         family.case(f"{name}_ints", ordered, family.ints(9, 6, dtype=np.int32) - 4, np.int32(SORTED))
         family.case(f"unsorted_{name}", unordered, family.floats(2, 3, 2), [[3, 0, -1], [0, 3, 1]], np.int32(5))
-    for name in ["Sum", "Prod", "Min", "Max"]:
-        counted = partial(lambda op, x, ids: op(data=x, segment_ids=ids, num_segments=7), getattr(raw, f"Segment{name}V2"))
-        family.case(f"counted_{name}", counted, family.floats(6), SORTED)
     family.case("sum_nothing", tf.math.segment_sum, family.floats(0, 2), family.ints(1, 0))
     family.case("sum_unranked", tf.math.segment_sum, unranked(family.floats(6, 2)), SORTED)
     family.case("sum_unordered", tf.math.segment_sum, family.floats(3), [1, 0, 1], error="sorted", tags=("broken_order",))

@@ -50,13 +50,13 @@ def layout(family: Family) -> None:
     add("fill_nothing", lambda x: tf.sparse.fill_empty_rows(x, 9.0), nothing)
     add("retain", tf.sparse.retain, matrix, [True, False, True, True, False, False])
     for axis in [0, 1, -1]:
-        add(f"concat_{axis}", partial(lambda a, *parts: tf.sparse.concat(a, parts), axis), matrix, other, nothing)
+        add(f"concat_{axis}", partial(lambda a, *parts: tf.sparse.concat(a, list(parts)), axis), matrix, other, nothing)
     narrow = (OTHER, family.floats(4), [5, 5])
-    add("concat_mismatch", lambda *parts: tf.sparse.concat(0, parts), matrix, narrow, error="shapes")
+    add("concat_mismatch", lambda *parts: tf.sparse.concat(0, list(parts)), matrix, narrow, error="shapes")
     for index, (start, size) in enumerate([([0, 1], [3, 3]), ([2, 3], [9, 9]), ([7, 0], [1, 2])]):
         add(f"slice{index}", tf.sparse.slice, matrix, fixed(start), fixed(size))
-    add("split_rows", lambda x: tf.sparse.split(x, num_split=3, axis=0), matrix)
-    add("split_columns", lambda x: tf.sparse.split(x, num_split=4, axis=-1), matrix)
+    add("split_rows", lambda x: tf.sparse.split(sp_input=x, num_split=3, axis=0), matrix)
+    add("split_columns", lambda x: tf.sparse.split(sp_input=x, num_split=4, axis=-1), matrix)
 
 
 def arithmetic(family: Family) -> None:
