@@ -1,0 +1,180 @@
+use std::path::Path;
+
+use bytes::Bytes;
+use itertools::Itertools;
+use tfport_ir::{Diagnostic, Dim, Result, bail, ensure};
+use tfport_tensor::{DType, Tensor};
+
+use crate::data::without_bom;
+use crate::format::extension;
+use crate::{Data, npy, npz, request, tfrecord, typed};
+
+/// The name of a value that its file does not name. It goes to the model's only input.
+pub(crate) const UNNAMED: &str = "";
+
+/// The values for one run of a model, by input name.
+///
+/// ```
+/// use tfport_feed::Feed;
+/// use tfport_tensor::{DType, Tensor};
+///
+/// let mut feed = Feed::from_json(r#"{"instances": [{"user": 7}, {"user": 9}]}"#)?;
+/// feed.insert("age", Tensor::vector(vec![31f32, 45.0]));
+/// assert_eq!(feed.tensor("user", DType::I64)?, Tensor::vector(vec![7i64, 9]));
+/// # Ok::<(), tfport_ir::Diagnostic>(())
+/// ```
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Feed {
+    pub(crate) entries: Vec<(String, Entry)>,
+    pub(crate) signature_name: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Entry {
+    Typed(Tensor),
+    Untyped(Data),
+    /// A list with one item per example.
+    Examples(Data),
+}
+
+impl Entry {
+    pub fn tensor(&self, dtype: DType, expected: Option<&[Dim]>) -> Result<Tensor> {
+        match self {
+            Self::Typed(tensor) => typed::convert(tensor, dtype),
+            // A scalar input has no batch axis, so each example repeats it.
+            Self::Examples(Data::List(items))
+                if expected == Some(&[]) && !items.is_empty() && items.iter().all_equal() =>
+            {
+                typed::from_data(&items[0], dtype, expected)
+            }
+            Self::Untyped(data) | Self::Examples(data) => typed::from_data(data, dtype, expected),
+        }
+    }
+}
+
+impl Feed {
+    /// No values yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads a feed file of any format, or one NumPy array given as `NAME=x.npy`.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let named = path.to_str().and_then(|text| text.split_once('=')).filter(|_| !path.exists());
+        let (name, path) = named.map_or((UNNAMED, path), |(name, file)| (name, Path::new(file)));
+        let bytes = std::fs::read(path).map_err(|error| Diagnostic::file(path, error))?;
+        Self::parse(bytes.into(), &extension(path), name).map_err(|error| error.context(path.display()))
+    }
+
+    /// The content decides among the binary formats, and the extension among the text ones.
+    fn parse(bytes: Bytes, extension: &str, name: &str) -> Result<Self> {
+        if bytes.starts_with(npy::MAGIC) {
+            return Ok(Self::from_iter([(name, npy::read(bytes)?)]));
+        }
+        ensure!(name == UNNAMED && extension != "npy", "this is not a NumPy .npy file");
+        if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"PK\x05\x06") || extension == "npz" {
+            return npz::read(&bytes);
+        }
+        if tfrecord::starts(&bytes) || extension.starts_with("tfrec") {
+            return tfrecord::read(bytes);
+        }
+        if bytes.starts_with(b"\x1f\x8b") {
+            return Err(Diagnostic::new("the file is compressed with gzip").with_help("unpack it first"));
+        }
+        let text = decode(&bytes)?;
+        ensure!(!without_bom(&text).trim().is_empty(), "the file is empty");
+        match extension {
+            "json" => Self::from_json(&text).or_else(|error| Self::from_json_lines(&text).map_err(|_| error)),
+            "jsonl" | "ndjson" => Self::from_json_lines(&text),
+            "yaml" | "yml" => Self::from_value(Data::from_yaml(&text)?),
+            _ => Self::from_json(&text)
+                .or_else(|_| Self::from_json_lines(&text))
+                .or_else(|_| Self::from_value(Data::from_yaml(&text)?))
+                .map_err(|_| unknown_format()),
+        }
+    }
+
+    /// Parses plain JSON, or a request to TF Serving's REST interface.
+    pub fn from_json(text: &str) -> Result<Self> {
+        Self::from_value(Data::from_json(text)?)
+    }
+
+    fn from_json_lines(text: &str) -> Result<Self> {
+        let lines = (1..).zip(without_bom(text).split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r')));
+        let mut columns = request::Columns::default();
+        for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
+            let added = Data::from_json(line).and_then(|example| columns.push(example));
+            added.map_err(|error| error.context(format_args!("line {number}")))?;
+        }
+        Ok(columns.into())
+    }
+
+    /// A feed that is part of another JSON or YAML document.
+    #[doc(hidden)]
+    pub fn from_value(value: Data) -> Result<Self> {
+        request::read(value)
+    }
+
+    /// Sets the value of an input.
+    pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {
+        self.set(name.into(), Entry::Typed(tensor));
+    }
+
+    /// Adds the values of `other`, which replace those of the same name.
+    pub fn merge(&mut self, other: Self) {
+        other.entries.into_iter().for_each(|(name, entry)| self.set(name, entry));
+        self.signature_name = other.signature_name.or(self.signature_name.take());
+    }
+
+    fn set(&mut self, name: String, entry: Entry) {
+        match self.entries.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, old)) => *old = entry,
+            None => self.entries.push((name, entry)),
+        }
+    }
+
+    /// The names that have a value, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// The value of `name`, as `dtype`.
+    pub fn tensor(&self, name: &str, dtype: DType) -> Result<Tensor> {
+        let Some((_, entry)) = self.entries.iter().find(|(known, _)| known == name) else {
+            bail!("there is no value for `{name}`");
+        };
+        entry.tensor(dtype, None).map_err(|error| error.context(format_args!("`{name}` must be {dtype}")))
+    }
+
+    /// The signature that a TF Serving request asks for.
+    pub fn signature_name(&self) -> Option<&str> {
+        self.signature_name.as_deref()
+    }
+}
+
+impl<S: Into<String>> FromIterator<(S, Tensor)> for Feed {
+    fn from_iter<I: IntoIterator<Item = (S, Tensor)>>(tensors: I) -> Self {
+        let mut feed = Self::new();
+        tensors.into_iter().for_each(|(name, tensor)| feed.insert(name, tensor));
+        feed
+    }
+}
+
+fn unknown_format() -> Diagnostic {
+    Diagnostic::new("this is not a feed").with_help("feeds are .npz, NAME=x.npy, JSON, JSON Lines, YAML or TFRecord")
+}
+
+/// UTF-8, or UTF-16 with a byte-order mark, which is what PowerShell redirects into a file.
+fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => {
+            let invalid = |error| unknown_format().context(format_args!("the file is not UTF-8 text ({error})"));
+            return Ok(str::from_utf8(bytes).map_err(invalid)?.into());
+        }
+    };
+    let units: Vec<_> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+    Ok(String::from_utf16(&units).map_err(Diagnostic::new)?.into())
+}

@@ -1,0 +1,18 @@
+//! Feed and result files: NumPy archives, JSON, JSON Lines, YAML and TFRecord.
+//!
+//! A [`Feed`] stays untyped until it meets a model's ports. This crate knows ports and tensors, and no graph.
+
+mod bind;
+mod data;
+mod feed;
+mod format;
+mod npy;
+mod npz;
+mod request;
+mod text;
+mod tfrecord;
+mod typed;
+
+pub use data::Data;
+pub use feed::Feed;
+pub use format::{Format, write};

@@ -1,0 +1,113 @@
+//! TFRecord files of `tf.Example`s, or of the `PredictionLog`s in TF Serving's warm-up file.
+
+use bytes::Bytes;
+use itertools::Itertools;
+use tfport_ir::{Result, bail, ensure};
+use tfport_proto::Message;
+use tfport_proto::tensorflow::{Example, Input, ModelSpec, PredictionLog, input::Kind, prediction_log::LogType};
+use tfport_tensor::Tensor;
+
+use crate::Feed;
+use crate::feed::{Entry, UNNAMED};
+
+/// A few bytes can describe a huge tensor of one repeated value.
+const MAX_TENSOR_BYTES: usize = 1 << 30;
+
+fn masked_crc(bytes: &[u8]) -> [u8; 4] {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+}
+
+/// Whether `bytes` open with a length and its checksum.
+pub(crate) fn starts(bytes: &[u8]) -> bool {
+    bytes.len() >= 12 && masked_crc(&bytes[..8]) == bytes[8..12]
+}
+
+fn records(mut bytes: Bytes) -> Result<Vec<Bytes>> {
+    let mut records = Vec::new();
+    while !bytes.is_empty() {
+        let number = records.len() + 1;
+        ensure!(starts(&bytes), "record {number} has a damaged header");
+        let header = bytes.split_to(12);
+        let length = header.first_chunk().map_or(0, |&length| u64::from_le_bytes(length));
+        ensure!(length.saturating_add(4) <= bytes.len() as u64, "record {number} is cut short");
+        let record = bytes.split_to(length as usize);
+        ensure!(bytes.split_to(4)[..] == masked_crc(&record), "record {number} fails its checksum");
+        records.push(record);
+    }
+    Ok(records)
+}
+
+pub(crate) fn read(bytes: Bytes) -> Result<Feed> {
+    let records = records(bytes)?;
+    ensure!(!records.is_empty(), "the file is empty");
+    let requests: Option<Vec<_>> = records.iter().map(|record| request(record.clone())).collect();
+    match requests {
+        Some(requests) => Ok(joined(requests.into_iter().collect::<Result<_>>()?)),
+        None => Ok(Feed::from_iter([(UNNAMED, Tensor::strings(&[records.len()], &records)?)])),
+    }
+}
+
+/// `None` if the record is no `PredictionLog` with a request.
+fn request(record: Bytes) -> Option<Result<Feed>> {
+    let (spec, feed): (Option<ModelSpec>, _) = match PredictionLog::decode(record).ok()?.log_type? {
+        LogType::PredictLog(log) => {
+            let request = log.request?;
+            let tensors = request.inputs.iter().map(|(name, proto)| {
+                let constant = tfport_parser::files::constant(proto)?;
+                ensure!(constant.byte_len() <= MAX_TENSOR_BYTES, "input `{name}` is larger than 1 GiB");
+                Ok((name.clone(), constant.load()?))
+            });
+            (request.model_spec, tensors.collect())
+        }
+        LogType::ClassifyLog(log) => log.request.and_then(|r| Some((r.model_spec, examples(r.input?))))?,
+        LogType::RegressLog(log) => log.request.and_then(|r| Some((r.model_spec, examples(r.input?))))?,
+        LogType::MultiInferenceLog(log) => {
+            log.request.and_then(|r| Some((r.tasks.into_iter().next()?.model_spec, examples(r.input?))))?
+        }
+    };
+    let signature_name = spec.map(|spec| spec.signature_name).filter(|name| !name.is_empty());
+    Some(feed.map(|feed| Feed { signature_name, ..feed }))
+}
+
+fn examples(input: Input) -> Result<Feed> {
+    match input.kind {
+        Some(Kind::ExampleList(list)) => serialised(&list.examples),
+        Some(Kind::ExampleListWithContext(mut list)) => {
+            let context = list.context.and_then(|context| context.features).unwrap_or_default();
+            for example in &mut list.examples {
+                let own = example.features.replace(context.clone()).unwrap_or_default();
+                example.features.get_or_insert_default().feature.extend(own.feature);
+            }
+            serialised(&list.examples)
+        }
+        None => bail!("a request has no examples"),
+    }
+}
+
+pub(crate) fn serialised(examples: &[Example]) -> Result<Feed> {
+    Ok(Feed::from_iter([(UNNAMED, Tensor::strings(&[examples.len()], examples.iter().map(Message::encode_to_vec))?)]))
+}
+
+/// The first request, with the examples of all those that can share its batch. There is at least one.
+fn joined(mut requests: Vec<Feed>) -> Feed {
+    let layout = |feed: &Feed| {
+        let tensors = tensors(feed).map(|(name, t)| Some((name.clone(), t.dtype(), t.shape().get(1..)?.to_vec())));
+        // Inputs of different lengths are parts of a ragged or sparse feature, which cannot be put end to end.
+        let is_batch = self::tensors(feed).map(|(_, tensor)| tensor.shape().first()).all_equal();
+        Some((feed.signature_name.clone(), tensors.collect::<Option<Vec<_>>>().filter(|_| is_batch)?))
+    };
+    let Some(first) = layout(&requests[0]) else { return requests.swap_remove(0) };
+    requests.retain(|feed| layout(feed).as_ref() == Some(&first));
+    let columns = first.1.iter().enumerate().map(|(index, (name, ..))| {
+        let parts: Vec<_> = requests.iter().filter_map(|feed| Some(tensors(feed).nth(index)?.1.clone())).collect();
+        Tensor::concat_rows(&parts).map(|tensor| (name.clone(), tensor))
+    });
+    match columns.collect::<Result<Feed, _>>() {
+        Ok(feed) => Feed { signature_name: first.0, ..feed },
+        Err(_) => requests.swap_remove(0),
+    }
+}
+
+fn tensors(feed: &Feed) -> impl Iterator<Item = (&String, &Tensor)> {
+    feed.entries.iter().filter_map(|(name, entry)| if let Entry::Typed(t) = entry { Some((name, t)) } else { None })
+}
