@@ -20,7 +20,6 @@ mod weight;
 
 pub use embeddings::{Channel, Embedded, Feature, FixedEmbeddings, Slot};
 pub use error::RunError;
-pub use kernels::check_regex;
 pub use limits::Limits;
 pub use plan::Plan;
 pub use ragged::RaggedTensor;

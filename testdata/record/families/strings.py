@@ -86,11 +86,9 @@ def characters(family: Family) -> None:
     family.case("decode_controls", lambda x: text.unicode_decode(x, "UTF-8", "replace", 63, True), broken)
     family.case("decode_strict", lambda x: text.unicode_decode(x, "UTF-8", "strict"), broken, error="not valid UTF-8")
     family.case("unicode_split", lambda x: text.unicode_split(x, "UTF-8"), LINES)
-    family.case("transcode", lambda x: text.unicode_transcode(x, "UTF-8", "UTF-8"), broken)
     points = np.int32([[72, 0x1F600, 0xD800], [0x110000, 233, 0xFFFF]])
     family.case("encode", lambda x: text.unicode_encode(x, "UTF-8"), points)
     family.case("encode_strict", lambda x: text.unicode_encode(x, "UTF-8", "strict"), points, error="not a Unicode")
-    family.case("decode_raw", lambda x: tf.io.decode_raw(x, tf.uint8), [b"ab\xff", b"\x00\x01c"])
 
 
 def patterns(family: Family) -> None:

@@ -36,6 +36,8 @@ pub enum Text {
     Decode { malformed: Malformed, controls_too: bool },
     /// `(int32 code points [n], int64 row splits [b + 1]) -> UTF-8 strings [b]`
     Encode(Malformed),
+    /// `(strings [n]) -> [n]`: the positions that sort them by their bytes
+    Order,
 }
 
 /// What becomes of bytes or numbers that are no character.

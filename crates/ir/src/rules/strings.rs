@@ -49,6 +49,7 @@ pub(super) fn text(x: &Operands<'_>, text: &Text) -> Result<Types> {
             let (splits, count) = (&expect(a, DType::String, 1)?[0] + &Dim::Known(1), Dim::fresh());
             return Ok(smallvec![vector(DType::I64, &splits), vector(DType::I32, &count), vector(DType::I64, &count)]);
         }
+        Text::Order => vector(DType::I64, &expect(a, DType::String, 1)?[0]),
         Text::Encode(_) => {
             expect(a, DType::I32, 1)?;
             vector(DType::String, &(&expect(all[1], DType::I64, 1)?[0] - &Dim::Known(1)))

@@ -1,13 +1,24 @@
 //! TensorFlow's ops, each as a function that adds primitives. A family of ops is a file with a table of them.
 
 mod arrays;
+mod components;
 mod context;
+mod counting;
+mod crosses;
 mod elementwise;
+mod examples;
 mod gather;
 mod lists;
 mod plumbing;
+mod ragged;
 mod reductions;
+mod searching;
+mod segments;
+mod sets;
 mod slices;
+mod sparse;
+mod sparse_math;
+mod strings;
 mod tables;
 mod variables;
 mod variants;
@@ -26,12 +37,22 @@ pub(crate) type Ops = &'static [(&'static str, Lower)];
 
 const FAMILIES: &[Ops] = &[
     arrays::OPS,
+    counting::OPS,
+    crosses::OPS,
     elementwise::OPS,
+    examples::OPS,
     gather::OPS,
     lists::OPS,
     plumbing::OPS,
+    ragged::OPS,
     reductions::OPS,
+    searching::OPS,
+    segments::OPS,
+    sets::OPS,
     slices::OPS,
+    sparse::OPS,
+    sparse_math::OPS,
+    strings::OPS,
     tables::OPS,
     variables::OPS,
     variants::OPS,

@@ -26,7 +26,6 @@ mod window;
 
 use std::sync::OnceLock;
 
-pub use pattern::check_regex;
 use tfport_compute::PackedMatrix;
 use tfport_ir::Op;
 use tfport_tensor::{Constant, DType, Sizes, Tensor};

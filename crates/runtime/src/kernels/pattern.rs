@@ -2,13 +2,7 @@
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::error::{KernelError, Result, RunError, bail};
-
-/// Fails if `pattern` is not a regular expression in RE2's syntax.
-#[doc(hidden)]
-pub fn check_regex(pattern: &str) -> Result<(), RunError> {
-    Ok(compile(pattern, false).map(drop)?)
-}
+use crate::error::{KernelError, Result, bail};
 
 pub(super) fn compile(pattern: &str, whole: bool) -> Result<Regex> {
     let build = |translated: &str| {

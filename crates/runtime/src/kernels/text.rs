@@ -49,6 +49,7 @@ pub(super) fn evaluate(text: &Text, call: Call<'_>, memory: &mut Memory, out: &m
             *out = change_case(string, *upper, *utf8);
             Ok(())
         }),
+        Text::Order => memory.collect(x.shape(), strings()?.zip(0i64..).sorted().map(|(_, position)| position)),
         Text::Strip => memory.strings(x.shape(), strings()?.map(strip)),
         Text::Length { utf8 } => memory.collect(
             x.shape(),
