@@ -14,6 +14,7 @@ fn kernels(op: &str) -> Option<&'static [DType]> {
         "Where" => &[F32, F64, I32, I64, U8, String],
         "Pad" => &[F32, F64, I32, I64, I8, U8, U32, U64, Bool],
         "Expand" | "Tile" => &[F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool, String],
+        "Compress" => &[F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool, String],
         "Unique" => &[F32, F64, I64, String],
         "MaxPool" => &[F32, F64, I8, U8],
         "BitShift" => &[U8, U32, U64],

@@ -1,7 +1,7 @@
 //! Moving elements, and working with sizes. Sizes are int64.
 
 use itertools::Itertools;
-use tfport_tensor::DType::{Bool, I64};
+use tfport_tensor::DType::{Bool, I64, String};
 
 use super::{Attribute, Net, Operand, Source, Weight, Wire};
 
@@ -133,6 +133,11 @@ impl<'n> Wire<'n> {
         self.call("Expand").with(shape).done()
     }
 
+    /// As [`Wire::expand`], where a size may go from 1 to 0: onnxruntime would take that for no change, and drop it.
+    pub fn broadcast(self, shape: Self) -> Self {
+        self.expand(self.net.concat(&[self.net.ints(&[1]), shape], 0)).squeeze(0)
+    }
+
     /// A tensor of the same shape and type, all of one number.
     pub fn filled(self, value: i64) -> Self {
         self.like(value).expand(self.shape())
@@ -155,7 +160,17 @@ impl<'n> Wire<'n> {
 
     /// A negative index counts from the end.
     pub fn gather(self, indices: Self, axis: usize) -> Self {
-        self.call("Gather").with(indices).set("axis", axis as i64).done()
+        if self.dtype != String || self.as_constant().is_some_and(|constant| constant.shape().len() == axis + 1) {
+            return self.plain_gather(indices, axis as i64);
+        }
+        // Of each row of strings, onnxruntime copies only the first.
+        let positions = self.flatten().size(0).iota().reshape(self.shape());
+        self.flatten().plain_gather(positions.gather(indices, axis), 0)
+    }
+
+    /// ONNX's plain `Gather`, which takes strings only on their last axis.
+    pub fn plain_gather(self, indices: Self, axis: i64) -> Self {
+        self.call("Gather").with(indices).set("axis", axis).done()
     }
 
     /// `x[index]`

@@ -25,6 +25,11 @@ pub fn shape(x: Wire<'_>) -> Wire<'_> {
     }
 }
 
+pub fn broadcast<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
+    let [x, shape] = site.wires();
+    if site.ty(0).rank() == Some(0) { x.expand(shape) } else { x.broadcast(shape) }
+}
+
 pub fn reshape<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
     let [x, shape] = site.wires();
     if let Some(sizes) = fixed_shape(site.ty(0).shape.as_deref().unwrap_or_default(), site.result().shape.as_deref()) {

@@ -30,6 +30,9 @@ pub fn dense<'n>(site: &Site<'_, 'n>, activation: Option<Unary>) -> Wire<'n> {
 
 pub fn layer_norm<'n>(site: &Site<'_, 'n>, epsilon: f32) -> Wire<'n> {
     let [x, scale, offset] = site.wires();
+    if site.ty(1).count() == Some(0) {
+        return x;
+    }
     if site.net.opset >= LAYER_NORM_OPSET {
         return x.call("LayerNormalization").data(scale).data(offset).set("axis", -1).set("epsilon", epsilon).done();
     }

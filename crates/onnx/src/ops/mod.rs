@@ -188,7 +188,7 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::Unsqueeze(axis) => layout::unsqueeze(site, *axis),
         Op::Squeeze(axis) => layout::squeeze(site, *axis),
         Op::Transpose(permutation) => site.wire(0).transpose(permutation),
-        Op::Broadcast => site.wire(0).expand(site.wire(1)),
+        Op::Broadcast => layout::broadcast(site),
         Op::Tile => site.wire(0).call("Tile").with(site.wire(1)).done(),
         Op::Concat(axis) => channels::along(site, site.node.inputs.len(), |x, moved| site.net.concat(x, moved[*axis])),
         Op::Slice { axis, step } => channels::along(site, 1, |x, moved| layout::slice(site, x[0], moved[*axis], *step)),

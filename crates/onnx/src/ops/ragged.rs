@@ -93,7 +93,7 @@ pub fn to_dense<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
     let places = places_in_runs(owners);
     let left_out = owners.less(0) | rows.less_equal(owners) | width.less_equal(places);
     let sources = scatter::placed(count, spare + 1, (owners * width + places).unless(left_out, spare), count.iota());
-    let filler = filler.expand(net.join(&[net.int(1), values.shape_from(1)]));
+    let filler = filler.broadcast(net.join(&[net.int(1), values.shape_from(1)]));
     net.concat(&[values, filler], 0).gather(sources.slice(0, 0, -1).reshape(net.join(&[rows, width])), 0)
 }
 

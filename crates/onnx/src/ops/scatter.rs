@@ -11,8 +11,9 @@ use crate::net::Wire;
 ///
 /// This is never `ScatterND`, which onnxruntime runs on several threads at once, losing updates to repeated rows.
 pub fn rows<'n>(base: Wire<'n>, rank: usize, rows: Wire<'n>, updates: Wire<'n>, reduce: Option<Reduce>) -> Wire<'n> {
-    let places =
-        |rows: Wire<'n>, updates: Wire<'n>| if rank > 1 { rows.as_column(rank).expand(updates.shape()) } else { rows };
+    let places = |rows: Wire<'n>, updates: Wire<'n>| {
+        if rank > 1 { rows.as_column(rank).broadcast(updates.shape()) } else { rows }
+    };
     let call = |base: Wire<'n>, rows, updates| base.call("ScatterElements").with(places(rows, updates)).data(updates);
     let Some(reduce) = reduce else { return call(base, rows, updates).done() };
     if base.dtype == DType::Bool {

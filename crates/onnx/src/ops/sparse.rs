@@ -22,7 +22,7 @@ pub fn reshape<'n>(site: &Site<'_, 'n>) -> [Wire<'n>; 2] {
         Some(rank) => (0..rank as i64).fold(sizes.like(1), |product, axis| product * sizes.at(axis)),
         None => reduce::running_product(sizes, 1).1,
     };
-    let to = wanted.unless(wanted.equals(-1), product(from, 1) / product(wanted.max(1), 2));
+    let to = wanted.unless(wanted.equals(-1), product(from.max(wanted.equals(0).any()), 1) / product(wanted.max(1), 2));
     let positions = indices.matmul(layout::strides(from, site.ty(1).count())).unsqueeze(1);
     let sizes = to.max(1);
     [positions / layout::strides(sizes, site.ty(2).count()) % sizes, to]

@@ -1,0 +1,3 @@
+//! Runs converted models in their real engines.
+
+pub mod onnxruntime;

@@ -1,0 +1,49 @@
+//! Random graphs give the same answers in the runtime and in onnxruntime.
+
+use std::sync::Arc;
+
+use tfport_ir::{Graph, Result};
+use tfport_onnx::{OPSETS, Options};
+use tfport_runtime::{Limits, Plan, Session};
+use tfport_tensor::Tensor;
+
+use crate::generator::Generator;
+use crate::primitives::STEPS;
+use crate::{difference, run_converted};
+
+const GRAPHS: u64 = 3000;
+const STEPS_PER_GRAPH: usize = 4;
+
+fn run(graph: &Graph, feed: &[Tensor]) -> Result<Vec<Tensor>> {
+    Session::new(Arc::new(Plan::new(graph, Limits::default())?)).run(feed)
+}
+
+fn check(seed: u64) -> Result<(), String> {
+    let mut generator = Generator::new(seed);
+    for _ in 0..STEPS_PER_GRAPH {
+        generator.pick(&STEPS)(&mut generator);
+    }
+    let options = Options { opset: generator.random.u32(OPSETS), ..Options::default() };
+    let (graph, feed) = generator.finish();
+    if graph.outputs().is_empty() {
+        return Ok(());
+    }
+    let report = |problem: String| format!("seed {seed}, opset {}: {problem}\n{graph}feed {feed:?}", options.opset);
+    let want = run(&graph, &feed).map_err(|error| report(error.to_string()))?;
+    let answers = [("onnxruntime", run_converted(&graph, &options, &feed).flatten())];
+    for (engine, got) in answers {
+        let got = got.map_err(|error| report(format!("{engine}: {error}")))?;
+        for ((got, want), (_, value)) in got.iter().zip(&want).zip(graph.outputs()) {
+            if let Some(problem) = difference(got, want, None) {
+                return Err(report(format!("{engine}: {value:?} = {:?}: {problem}", graph.node(value.node).op)));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn engines_agree_on_random_graphs() {
+    let failures: Vec<_> = (0..GRAPHS).filter_map(|seed| check(seed).err()).collect();
+    assert!(failures.is_empty(), "{} of {GRAPHS} graphs differ:\n{}", failures.len(), failures.join("\n\n"));
+}
