@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use tfport_tensor::TensorError;
 
+const UNKNOWN_RANK: &str = "the rank of an operand is not known before a run";
+
 /// A result whose error is for the user.
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// The node of the user's model that something came from.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
 pub struct Origin {
     /// The node's name, after the names of the calls that lead to it.
     pub name: Arc<str>,
@@ -17,6 +20,7 @@ pub struct Origin {
 }
 
 impl Origin {
+    #[doc(hidden)]
     pub fn new(name: impl Into<Arc<str>>, op: impl Into<Arc<str>>) -> Self {
         Self { name: name.into(), op: op.into() }
     }
@@ -36,16 +40,29 @@ struct Parts {
 }
 
 impl Diagnostic {
+    #[doc(hidden)]
     pub fn new(message: impl fmt::Display) -> Self {
         Self(Box::new(Parts { message: message.to_string(), ..Parts::default() }))
     }
 
     /// A failure to read or write `path`.
+    #[doc(hidden)]
     pub fn file(path: &std::path::Path, problem: impl fmt::Display) -> Self {
         Self::new(format_args!("{}: {problem}", path.display()))
     }
 
+    /// The refusal of an op that needs a rank which only a feed can show.
+    pub(crate) fn unknown_rank() -> Self {
+        Self::new(UNKNOWN_RANK).with_help("state the inputs' shapes with --shape NAME=?,128, or fix a value with --set")
+    }
+
+    #[doc(hidden)]
+    pub fn is_unknown_rank(&self) -> bool {
+        self.message() == UNKNOWN_RANK
+    }
+
     /// All of `problems` as one, or `None` if there are none.
+    #[doc(hidden)]
     pub fn all(problems: impl IntoIterator<Item = Self>) -> Option<Self> {
         let mut problems = problems.into_iter().flat_map(Self::split);
         let mut first = problems.next()?;
@@ -61,6 +78,7 @@ impl Diagnostic {
 
     /// Names the node, unless a more precise one is named already.
     #[must_use]
+    #[doc(hidden)]
     pub fn at(mut self, origin: &Origin) -> Self {
         if self.0.node.is_none() && !origin.name.is_empty() {
             self.0.node = Some(origin.clone());
@@ -70,6 +88,7 @@ impl Diagnostic {
 
     /// Says which inputs or signature the failing values came from.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_from(mut self, from: impl fmt::Display) -> Self {
         self.0.from = Some(from.to_string());
         self
@@ -77,6 +96,7 @@ impl Diagnostic {
 
     /// Says what the user can do.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_help(mut self, help: impl fmt::Display) -> Self {
         self.0.help = Some(help.to_string());
         self
@@ -84,19 +104,23 @@ impl Diagnostic {
 
     /// Puts `context` before the message.
     #[must_use]
+    #[doc(hidden)]
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);
         self
     }
 
+    /// What is wrong. Unlike the whole error when it is displayed, this may hold a model's control characters.
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
+    /// The node at which it is wrong.
     pub fn node(&self) -> Option<&Origin> {
         self.0.node.as_ref()
     }
 
+    /// The way out.
     pub fn help(&self) -> Option<&str> {
         self.0.help.as_deref()
     }

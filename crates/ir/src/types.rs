@@ -86,10 +86,7 @@ impl Type {
 
     /// The sizes, for the many ops that need a rank.
     pub fn dims(&self) -> Result<&[Dim]> {
-        self.shape.as_deref().ok_or_else(|| {
-            Diagnostic::new("the rank of an operand is not known before a run")
-                .with_help("state the shapes of the inputs with --shape NAME=?,128, or fix a value with --set")
-        })
+        self.shape.as_deref().ok_or_else(Diagnostic::unknown_rank)
     }
 
     /// The shape, if every size is a number.

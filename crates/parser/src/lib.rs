@@ -8,7 +8,9 @@ mod flat;
 mod import;
 mod interface;
 mod lower;
+mod prefix;
 
 pub use import::{Importer, Outline, OutlineNode};
 pub use interface::{Declared, Input, Interface, Output, Request, Signature, signatures, with_symbols};
 pub use lower::supported_ops;
+pub use prefix::Prefix;

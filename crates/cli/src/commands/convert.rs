@@ -1,0 +1,77 @@
+use std::path::PathBuf;
+
+use indicatif::ProgressBar;
+use tfport::{Conversion, OnnxOptions};
+
+use crate::model_args::ModelFlags;
+use crate::{Failure, Outcome, progress, terminal};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Target {
+    Onnx,
+}
+
+/// Converts a model to ONNX, to a Triton repository or to a Vespa rank profile
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tfport convert ranker/ -o ranker.onnx
+  tfport convert ranker/ --to triton --name ranker -o repository/
+  tfport convert ranker/ --to vespa --name ranker --schema item -o app/")]
+pub struct Args {
+    /// A SavedModel, a GraphDef, a checkpoint or a channel spec
+    #[arg(required_unless_present = "saved_model", conflicts_with = "saved_model")]
+    model: Option<PathBuf>,
+    /// MODEL, as tf2onnx spells it
+    #[arg(long, aliases = ["graphdef", "input", "checkpoint"], hide = true)]
+    saved_model: Option<PathBuf>,
+    /// The target [default: onnx, if the output ends in .onnx]
+    #[arg(long, value_name = "TARGET")]
+    to: Option<Target>,
+    /// The ONNX file, the Triton repository or the Vespa application package
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    /// Keeps feature preprocessing that the target cannot express out of it, in a GraphDef that `encode` runs
+    #[arg(long)]
+    cut: bool,
+    /// The ONNX opset
+    #[arg(long, default_value_t = 18, value_parser = clap::value_parser!(u32).range(15..=21), help_heading = "ONNX")]
+    opset: u32,
+    /// Drops the guards that make a negative id fail as it does in TensorFlow
+    #[arg(long, help_heading = "ONNX")]
+    unchecked_ids: bool,
+    /// Accepted for tf2onnx's sake; weights past 2 GB always go to a file of their own
+    #[arg(long = "large_model", hide = true)]
+    _large_model: bool,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let ends_in_onnx = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
+        let Some(target) = self.to.or(ends_in_onnx.then_some(Target::Onnx)) else {
+            return Err(Failure::usage("give --to, or an output that ends in .onnx"));
+        };
+        let model = self.flags.load(self.model.as_ref().or(self.saved_model.as_ref()).expect("clap requires one"))?;
+        let conversion = progress::show("converting", |bar| match target {
+            Target::Onnx => model.to_onnx(&self.output, &self.onnx_options(bar)),
+        })?;
+        self.report(&conversion)
+    }
+
+    fn onnx_options(&self, bar: &ProgressBar) -> OnnxOptions {
+        let bar = bar.clone();
+        OnnxOptions::new().opset(self.opset).cut(self.cut).unchecked_ids(self.unchecked_ids).on_progress(move |done, total| {
+            bar.set_length(total);
+            bar.set_position(done);
+        })
+    }
+
+    fn report(&self, conversion: &Conversion) -> Outcome {
+        if self.flags.json {
+            return terminal::print_json(conversion);
+        }
+        let files = conversion.files().iter().map(|file| format!("wrote {}", file.display()));
+        terminal::print_lines(files.chain(conversion.notes().iter().map(|note| format!("note: {note}"))))
+    }
+}

@@ -1,0 +1,64 @@
+//! The `tfport` command: arguments and printing. Only this crate prints.
+
+mod commands;
+mod model_args;
+mod progress;
+mod terminal;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+/// Checks, runs and converts TensorFlow models without TensorFlow.
+#[derive(Parser)]
+#[command(name = "tfport", version, after_help = "Example:\n  tfport convert ranker/ -o ranker.onnx")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The most threads to use [default: one per core]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(commands::run::Args),
+    Convert(commands::convert::Args),
+    Encode(commands::encode::Args),
+    Completions(commands::completions::Args),
+}
+
+/// Runs a command line, and returns its exit status: 0 for done, 1 for a problem, 2 for bad usage.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(usage) => return terminal::report(&Failure::Usage(usage)),
+    };
+    cli.threads.into_iter().for_each(|threads| tfport::set_threads(threads.get()));
+    let result = match cli.command {
+        Command::Run(args) => args.run(),
+        Command::Convert(args) => args.run(),
+        Command::Encode(args) => args.run(),
+        Command::Completions(args) => args.run(),
+    };
+    result.map_or_else(|failure| terminal::report(&failure), |()| 0)
+}
+
+enum Failure {
+    Problem(tfport::Error),
+    Usage(clap::Error),
+}
+
+impl Failure {
+    fn usage(message: impl std::fmt::Display) -> Self {
+        Self::Usage(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")))
+    }
+}
+
+impl From<tfport::Error> for Failure {
+    fn from(problem: tfport::Error) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+type Outcome = Result<(), Failure>;

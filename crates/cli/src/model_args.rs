@@ -1,0 +1,128 @@
+//! The flags and feed files that the commands share.
+
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use tfport::{Feed, Model, Options};
+
+use crate::progress;
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    /// The signature to call [default: serving_default, or the only one]
+    #[arg(long, alias = "signature_def", value_name = "NAME")]
+    pub signature: Option<String>,
+    /// The tags of the graph, in a SavedModel that has several
+    #[arg(long, alias = "tag", value_delimiter = ',', value_name = "A,B")]
+    tags: Vec<String>,
+    /// Inputs, as signature keys or tensor names; `x:0[1,28]` also states a shape
+    #[arg(long, value_name = "A,B")]
+    inputs: Vec<String>,
+    /// Outputs, as signature keys or tensor names
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    outputs: Vec<String>,
+    /// States or narrows an input's shape; no sizes make a scalar, and a word names a size
+    #[arg(long, value_name = "NAME=?,128", value_parser = assignment)]
+    shape: Vec<(String, String)>,
+    /// Fixes an input, such as keep_prob=1
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// Says that two inputs are one ragged feature
+    #[arg(long, value_name = "VALUES,SPLITS", value_parser = names::<2>)]
+    ragged: Vec<[String; 2]>,
+    /// Says that three inputs are one sparse feature
+    #[arg(long, value_name = "INDICES,VALUES,SHAPE", value_parser = names::<3>)]
+    sparse: Vec<[String; 3]>,
+    /// The folder in which vocabulary files are looked up by name
+    #[arg(long, value_name = "DIR")]
+    assets: Option<PathBuf>,
+    /// The most memory for computed tensors, such as 8GiB [default: half of RAM]
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+    /// The most iterations of one loop [default: 10000000]
+    #[arg(long, value_name = "N")]
+    max_iterations: Option<u64>,
+    /// Prints the result as JSON
+    #[arg(long, help_heading = "Options")]
+    pub json: bool,
+}
+
+pub fn assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "expected NAME=VALUE".into())
+}
+
+fn names<const N: usize>(text: &str) -> Result<[String; N], String> {
+    let names: Vec<_> = text.split(',').map(|name| name.trim().to_owned()).collect();
+    names.try_into().map_err(|_| format!("expected {N} names with commas between them"))
+}
+
+/// Splits `a:0[1,28],b` at the commas outside brackets, into names and shapes.
+fn split_inputs(list: &str) -> Vec<(&str, Option<&str>)> {
+    let mut inside = false;
+    let entries = list.split(|c| {
+        inside = c == '[' || inside && c != ']';
+        c == ',' && !inside
+    });
+    let entries = entries.map(str::trim).filter(|entry| !entry.is_empty());
+    let shaped = |entry| str::strip_suffix(entry, ']')?.rsplit_once('[').map(|(name, sizes)| (name, Some(sizes)));
+    entries.map(|entry| shaped(entry).unwrap_or((entry, None))).collect()
+}
+
+impl ModelFlags {
+    pub fn options(&self) -> Options {
+        let inputs: Vec<_> = self.inputs.iter().flat_map(|list| split_inputs(list)).collect();
+        let outputs = self.outputs.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        let mut options = Options::new().inputs(inputs.iter().map(|(name, _)| *name)).outputs(outputs);
+        let inline_shapes = inputs.iter().filter_map(|(name, sizes)| Some((*name, (*sizes)?)));
+        let shapes = inline_shapes.chain(self.shape.iter().map(|(name, sizes)| (name.as_str(), sizes.as_str())));
+        options = shapes.fold(options, |options, (name, sizes)| options.shape(name, sizes));
+        options = self.set.iter().fold(options, |options, (name, value)| options.set(name, value));
+        options = self.ragged.iter().fold(options, |options, [values, splits]| options.ragged(values, splits));
+        options = self.sparse.iter().fold(options, |options, [indices, values, shape]| options.sparse(indices, values, shape));
+        options = self.signature.iter().fold(options, Options::signature);
+        options = self.assets.iter().fold(options, Options::assets);
+        options = self.max_iterations.into_iter().fold(options, Options::max_iterations);
+        options = self.memory_limit.into_iter().map(|size| size.0.try_into().unwrap_or(usize::MAX)).fold(options, Options::memory_limit);
+        if self.tags.is_empty() { options } else { options.tags(&self.tags) }
+    }
+
+    pub fn load(&self, path: &Path) -> tfport::Result<Model> {
+        self.load_for(path, None)
+    }
+
+    /// Without `--signature`, a TF Serving request may name one.
+    pub fn load_for(&self, path: &Path, feed: Option<&Feed>) -> tfport::Result<Model> {
+        let asked = feed.and_then(Feed::signature_name).filter(|_| self.signature.is_none());
+        let options = asked.into_iter().fold(self.options(), Options::signature);
+        progress::show("loading", |_| Model::load_with(path, &options))
+    }
+}
+
+#[derive(clap::Args, Clone)]
+pub struct FeedFiles {
+    /// The inputs: .npz, .json, .jsonl, .yaml, TFRecord, or NAME=x.npy; may be given more than once
+    #[arg(long, value_name = "FILE")]
+    pub feed: Vec<PathBuf>,
+}
+
+impl FeedFiles {
+    /// All the files as one feed; `None` if there are none.
+    pub fn read(&self) -> tfport::Result<Option<Feed>> {
+        self.feed.iter().try_fold(None, |all: Option<Feed>, path| {
+            let mut all = all.unwrap_or_default();
+            all.merge(Feed::read(path)?);
+            Ok(Some(all))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commas_inside_a_shape_do_not_split_inputs() {
+        assert_eq!(split_inputs("x:0[1,28], y,z[]"), [("x:0", Some("1,28")), ("y", None), ("z", Some(""))]);
+    }
+}

@@ -1,0 +1,214 @@
+//! Writes the first part of a model as a frozen GraphDef that stands alone.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_ir::{Diagnostic, Label, Op, Result, Table, bail};
+use tfport_proto::Message;
+use tfport_proto::tensorflow::attr_value::Value as Attr;
+use tfport_proto::tensorflow::tensor_shape_proto::Dim as ProtoDim;
+use tfport_proto::tensorflow::{AttrValue, FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, TensorProto, TensorShapeProto};
+use tfport_tensor::{DType, Tensor};
+
+use crate::flat::{Id, Ref, Role, called_functions};
+use crate::import::resources::ResourceId;
+use crate::import::val::Val;
+use crate::{Importer, Input, Interface, files};
+
+/// A binary GraphDef, and how to feed it.
+pub struct Prefix {
+    pub graph_def: Vec<u8>,
+    /// The key of each input that it needs, and the placeholder that takes it.
+    pub placeholders: Vec<(String, String)>,
+}
+
+impl Importer<'_> {
+    /// The graph that computes `tensors` from the interface's inputs, under the same names. Calls are inlined,
+    /// variables become constants, and each table is filled through a control edge of the nodes that use it.
+    pub fn prefix(&mut self, interface: &Interface, tensors: &[Label]) -> Result<Prefix> {
+        let mut resources = FxHashMap::default();
+        self.import_observed(interface, &mut |_, _, id, vals| {
+            if let Some([Val::Resource(resource) | Val::Reference(resource), ..]) = vals {
+                resources.insert(id, *resource);
+            }
+        })?;
+        let fed = interface.inputs.iter().map(|input| Ok((self.find_tensor(&input.tensor)?, input))).collect::<Result<_>>()?;
+        let roots: Vec<_> = tensors.iter().map(|label| self.find_tensor(&label.to_string())).try_collect()?;
+        let (nodes, pending, seen, placeholders) = Default::default();
+        let mut writer = Writer { importer: self, resources, fed, nodes, pending, seen, placeholders };
+        for root in roots {
+            writer.name_of(root)?;
+        }
+        while let Some(id) = writer.pending.pop() {
+            writer.write(id).map_err(|error| error.at(&writer.importer.flat.origin(id)))?;
+        }
+        let Writer { nodes, placeholders, .. } = writer;
+        let original = self.file.meta.graph_def.as_ref().expect("a model without a graph does not load");
+        let function = functions_of(&nodes, original);
+        // Placeholders are written in today's form, whatever wrote the model.
+        let mut versions = original.versions.clone().unwrap_or_default();
+        versions.producer = versions.producer.max(22);
+        let graph = GraphDef { node: nodes, library: Some(FunctionDefLibrary { function }), versions: Some(versions) };
+        Ok(Prefix { graph_def: graph.encode_to_vec(), placeholders: placeholders.into_iter().collect() })
+    }
+}
+
+struct Writer<'a, 'm> {
+    importer: &'a mut Importer<'m>,
+    /// The nodes that give a variable or a table.
+    resources: FxHashMap<Id, ResourceId>,
+    fed: FxHashMap<Ref, &'a Input>,
+    nodes: Vec<NodeDef>,
+    pending: Vec<Id>,
+    seen: FxHashSet<String>,
+    placeholders: BTreeMap<String, String>,
+}
+
+impl Writer<'_, '_> {
+    /// The name of a tensor in the new graph, whose node is then written in its turn.
+    fn name_of(&mut self, mut tensor: Ref) -> Result<String> {
+        let flat = &mut self.importer.flat;
+        while matches!(flat.node(tensor.node).role, Role::Result { .. }) && !self.fed.contains_key(&tensor) {
+            tensor = flat.edges(tensor.node)?.inputs[0];
+        }
+        let label = flat.label(tensor);
+        let Some(input) = self.fed.get(&tensor) else {
+            if self.seen.insert(label.node.to_string()) {
+                self.pending.push(tensor.node);
+            }
+            return Ok(label.to_string());
+        };
+        let is_placeholder = flat.op(tensor.node).starts_with("Placeholder");
+        let name = if is_placeholder { label.node.to_string() } else { format!("{}/fed_{}", label.node, label.port) };
+        if self.seen.insert(name.clone()) {
+            self.nodes.push(match &input.fixed {
+                Some(value) => constant(&name, value)?,
+                None => {
+                    self.placeholders.insert(input.port.name.clone(), format!("{name}:0"));
+                    let sizes = input.port.shape.as_ref().map(|dims| dims.iter().map(|dim| dim.known().unwrap_or(-1)).collect());
+                    node(&name, "Placeholder", &[], [("dtype", type_attr(input.port.dtype)), ("shape", Attr::Shape(shape(sizes)))])
+                }
+            });
+        }
+        Ok(format!("{name}:0"))
+    }
+
+    /// What the resource held when the model was loaded, if the node gives one.
+    fn contents(&self, id: Id) -> Option<Op> {
+        self.importer.world.resources[self.resources.get(&id)?.0].initial.clone()?.ok()
+    }
+
+    fn write(&mut self, id: Id) -> Result<()> {
+        let flat = &mut self.importer.flat;
+        let (name, def, edges) = (flat.node(id).name.to_string(), flat.node(id).def, flat.edges(id)?);
+        let mut attr = def.attr.clone();
+        attr.retain(|key, _| !key.starts_with('_'));
+        let mut copy = NodeDef { name: name.clone(), op: def.op.clone(), input: Vec::new(), attr };
+        let variable = edges.inputs.first().map_or(id, |handle| handle.node);
+        match (def.op.as_str(), self.contents(variable)) {
+            ("ReadVariableOp" | "Variable" | "VariableV2", Some(Op::Const(value))) => {
+                self.nodes.push(constant(&name, &value.verify().and_then(|()| value.load())?)?);
+                return Ok(());
+            }
+            ("ResourceGather", Some(Op::Const(value))) => {
+                let (params, axis) = (format!("{name}/params"), format!("{name}/axis"));
+                let batch_dims: i64 = crate::attrs::Attrs::new(def).optional("batch_dims")?.unwrap_or(0);
+                self.nodes.push(constant(&params, &value.verify().and_then(|()| value.load())?)?);
+                self.nodes.push(constant(&axis, &Tensor::scalar(batch_dims))?);
+                let attrs = [("Tparams", type_attr(value.dtype())), ("Taxis", type_attr(DType::I64)), ("batch_dims", Attr::I(batch_dims))];
+                let mut gather = node(&name, "GatherV2", &[&params, &self.name_of(edges.inputs[1])?, &axis], attrs);
+                gather.attr.extend(copy.attr.remove_entry("Tindices"));
+                self.nodes.push(gather);
+                return Ok(());
+            }
+            ("VarHandleOp", _) => bail!("a variable that is read in a branch or a loop cannot be cut off"),
+            (op, _) if crate::lower::writes_state(op) => bail!("a node that writes state cannot be cut off"),
+            _ => {}
+        }
+        let mut controls = Vec::new();
+        for &input in &edges.inputs {
+            copy.input.push(self.name_of(input)?);
+            let source = self.importer.flat.skip_identities(input)?.node;
+            if self.importer.flat.op(source).contains("HashTable") {
+                controls.push(format!("^{}/fill", self.importer.flat.node(source).name));
+            }
+        }
+        // Of the control edges, only those that hold a node in its branch or loop matter here.
+        for &control in &edges.controls {
+            let source = self.importer.flat.skip_identities(Ref { node: control, port: 0 })?.node;
+            if matches!(self.importer.flat.op(source), "Switch" | "Merge" | "Enter") {
+                self.name_of(Ref { node: control, port: 0 })?;
+                controls.push(format!("^{}", self.importer.flat.node(control).name));
+            }
+        }
+        if let (true, Some(Op::Table(table))) = (def.op.contains("HashTable"), self.contents(id)) {
+            // Each gets contents of its own, so it must not be shared with another graph in the process.
+            copy.attr.remove("shared_name");
+            copy.attr.remove("use_node_name_sharing");
+            self.fill(&name, &def.op, &table)?;
+        }
+        copy.input.extend(controls);
+        self.nodes.push(copy);
+        Ok(())
+    }
+
+    fn fill(&mut self, name: &str, op: &str, table: &Table) -> Result<()> {
+        table.constants().try_for_each(|constant| constant.verify())?;
+        let (keys, values) = (format!("{name}/keys"), format!("{name}/values"));
+        self.nodes.extend([constant(&keys, &table.entries()?.keys)?, constant(&values, &table.values()?)?]);
+        // A dense table imports raw buckets, so its pairs are inserted.
+        let verb = if op.contains("Dense") { "Insert" } else { "Import" };
+        let version = if op.ends_with("V2") || op.starts_with("Anonymous") { "V2" } else { "" };
+        let types = [("Tin", type_attr(table.spec.key)), ("Tout", type_attr(table.spec.value))];
+        self.nodes.push(node(&format!("{name}/fill"), &format!("LookupTable{verb}{version}"), &[name, &keys, &values], types));
+        Ok(())
+    }
+}
+
+fn functions_of(nodes: &[NodeDef], original: &GraphDef) -> Vec<FunctionDef> {
+    let all = original.library.iter().flat_map(|library| &library.function);
+    let mut all: FxHashMap<_, _> = all.filter_map(|def| Some((def.signature.as_ref()?.name.as_str(), def))).collect();
+    let (mut pending, mut needed) = (nodes.iter().collect_vec(), Vec::new());
+    while let Some(node) = pending.pop() {
+        for function in called_functions(node).chain([node.op.as_str()]).filter_map(|name| all.remove(name)) {
+            pending.extend(&function.node_def);
+            needed.push(function.clone());
+        }
+    }
+    needed
+}
+
+fn node<const N: usize>(name: &str, op: &str, inputs: &[&str], attrs: [(&str, Attr); N]) -> NodeDef {
+    let attr = attrs.into_iter().map(|(key, value)| (key.into(), AttrValue { value: Some(value) })).collect();
+    NodeDef { name: name.into(), op: op.into(), input: inputs.iter().map(|&input| input.into()).collect(), attr }
+}
+
+/// The lowest of TensorFlow's numbers for this type, which is never a quantised or a reference one.
+fn type_number(dtype: DType) -> i32 {
+    let quantised = |number: &i32| matches!(number, 11..=13 | 15 | 16);
+    (1..32).filter(|number| !quantised(number)).find(|&number| files::dtype(number) == Ok(dtype)).unwrap_or(0)
+}
+
+fn type_attr(dtype: DType) -> Attr {
+    Attr::Type(type_number(dtype))
+}
+
+fn shape(sizes: Option<Vec<i64>>) -> TensorShapeProto {
+    let dim = sizes.iter().flatten().map(|&size| ProtoDim { size, ..ProtoDim::default() }).collect();
+    TensorShapeProto { dim, unknown_rank: sizes.is_none() }
+}
+
+fn constant(name: &str, value: &Tensor) -> Result<NodeDef> {
+    if value.bytes().len() >= i32::MAX as usize {
+        return Err(Diagnostic::new("a tensor of 2 GB or more cannot be cut off"));
+    }
+    let tensor = TensorProto {
+        dtype: type_number(value.dtype()),
+        tensor_shape: Some(shape(Some(value.shape().iter().map(|&size| size as i64).collect()))),
+        tensor_content: value.bytes().to_vec().into(),
+        string_val: value.as_strings().iter().flat_map(|all| all.iter()).map(|text| text.to_vec().into()).collect(),
+        ..TensorProto::default()
+    };
+    Ok(node(name, "Const", &[], [("dtype", type_attr(value.dtype())), ("value", Attr::Tensor(tensor))]))
+}

@@ -1,0 +1,95 @@
+//! Removes what the outputs do not need, where dropping unused nodes is not enough.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tfport_ir::{Builder, Fold, Graph, NodeId, Op, Result, Site, Value, Values};
+
+/// Drops the assertions that need inputs which nothing else does, and gives input sizes that must be equal one
+/// symbol. With `drop_unused`, inputs that nothing needs go too. Names that satisfy `preferred` are kept.
+pub fn settle_inputs(
+    graph: &Graph,
+    folder: &Arc<dyn Fold>,
+    drop_unused: bool,
+    preferred: &dyn Fn(&str) -> bool,
+) -> Result<Graph> {
+    let commits = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Commit(_))).map(|(id, _)| id);
+    let needed = graph.ancestors(graph.output_values().iter().map(|value| value.node).chain(commits));
+    let tainted = graph.descendants(|id, node| matches!(node.op, Op::Input(_)) && !needed[id.index()]);
+    let is_needed = |index: usize| needed[graph.inputs()[index].1.node.index()];
+    // Only a copy knows which sizes the live nodes alone require to be equal.
+    let live = graph.rewrite_with_inputs(
+        folder,
+        &mut |index, ty| (is_needed(index) || !drop_unused).then(|| ty.clone()),
+        &mut |builder, site| {
+            let dropped = std::ptr::eq(site.graph, graph) && tainted[site.id.index()];
+            if dropped { Ok(Some(Values::new())) } else { trim_node(builder, site) }
+        },
+    )?;
+    Ok(live.with_unified_sizes(folder, preferred)?.unwrap_or(live))
+}
+
+/// Removes the results of branches and the variables of loops that nothing uses.
+pub fn trim(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
+    graph.rewrite(folder, &mut trim_node)
+}
+
+fn trim_node(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
+    if site.node.op.bodies().is_empty() {
+        return Ok(None);
+    }
+    let mut used = vec![false; site.node.types.len()];
+    let uses = site.graph.users(site.id).flat_map(|user| site.graph.node(user).inputs.iter().copied());
+    for value in uses.chain(site.graph.output_values()).filter(|value| value.node == site.id) {
+        used[value.port()] = true;
+    }
+    let kept = match &site.node.op {
+        Op::Case(branches) => builder.case(site.inputs[0], branches.len(), &mut |builder, index| {
+            let given = branches[index].inputs().iter().map(|(_, input)| *input).zip(site.inputs[1..].iter().copied());
+            builder.copy(&branches[index], &given.collect(), &select(&branches[index].output_values(), &used), &mut trim_node)
+        })?,
+        Op::While { condition, body } => {
+            while grow(&mut used, condition, body) {}
+            trim_loop(builder, site, condition, body, &used)?
+        }
+        _ => return Ok(None),
+    };
+    // No node reads the results that are gone, so any value may hold their places.
+    let mut kept = kept.into_iter();
+    let unread = builder.int(0);
+    Ok(Some(used.iter().map(|&used| if used { kept.next().unwrap_or(unread) } else { unread }).collect()))
+}
+
+fn select(values: &[Value], used: &[bool]) -> Vec<Value> {
+    values.iter().zip(used).filter(|(_, used)| **used).map(|(value, _)| *value).collect()
+}
+
+/// Marks the variables that the condition, the effects and the used variables read. Returns whether any is new.
+fn grow(used: &mut [bool], condition: &Graph, body: &Graph) -> bool {
+    let mut grew = false;
+    for (graph, results) in [(condition, condition.output_values()), (body, select(&body.output_values(), used))] {
+        let effects = graph.nodes().filter(|(_, node)| node.op.has_effect()).map(|(id, _)| id);
+        let roots: Vec<NodeId> = results.iter().map(|value| value.node).chain(effects).collect();
+        let needed = graph.ancestors(roots);
+        for (used, (_, input)) in used.iter_mut().zip(graph.inputs()) {
+            grew |= needed[input.node.index()] && !std::mem::replace(used, true);
+        }
+    }
+    grew
+}
+
+fn trim_loop(builder: &mut Builder, site: &Site<'_>, condition: &Graph, body: &Graph, used: &[bool]) -> Result<Values> {
+    let (initial, fixed) = site.inputs.split_at(used.len());
+    let copy = |builder: &mut Builder, graph: &Graph, carried: &[Value], wanted: &[Value]| {
+        let inputs = graph.inputs().iter().map(|(_, input)| *input).collect_vec();
+        let kept = select(&inputs, used).into_iter().chain(inputs[used.len()..].iter().copied());
+        let given: FxHashMap<_, _> = kept.zip(carried.iter().chain(fixed).copied()).collect();
+        builder.copy(graph, &given, wanted, &mut trim_node)
+    };
+    builder.while_loop(
+        &select(initial, used),
+        &mut |builder, carried| Ok(copy(builder, condition, carried, &condition.output_values())?[0]),
+        &mut |builder, carried| copy(builder, body, carried, &select(&body.output_values(), used)),
+    )
+}

@@ -1,0 +1,213 @@
+//! The file that describes a converted model, and feeding that model through it.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use tfport_ir::{Graph, Type, bail, ensure};
+use tfport_parser::files;
+use tfport_tensor::DType;
+
+use crate::cut::Cut;
+use crate::port::dtype_name;
+use crate::{Error, Feed, Model, Options, Outputs, Result, Size};
+
+/// The version of the layout below. Keys may be added without a new one; nothing may change its meaning.
+const FORMAT: u32 = 1;
+
+/// A manifest as it is stored. Paths are relative to it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Document {
+    pub format: u32,
+    pub target: String,
+    pub source: Source,
+    /// The ONNX file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    pub preprocess: Option<String>,
+    pub inputs: IndexMap<String, Entry>,
+    pub outputs: IndexMap<String, Entry>,
+    pub notes: Vec<String>,
+}
+
+/// The original model.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Source {
+    pub signature: Option<String>,
+    pub fingerprint: String,
+    /// The inputs that are needed. `tensor` is the placeholder that takes one in the preprocessing.
+    pub inputs: IndexMap<String, Entry>,
+    /// The inputs that a feed may have, but that nothing reads.
+    pub ignored: Vec<String>,
+}
+
+/// One input or output.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    /// The type of the elements in TensorFlow.
+    #[serde(with = "dtype_name")]
+    pub dtype: DType,
+    /// The sizes in TensorFlow, unless the rank is unknown.
+    pub shape: Option<Vec<Size>>,
+    /// The original's input that gives the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
+    /// The preprocessing's tensor that gives or takes the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<String>,
+    /// An output's name in the ONNX file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl Entry {
+    pub(crate) fn of(ty: &Type) -> Self {
+        Self { dtype: ty.dtype, shape: Size::all_of(ty.shape.as_deref()), input: None, tensor: None, name: None }
+    }
+
+    fn port(&self, name: &str) -> tfport_ir::Port {
+        let shape = self.shape.as_ref().map(|sizes| sizes.iter().map(Size::to_dim).collect());
+        tfport_ir::Port { name: name.into(), dtype: self.dtype, shape }
+    }
+}
+
+impl Document {
+    /// A manifest whose inputs and outputs are those of `converted`, under the graph's own names.
+    pub(crate) fn new(target: &str, model: &Model, converted: &Graph, cut: Option<&Cut>) -> Result<Self> {
+        let original = model.graph()?;
+        let placeholder = |name: &str| Some(cut?.prefix.placeholders.iter().find(|(key, _)| key == name)?.1.clone());
+        let is_passed_on = |name: &str| converted.inputs().iter().any(|(other, _)| other == name);
+        let needed = original.inputs().iter().filter(|(name, _)| is_passed_on(name) || placeholder(name).is_some());
+        let needed: IndexMap<_, _> =
+            needed.map(|(name, value)| (name.clone(), Entry { tensor: placeholder(name), ..Entry::of(original.ty(*value)) })).collect();
+        let all = model.0.interface.inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port.name);
+        let inputs = converted.inputs().iter().map(|(name, value)| {
+            let tensor = cut.and_then(|cut| cut.tensors.iter().find(|(cut, ..)| cut == name)).map(|(.., label)| label.to_string());
+            let input = tensor.is_none().then(|| name.clone());
+            (name.clone(), Entry { input, tensor, ..Entry::of(converted.ty(*value)) })
+        });
+        Ok(Self {
+            format: FORMAT,
+            target: target.into(),
+            source: Source {
+                signature: model.signature().map(Into::into),
+                fingerprint: model.fingerprint()?,
+                ignored: all.filter(|name| !needed.contains_key(*name)).cloned().collect(),
+                inputs: needed,
+            },
+            model: None,
+            preprocess: None,
+            inputs: inputs.collect(),
+            outputs: converted.outputs().iter().map(|(name, value)| (name.clone(), Entry::of(converted.ty(*value)))).collect(),
+            notes: Vec::new(),
+        })
+    }
+
+    pub(crate) fn to_json(&self) -> Vec<u8> {
+        let mut json = serde_json::to_vec_pretty(self).expect("a manifest has only strings for keys");
+        json.push(b'\n');
+        json
+    }
+}
+
+/// What a conversion wrote.
+#[derive(Debug, Clone, Serialize)]
+pub struct Conversion {
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) manifest: PathBuf,
+    pub(crate) notes: Vec<String>,
+}
+
+impl Conversion {
+    /// Every file, the manifest too.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// The manifest's file.
+    pub fn manifest(&self) -> &Path {
+        &self.manifest
+    }
+
+    /// Each known difference from TensorFlow.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+}
+
+/// The description of a converted model. It turns feeds for the original into feeds for that one.
+#[derive(Debug)]
+pub struct Manifest {
+    pub(crate) document: Document,
+    folder: PathBuf,
+    preprocess: OnceLock<Result<Model>>,
+}
+
+impl Manifest {
+    /// Reads a manifest of this or any earlier release.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
+        let parse = || {
+            let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(Error::new)?;
+            let Some(format) = json["format"].as_u64() else { bail!("this is no manifest: it has no `format`") };
+            ensure!(format <= FORMAT.into(), "its format is {format}, which only a later tfport reads");
+            serde_json::from_value(json).map_err(Error::new)
+        };
+        let document = parse().map_err(|error: Error| error.context(path.display()))?;
+        Ok(Self { document, folder: path.parent().unwrap_or(Path::new("")).to_owned(), preprocess: OnceLock::new() })
+    }
+
+    /// `onnx` or `vespa`.
+    pub fn target(&self) -> &str {
+        &self.document.target
+    }
+
+    /// Each known difference from TensorFlow.
+    pub fn notes(&self) -> &[String] {
+        &self.document.notes
+    }
+
+    #[doc(hidden)]
+    pub fn document(&self) -> &Document {
+        &self.document
+    }
+
+    /// A file that the manifest names, which lies beside or below it.
+    #[doc(hidden)]
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        files::asset_path(&self.folder, name.as_bytes())
+    }
+
+    /// The converted model's input tensors for a feed of the original's, after any preprocessing that was cut off.
+    pub fn encode(&self, feed: &Feed) -> Result<Outputs> {
+        let source = &self.document.source;
+        let ports = source.inputs.iter().map(|(name, entry)| entry.port(name)).collect_vec();
+        let given: Outputs = source.inputs.keys().cloned().zip(feed.bind(&ports, &source.ignored)?.into_iter().flatten()).collect();
+        let computed = self.preprocess(&given)?;
+        let inputs = self.document.inputs.iter().map(|(name, entry)| match (&entry.input, &entry.tensor) {
+            (Some(input), _) => Ok((name.clone(), given.get(input)?.clone())),
+            (None, Some(tensor)) => Ok((name.clone(), computed.get(tensor)?.clone())),
+            (None, None) => bail!("the manifest does not say where `{name}` comes from"),
+        });
+        inputs.collect()
+    }
+
+    fn preprocess(&self, given: &Outputs) -> Result<Outputs> {
+        let Some(file) = &self.document.preprocess else { return Ok(Outputs::from_iter([])) };
+        let fed = || self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)));
+        let model = self.preprocess.get_or_init(|| {
+            let outputs = self.document.inputs.values().filter_map(|entry| entry.tensor.as_ref()).unique();
+            Model::load_with(self.file(file)?, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs))
+        });
+        let mut feed = Feed::new();
+        for (name, tensor) in fed() {
+            feed.insert(tensor, given.get(name)?.clone());
+        }
+        model.as_ref().map_err(Clone::clone)?.session().run(&feed)
+    }
+}

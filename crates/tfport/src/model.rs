@@ -1,0 +1,128 @@
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use tfport_ir::Graph;
+use tfport_parser::Interface;
+use tfport_runtime::Plan;
+
+use crate::pipeline::Pipeline;
+use crate::{Error, Options, Port, Result, Session};
+
+/// A loaded model. Its weights stay in their files, which must not change while it is in use.
+///
+/// Clones share everything, and a model can be used from many threads; each makes its own [`Session`].
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Loaded>);
+
+pub(crate) struct Loaded {
+    pub pipeline: Pipeline,
+    pub interface: Interface,
+    /// An error only if the ranks inside depend on the feed, so that each feed needs an import of its own.
+    pub graph: Result<Graph>,
+    /// What a feed is bound to, in the order of the graph's inputs.
+    pub ports: Vec<tfport_ir::Port>,
+    /// The inputs that a feed may have or lack, since nothing needs them.
+    pub unused: Vec<String>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    plan: OnceLock<Result<Arc<Plan>>>,
+}
+
+impl Model {
+    /// Loads the default signature of a SavedModel, a GraphDef, a checkpoint or a channel spec.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &Options::new())
+    }
+
+    /// Loads the part of a model that `options` choose. The error lists every op that is needed and not supported.
+    pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        let pipeline = Pipeline::open(path.as_ref(), options)?;
+        let mut importer = pipeline.importer()?;
+        let interface = pipeline.interface(&mut importer)?;
+        let imported = importer.import(&interface);
+        drop(importer);
+        Self::assemble(pipeline, interface, imported)
+    }
+
+    pub(crate) fn assemble(pipeline: Pipeline, interface: Interface, imported: Result<Graph>) -> Result<Self> {
+        let free = || interface.inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port);
+        let graph = match imported {
+            Ok(graph) => Ok(pipeline.settle(&graph, &interface)?),
+            Err(problems) if problems.clone().split().iter().all(Error::is_unknown_rank) => Err(problems),
+            Err(problems) => return Err(problems),
+        };
+        let ports = graph.as_ref().map_or_else(|_| free().cloned().collect(), Graph::input_ports);
+        let is_needed = |name: &String| match &graph {
+            Ok(graph) => graph.inputs().iter().any(|(input, value)| input == name && graph.is_used(value.node)),
+            Err(_) => interface.declared,
+        };
+        Ok(Self(Arc::new(Loaded {
+            unused: free().map(|port| port.name.clone()).filter(|name| !is_needed(name)).collect(),
+            inputs: ports.iter().map(Port::of).collect(),
+            outputs: graph.iter().flat_map(Graph::output_ports).map(|port| Port::of(&port)).collect(),
+            plan: OnceLock::new(),
+            pipeline,
+            interface,
+            graph,
+            ports,
+        })))
+    }
+
+    /// The name of the signature, if the model has any.
+    pub fn signature(&self) -> Option<&str> {
+        self.0.interface.signature.as_deref()
+    }
+
+    /// What the model is fed.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// What the model gives. This is empty if their types cannot be inferred until [`Options::shape`] states more.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// A new session, whose variables and tables are as they were saved.
+    pub fn session(&self) -> Session {
+        Session::new(self.clone())
+    }
+
+    /// The graph of primitives, as imported. It is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn graph(&self) -> Result<&Graph> {
+        self.0.graph.as_ref().map_err(Clone::clone)
+    }
+
+    /// The graph after lifting, and after fusing too if `fused`, as the targets get it.
+    #[doc(hidden)]
+    pub fn target_graph(&self, fused: bool, notes: &mut Vec<String>) -> Result<Graph> {
+        let lifted = self.0.pipeline.lift_for_target(self.graph()?, notes)?;
+        if fused { self.0.pipeline.fuse(lifted) } else { Ok(lifted) }
+    }
+
+    pub(crate) fn plan(&self) -> Result<Arc<Plan>> {
+        self.0.plan.get_or_init(|| self.0.pipeline.plan(self.graph()?).map(Arc::new)).clone()
+    }
+
+    /// Identifies the graph, the weights and the vocabularies. A checkpoint's index has a checksum of each tensor.
+    pub(crate) fn fingerprint(&self) -> Result<String> {
+        let file = &self.0.pipeline.file;
+        let index = file.checkpoint.iter().map(|prefix| prefix.with_added_extension("index"));
+        let assets = self.0.pipeline.options.assets.clone().unwrap_or_else(|| file.folder.join("assets"));
+        let mut assets: Vec<_> = assets.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        assets.sort();
+        let mut hashes = Vec::new();
+        for path in [file.path.clone()].into_iter().chain(index).chain(assets).filter(|path| path.is_file()) {
+            hashes.extend(farmhash2::fingerprint64(&tfport_parser::files::map(&path)?).to_le_bytes());
+        }
+        Ok(format!("{:016x}", farmhash2::fingerprint64(&hashes)))
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let path = &self.0.pipeline.file.path;
+        f.debug_struct("Model").field("path", path).field("inputs", &self.0.inputs).field("outputs", &self.0.outputs).finish()
+    }
+}

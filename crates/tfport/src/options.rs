@@ -1,0 +1,146 @@
+use std::path::PathBuf;
+
+use tfport_ir::{Dim, bail, ensure};
+use tfport_parser::Request;
+use tfport_runtime::Limits;
+
+use crate::Result;
+
+/// Which part of a model to load, and within which limits. Each method is a flag of the command line too.
+///
+/// ```
+/// let options = tfport::Options::new().signature("rank").outputs(["score"]).shape("tokens", "batch,128");
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Options {
+    signature: Option<String>,
+    pub(crate) tags: Option<Vec<String>>,
+    inputs: Vec<String>,
+    outputs: Vec<String>,
+    shapes: Vec<(String, String)>,
+    pub(crate) values: Vec<(String, String)>,
+    pub(crate) ragged: Vec<Vec<String>>,
+    pub(crate) sparse: Vec<[String; 3]>,
+    pub(crate) assets: Option<PathBuf>,
+    pub(crate) limits: Limits,
+}
+
+fn owned<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Vec<String> {
+    names.into_iter().map(Into::into).collect()
+}
+
+impl Options {
+    /// The default signature, whole.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The signature to call. The default is `serving_default`, or the only one.
+    pub fn signature(mut self, name: impl Into<String>) -> Self {
+        self.signature = Some(name.into());
+        self
+    }
+
+    /// The tags of the graph, in a SavedModel that has several.
+    pub fn tags<S: Into<String>>(mut self, tags: impl IntoIterator<Item = S>) -> Self {
+        self.tags = Some(owned(tags));
+        self
+    }
+
+    /// The inputs, as signature keys or tensor names.
+    pub fn inputs<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.inputs = owned(names);
+        self
+    }
+
+    /// The outputs, as signature keys or tensor names.
+    pub fn outputs<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.outputs = owned(names);
+        self
+    }
+
+    /// States or narrows an input's shape, such as `?,128`. No sizes make a scalar, and a word names a size.
+    pub fn shape(mut self, input: impl Into<String>, sizes: impl Into<String>) -> Self {
+        self.shapes.push((input.into(), sizes.into()));
+        self
+    }
+
+    /// Fixes an input to a value, which is JSON or a bare string.
+    pub fn set(mut self, input: impl Into<String>, value: impl Into<String>) -> Self {
+        self.values.push((input.into(), value.into()));
+        self
+    }
+
+    /// Says that two inputs are one ragged feature, where their use does not show it.
+    pub fn ragged(mut self, values: impl Into<String>, splits: impl Into<String>) -> Self {
+        self.ragged.push(vec![values.into(), splits.into()]);
+        self
+    }
+
+    /// Says that three inputs are one sparse feature, where their use does not show it.
+    pub fn sparse(mut self, indices: impl Into<String>, values: impl Into<String>, shape: impl Into<String>) -> Self {
+        self.sparse.push([indices.into(), values.into(), shape.into()]);
+        self
+    }
+
+    /// The folder in which vocabulary files are looked up by name.
+    pub fn assets(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.assets = Some(folder.into());
+        self
+    }
+
+    /// The most bytes of computed tensors. The default is half of the machine's memory.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.limits.memory = bytes;
+        self
+    }
+
+    /// The most iterations of one loop. The default is 10 million.
+    pub fn max_iterations(mut self, iterations: u64) -> Self {
+        self.limits.iterations = iterations;
+        self
+    }
+
+    /// Whether only a part of the signature was asked for.
+    pub(crate) fn picks_outputs_only(&self) -> bool {
+        self.inputs.is_empty() && !self.outputs.is_empty()
+    }
+
+    /// Whether the user gave a size this name.
+    pub(crate) fn names_size(&self, name: &str) -> bool {
+        self.shapes.iter().any(|(_, sizes)| split_sizes(sizes).any(|size| size == name))
+    }
+
+    pub(crate) fn request(&self) -> Result<Request> {
+        let shapes = self.shapes.iter().map(|(input, sizes)| {
+            let dims = split_sizes(sizes).map(parse_size).collect::<Result<_>>();
+            Ok((input.clone(), dims.map_err(|error| error.context(format_args!("the shape of `{input}`")))?))
+        });
+        Ok(Request {
+            signature: self.signature.clone(),
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            shapes: shapes.collect::<Result<_>>()?,
+            fixed: self.values.iter().map(|(input, _)| input.clone()).collect(),
+        })
+    }
+}
+
+fn split_sizes(sizes: &str) -> impl Iterator<Item = &str> {
+    sizes.trim().trim_matches(['[', ']', '(', ')']).split_terminator(',').map(str::trim)
+}
+
+fn parse_size(size: &str) -> Result<Option<Dim>> {
+    if matches!(size, "?" | "-1" | "None") {
+        return Ok(None);
+    }
+    if let Ok(number) = size.parse::<i64>() {
+        ensure!(number >= 0, "{number} is no size");
+        return Ok(Some(Dim::Known(number)));
+    }
+    if !size.starts_with(char::is_alphabetic) || !size.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        bail!("`{size}` is neither a number, a word nor `?`");
+    }
+    Ok(Some(Dim::named(size)))
+}

@@ -1,0 +1,82 @@
+//! The stages that every model passes through.
+//!
+//! ```text
+//! open ─▶ import ─▶ settle inputs ─┬─▶ lift ─▶ fuse ─▶ plan
+//!                                  └─▶ drop assertions ─▶ lift ─▶ (fuse) ─▶ cut ─▶ emit
+//! ```
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tfport_feed::{Data, Feed};
+use tfport_ir::{Fold, Graph};
+use tfport_parser::files::{self, ModelFile};
+use tfport_parser::{Importer, Interface};
+use tfport_runtime::{Folder, Plan};
+use tfport_tensor::{DType, Tensor};
+
+use crate::{Options, Result};
+
+/// A model's files, and the options that they are read with.
+pub(crate) struct Pipeline {
+    pub file: ModelFile,
+    pub options: Options,
+    pub folder: Arc<dyn Fold>,
+}
+
+impl Pipeline {
+    pub fn open(path: &Path, options: &Options) -> Result<Self> {
+        let file = files::open(path, options.tags.as_deref())?;
+        Ok(Self { file, options: options.clone(), folder: Arc::new(Folder::new(options.limits)) })
+    }
+
+    /// Restores the checkpoint and fills the tables.
+    pub fn importer(&self) -> Result<Importer<'_>> {
+        Importer::new(&self.file, self.options.assets.as_deref(), self.folder.clone())
+    }
+
+    pub fn interface(&self, importer: &mut Importer<'_>) -> Result<Interface> {
+        let mut interface = importer.interface(&self.options.request()?)?;
+        for (name, text) in &self.options.values {
+            let input = interface.input_mut(name)?;
+            input.fixed = Some(fixed_value(&input.port, text).map_err(|error| error.context("--set"))?);
+        }
+        Ok(interface)
+    }
+
+    /// A whole signature keeps the inputs that it does not use, so that its callers' feeds still fit.
+    pub fn settle(&self, imported: &Graph, interface: &Interface) -> Result<Graph> {
+        let drop_unused = !interface.declared || self.options.picks_outputs_only();
+        tfport_passes::settle_inputs(imported, &self.folder, drop_unused, &|name| self.options.names_size(name))
+    }
+
+    pub fn plan(&self, graph: &Graph) -> Result<Plan> {
+        Plan::new(&self.fuse(tfport_passes::lift(graph, &self.folder)?)?, self.options.limits)
+    }
+
+    /// The graph that emitters start from. No target can fail a run, so the assertions go, with a note.
+    pub fn lift_for_target(&self, graph: &Graph, notes: &mut Vec<String>) -> Result<Graph> {
+        if !graph.all_nodes().iter().any(|node| matches!(node.op, tfport_ir::Op::Assert(_))) {
+            return tfport_passes::lift(graph, &self.folder);
+        }
+        notes.push("The model's assertions were dropped: a feed that fails one in TensorFlow may get an answer here.".into());
+        tfport_passes::lift(&graph.without_asserts(&self.folder)?, &self.folder)
+    }
+
+    pub fn fuse(&self, lifted: Graph) -> Result<Graph> {
+        tfport_passes::fuse(lifted, &self.folder)
+    }
+}
+
+fn fixed_value(port: &tfport_ir::Port, text: &str) -> Result<Tensor> {
+    let is_bare = port.dtype == DType::String && !text.starts_with(['[', '"']);
+    let json = match text {
+        _ if is_bare => serde_json::Value::from(text).to_string(),
+        "True" | "False" => text.to_lowercase(),
+        _ => text.into(),
+    };
+    let feed = Feed::from_value(Data::from_json(&format!("{{\"value\": {json}}}"))?)?;
+    let mut named = Feed::new();
+    named.insert(&port.name, feed.tensor("value", port.dtype).map_err(|error| error.context(&port.name))?);
+    Ok(named.bind(std::slice::from_ref(port), &[])?.remove(0).expect("a required input is bound"))
+}

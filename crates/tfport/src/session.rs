@@ -1,0 +1,169 @@
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tfport_ir::{Graph, Op, ensure};
+use tfport_runtime::Profile;
+use tfport_tensor::Tensor;
+
+use crate::staging::write_file;
+use crate::{Error, Feed, Format, Model, Result};
+
+/// Runs a model. It holds the scratch space, and the state of the variables and tables that the model writes.
+pub struct Session {
+    model: Model,
+    names: Arc<[String]>,
+    current: Option<Compiled>,
+}
+
+struct Compiled {
+    session: tfport_runtime::Session,
+    /// The shapes that the graph was imported for, if it had to be imported for the feed.
+    shapes: Option<Vec<Option<Vec<usize>>>>,
+    is_stateful: bool,
+}
+
+/// Named tensors: the results of a run, or an encoded feed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Outputs {
+    names: Arc<[String]>,
+    tensors: Vec<Tensor>,
+}
+
+impl Session {
+    pub(crate) fn new(model: Model) -> Self {
+        let names = model.0.interface.outputs.iter().map(|output| output.name.clone()).collect();
+        Self { model, names, current: None }
+    }
+
+    /// Evaluates the model. A run that fails leaves the session as it was.
+    pub fn run(&mut self, feed: &Feed) -> Result<Outputs> {
+        self.run_with(feed, None)
+    }
+
+    /// As [`Session::run`], and adds the time of each step to `profile`.
+    #[doc(hidden)]
+    pub fn run_with(&mut self, feed: &Feed, profile: Option<&mut Profile>) -> Result<Outputs> {
+        let model = &self.model.0;
+        if let (Some(asked), Some(loaded)) = (feed.signature_name(), &model.interface.signature)
+            && asked != loaded
+        {
+            return Err(Error::new(format_args!("the feed asks for the signature `{asked}`, but `{loaded}` is loaded"))
+                .with_help(format_args!("give --signature {asked}")));
+        }
+        let bound = feed.bind(&model.ports, &model.unused)?;
+        self.compile_for(&bound)?;
+        let inputs: Vec<_> = bound.into_iter().zip(&self.model.0.ports).map(|(t, port)| or_blank(t, port)).try_collect()?;
+        let session = &mut self.current.as_mut().expect("a plan was just compiled").session;
+        let tensors = match profile {
+            Some(profile) => session.run_profiled(&inputs, profile),
+            None => session.run(&inputs),
+        };
+        Ok(Outputs { names: self.names.clone(), tensors: tensors.map_err(|error| self.with_sources(error))? })
+    }
+
+    fn compile_for(&mut self, bound: &[Option<Tensor>]) -> Result<()> {
+        if self.model.0.graph.is_ok() {
+            if self.current.is_none() {
+                let session = tfport_runtime::Session::new(self.model.plan()?);
+                self.current = Some(Compiled { session, shapes: None, is_stateful: false });
+            }
+            return Ok(());
+        }
+        let shapes = bound.iter().map(|tensor| tensor.as_ref().map(|tensor| tensor.shape().to_vec())).collect_vec();
+        match &self.current {
+            Some(current) if current.shapes.as_ref() == Some(&shapes) => return Ok(()),
+            Some(current) => ensure!(!current.is_stateful, "this model has state, so its feeds must keep their shapes"),
+            None => {}
+        }
+        let graph = self.import_for(&shapes)?;
+        let session = tfport_runtime::Session::new(Arc::new(self.model.0.pipeline.plan(&graph)?));
+        let is_stateful = graph.nodes().any(|(_, node)| matches!(node.op, Op::Commit(_)));
+        self.current = Some(Compiled { session, shapes: Some(shapes), is_stateful });
+        Ok(())
+    }
+
+    fn import_for(&self, shapes: &[Option<Vec<usize>>]) -> Result<Graph> {
+        let model = &self.model.0;
+        let mut interface = model.interface.clone();
+        for (input, shape) in interface.inputs.iter_mut().filter(|input| input.fixed.is_none()).zip(shapes) {
+            if let Some(sizes) = shape {
+                input.port.shape = Some(sizes.iter().map(|&size| size.into()).collect());
+            }
+        }
+        let graph = model.pipeline.importer()?.import(&interface)?;
+        for ((name, value), shape) in graph.inputs().iter().zip(shapes) {
+            ensure!(shape.is_some() || !graph.is_used(value.node), "the feed lacks input `{name}`");
+        }
+        Ok(graph)
+    }
+
+    /// Says which inputs reach the node that failed.
+    fn with_sources(&self, error: Error) -> Error {
+        let (Some(origin), Ok(graph)) = (error.node(), self.model.graph()) else { return error };
+        let holds = |node: &tfport_ir::Node| {
+            let inner = node.op.bodies().into_iter().flat_map(Graph::all_nodes);
+            inner.chain([node]).any(|node| node.origin == *origin)
+        };
+        let reaching = graph.ancestors(graph.nodes().filter(|(_, node)| holds(node)).map(|(id, _)| id));
+        let inputs = graph.inputs().iter().filter(|(_, value)| reaching[value.node.index()]);
+        let inputs = inputs.map(|(name, _)| format!("input `{name}`")).take(8);
+        let from = inputs.chain(self.model.signature().map(|name| format!("signature `{name}`"))).join(", ");
+        if from.is_empty() { error } else { error.with_from(from) }
+    }
+}
+
+/// Something to stand for an input that is neither fed nor needed.
+fn or_blank(tensor: Option<Tensor>, port: &tfport_ir::Port) -> Result<Tensor> {
+    Ok(tensor.map_or_else(|| Tensor::zeros(port.dtype, &[0]), Ok)?)
+}
+
+impl Outputs {
+    /// The tensor of this name. `y` and `y:0` are the same name.
+    pub fn get(&self, name: &str) -> Result<&Tensor> {
+        let bare = |name: &'_ str| name.strip_suffix(":0").unwrap_or(name).to_owned();
+        let exact = self.iter().find(|(known, _)| *known == name);
+        match exact.or_else(|| self.iter().find(|(known, _)| bare(known) == bare(name))) {
+            Some((_, tensor)) => Ok(tensor),
+            None => Err(Error::new(format_args!("there is no output `{name}`"))
+                .with_help(format_args!("the outputs are {}", self.names.iter().map(|name| format!("`{name}`")).join(", ")))),
+        }
+    }
+
+    /// Names and tensors, in the model's order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
+        self.names.iter().map(String::as_str).zip(&self.tensors)
+    }
+
+    /// Writes the tensors in a format that [`Feed::read`] reads.
+    pub fn write(&self, format: Format, writer: &mut dyn Write) -> Result<()> {
+        tfport_feed::write(format, &self.to_vec(), writer)
+    }
+
+    /// Writes the tensors to a file, whole or not at all, in the format that its extension stands for.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let (path, format) = (path.as_ref(), Format::of(path.as_ref())?);
+        write_file(path, |file| self.write(format, file).map_err(|error| error.context(path.display())))
+    }
+
+    /// Copies the names; the tensors are shared.
+    pub fn to_vec(&self) -> Vec<(String, Tensor)> {
+        self.names.iter().cloned().zip(self.tensors.iter().cloned()).collect()
+    }
+}
+
+impl FromIterator<(String, Tensor)> for Outputs {
+    fn from_iter<I: IntoIterator<Item = (String, Tensor)>>(pairs: I) -> Self {
+        let (names, tensors): (Vec<_>, _) = pairs.into_iter().unzip();
+        Self { names: names.into(), tensors }
+    }
+}
+
+impl From<&Outputs> for Feed {
+    fn from(tensors: &Outputs) -> Self {
+        let mut feed = Self::new();
+        tensors.iter().for_each(|(name, tensor)| feed.insert(name, tensor.clone()));
+        feed
+    }
+}
