@@ -79,11 +79,18 @@ impl ModelFlags {
         options = shapes.fold(options, |options, (name, sizes)| options.shape(name, sizes));
         options = self.set.iter().fold(options, |options, (name, value)| options.set(name, value));
         options = self.ragged.iter().fold(options, |options, [values, splits]| options.ragged(values, splits));
-        options = self.sparse.iter().fold(options, |options, [indices, values, shape]| options.sparse(indices, values, shape));
+        options = self
+            .sparse
+            .iter()
+            .fold(options, |options, [indices, values, shape]| options.sparse(indices, values, shape));
         options = self.signature.iter().fold(options, Options::signature);
         options = self.assets.iter().fold(options, Options::assets);
         options = self.max_iterations.into_iter().fold(options, Options::max_iterations);
-        options = self.memory_limit.into_iter().map(|size| size.0.try_into().unwrap_or(usize::MAX)).fold(options, Options::memory_limit);
+        options = self
+            .memory_limit
+            .into_iter()
+            .map(|size| size.0.try_into().unwrap_or(usize::MAX))
+            .fold(options, Options::memory_limit);
         if self.tags.is_empty() { options } else { options.tags(&self.tags) }
     }
 

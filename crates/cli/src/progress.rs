@@ -15,7 +15,8 @@ pub fn show<T>(message: &'static str, work: impl FnOnce(&ProgressBar) -> T) -> T
     if !std::io::stderr().is_terminal() {
         return work(&bar);
     }
-    let style = |template| ProgressStyle::with_template(template).expect("the template is well formed").progress_chars("=> ");
+    let style =
+        |template| ProgressStyle::with_template(template).expect("the template is well formed").progress_chars("=> ");
     let (spinner, filling) = (style("{spinner} {msg} {elapsed}"), style("{msg} [{bar:32}] {percent}% {eta} left"));
     let (done, finished) = mpsc::channel::<()>();
     std::thread::scope(|scope| {

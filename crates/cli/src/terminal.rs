@@ -13,7 +13,8 @@ pub fn report(failure: &Failure) -> u8 {
     match failure {
         Failure::Usage(usage) => usage.print().map_or(1, |()| usage.exit_code() as u8),
         Failure::Problem(problem) => {
-            let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) || !io::stderr().is_terminal();
+            let plain =
+                std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) || !io::stderr().is_terminal();
             let title = if plain { "error:" } else { "\x1b[1;31merror:\x1b[0m" };
             for problem in problem.clone().split() {
                 // If stderr is gone, the status is all that can be said.
@@ -29,7 +30,9 @@ pub fn print_with(write: impl FnOnce(&mut dyn Write) -> tfport::Result<()>) -> O
     struct Stdout(io::StdoutLock<'static>);
     impl Write for Stdout {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.write(bytes).or_else(|error| (error.kind() == io::ErrorKind::BrokenPipe).then_some(bytes.len()).ok_or(error))
+            self.0
+                .write(bytes)
+                .or_else(|error| (error.kind() == io::ErrorKind::BrokenPipe).then_some(bytes.len()).ok_or(error))
         }
 
         fn flush(&mut self) -> io::Result<()> {
@@ -43,17 +46,25 @@ pub fn print_with(write: impl FnOnce(&mut dyn Write) -> tfport::Result<()>) -> O
 
 /// Prints each line, with escapes for any control characters in it.
 pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Outcome {
-    print_with(|out| lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(line.as_ref()))).map_err(tfport::Error::new))
+    print_with(|out| {
+        lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(line.as_ref()))).map_err(tfport::Error::new)
+    })
 }
 
 pub fn print_json(value: &impl Serialize) -> Outcome {
-    print_with(|out| serde_json::to_writer_pretty(&mut *out, value).map_err(io::Error::from).and_then(|()| writeln!(out)).map_err(tfport::Error::new))
+    print_with(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)
+            .map_err(io::Error::from)
+            .and_then(|()| writeln!(out))
+            .map_err(tfport::Error::new)
+    })
 }
 
 /// Indented lines whose cells stand in columns.
 pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())).collect_vec();
-    let widths: [usize; N] = std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0).min(72));
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0).min(72));
     let line = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).join("");
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }

@@ -169,10 +169,10 @@ macro_rules! bail {
 /// Returns early with a formatted [`Diagnostic`] unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)*) => {
+    ($condition:expr, $($message:tt)*) => {{
         let holds: bool = $condition;
         if !holds {
             $crate::bail!($($message)*);
         }
-    };
+    }};
 }

@@ -8,7 +8,9 @@ use tfport_ir::{Diagnostic, Label, Op, Result, Table, bail};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::attr_value::Value as Attr;
 use tfport_proto::tensorflow::tensor_shape_proto::Dim as ProtoDim;
-use tfport_proto::tensorflow::{AttrValue, FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, TensorProto, TensorShapeProto};
+use tfport_proto::tensorflow::{
+    AttrValue, FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, TensorProto, TensorShapeProto,
+};
 use tfport_tensor::{DType, Tensor};
 
 use crate::flat::{Id, Ref, Role, called_functions};
@@ -33,7 +35,11 @@ impl Importer<'_> {
                 resources.insert(id, *resource);
             }
         })?;
-        let fed = interface.inputs.iter().map(|input| Ok((self.find_tensor(&input.tensor)?, input))).collect::<Result<_>>()?;
+        let fed = interface
+            .inputs
+            .iter()
+            .map(|input| Ok((self.find_tensor(&input.tensor)?, input)))
+            .collect::<Result<_>>()?;
         let roots: Vec<_> = tensors.iter().map(|label| self.find_tensor(&label.to_string())).try_collect()?;
         let (nodes, pending, seen, placeholders) = Default::default();
         let mut writer = Writer { importer: self, resources, fed, nodes, pending, seen, placeholders };
@@ -86,8 +92,17 @@ impl Writer<'_, '_> {
                 Some(value) => constant(&name, value)?,
                 None => {
                     self.placeholders.insert(input.port.name.clone(), format!("{name}:0"));
-                    let sizes = input.port.shape.as_ref().map(|dims| dims.iter().map(|dim| dim.known().unwrap_or(-1)).collect());
-                    node(&name, "Placeholder", &[], [("dtype", type_attr(input.port.dtype)), ("shape", Attr::Shape(shape(sizes)))])
+                    let sizes = input
+                        .port
+                        .shape
+                        .as_ref()
+                        .map(|dims| dims.iter().map(|dim| dim.known().unwrap_or(-1)).collect());
+                    node(
+                        &name,
+                        "Placeholder",
+                        &[],
+                        [("dtype", type_attr(input.port.dtype)), ("shape", Attr::Shape(shape(sizes)))],
+                    )
                 }
             });
         }
@@ -116,7 +131,11 @@ impl Writer<'_, '_> {
                 let batch_dims: i64 = crate::attrs::Attrs::new(def).optional("batch_dims")?.unwrap_or(0);
                 self.nodes.push(constant(&params, &value.verify().and_then(|()| value.load())?)?);
                 self.nodes.push(constant(&axis, &Tensor::scalar(batch_dims))?);
-                let attrs = [("Tparams", type_attr(value.dtype())), ("Taxis", type_attr(DType::I64)), ("batch_dims", Attr::I(batch_dims))];
+                let attrs = [
+                    ("Tparams", type_attr(value.dtype())),
+                    ("Taxis", type_attr(DType::I64)),
+                    ("batch_dims", Attr::I(batch_dims)),
+                ];
                 let mut gather = node(&name, "GatherV2", &[&params, &self.name_of(edges.inputs[1])?, &axis], attrs);
                 gather.attr.extend(copy.attr.remove_entry("Tindices"));
                 self.nodes.push(gather);
@@ -161,7 +180,12 @@ impl Writer<'_, '_> {
         let verb = if op.contains("Dense") { "Insert" } else { "Import" };
         let version = if op.ends_with("V2") || op.starts_with("Anonymous") { "V2" } else { "" };
         let types = [("Tin", type_attr(table.spec.key)), ("Tout", type_attr(table.spec.value))];
-        self.nodes.push(node(&format!("{name}/fill"), &format!("LookupTable{verb}{version}"), &[name, &keys, &values], types));
+        self.nodes.push(node(
+            &format!("{name}/fill"),
+            &format!("LookupTable{verb}{version}"),
+            &[name, &keys, &values],
+            types,
+        ));
         Ok(())
     }
 }

@@ -47,7 +47,12 @@ fn trim_node(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
     let kept = match &site.node.op {
         Op::Case(branches) => builder.case(site.inputs[0], branches.len(), &mut |builder, index| {
             let given = branches[index].inputs().iter().map(|(_, input)| *input).zip(site.inputs[1..].iter().copied());
-            builder.copy(&branches[index], &given.collect(), &select(&branches[index].output_values(), &used), &mut trim_node)
+            builder.copy(
+                &branches[index],
+                &given.collect(),
+                &select(&branches[index].output_values(), &used),
+                &mut trim_node,
+            )
         })?,
         Op::While { condition, body } => {
             while grow(&mut used, condition, body) {}

@@ -21,7 +21,8 @@ pub(crate) struct Cut {
 /// The values at which `graph` would be cut to keep out `refused`: the first after them that stand for a tensor of the
 /// user's. Fails with the refusals if that would cut off trained weights or state.
 pub(crate) fn frontier(graph: &Graph, refused: &[(NodeId, Error)]) -> Result<Vec<Value>> {
-    let can_cross = |value: Value| graph.label(value).is_some() && graph.ty(value).is_tensor() && graph.ty(value).shape.is_some();
+    let can_cross =
+        |value: Value| graph.label(value).is_some() && graph.ty(value).is_tensor() && graph.ty(value).shape.is_some();
     let mut cut_off = vec![false; graph.len()];
     refused.iter().for_each(|(id, _)| cut_off[id.index()] = true);
     for (id, node) in graph.nodes() {
@@ -41,14 +42,18 @@ pub(crate) fn frontier(graph: &Graph, refused: &[(NodeId, Error)]) -> Result<Vec
     let frontier = frontier.into_iter().sorted().dedup().collect_vec();
     let before = graph.ancestors(frontier.iter().map(|value| value.node));
     let trained = graph.descendants(|_, node| is_trained(graph, node));
-    let is_stuck = |id: NodeId| trained[id.index()] || matches!(graph.node(id).op, Op::Commit(_) | Op::TableInsert | Op::TableRemove);
+    let is_stuck = |id: NodeId| {
+        trained[id.index()] || matches!(graph.node(id).op, Op::Commit(_) | Op::TableInsert | Op::TableRemove)
+    };
     let all_cross = frontier.iter().all(|&value| can_cross(value) && !trained[value.node.index()]);
     if all_cross && !refused.iter().any(|(id, _)| is_stuck(*id) && (before[id.index()] || graph.has_effects())) {
         return Ok(frontier);
     }
     let stuck = refused.iter().filter(|(id, _)| is_stuck(*id) || !refused.iter().any(|(id, _)| is_stuck(*id)));
     let reworded = stuck.map(|(_, problem)| match problem.help().is_some_and(|help| help.contains("--cut")) {
-        true => problem.clone().with_help("--cut keeps out only what comes before the trained weights; choose earlier --outputs"),
+        true => problem
+            .clone()
+            .with_help("--cut keeps out only what comes before the trained weights; choose earlier --outputs"),
         false => problem.clone(),
     });
     Err(Error::all(reworded).unwrap_or_else(|| Error::new("the model cannot be cut")))

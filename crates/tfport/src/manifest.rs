@@ -82,11 +82,14 @@ impl Document {
         let placeholder = |name: &str| Some(cut?.prefix.placeholders.iter().find(|(key, _)| key == name)?.1.clone());
         let is_passed_on = |name: &str| converted.inputs().iter().any(|(other, _)| other == name);
         let needed = original.inputs().iter().filter(|(name, _)| is_passed_on(name) || placeholder(name).is_some());
-        let needed: IndexMap<_, _> =
-            needed.map(|(name, value)| (name.clone(), Entry { tensor: placeholder(name), ..Entry::of(original.ty(*value)) })).collect();
+        let needed: IndexMap<_, _> = needed
+            .map(|(name, value)| (name.clone(), Entry { tensor: placeholder(name), ..Entry::of(original.ty(*value)) }))
+            .collect();
         let all = model.0.interface.inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port.name);
         let inputs = converted.inputs().iter().map(|(name, value)| {
-            let tensor = cut.and_then(|cut| cut.tensors.iter().find(|(cut, ..)| cut == name)).map(|(.., label)| label.to_string());
+            let tensor = cut
+                .and_then(|cut| cut.tensors.iter().find(|(cut, ..)| cut == name))
+                .map(|(.., label)| label.to_string());
             let input = tensor.is_none().then(|| name.clone());
             (name.clone(), Entry { input, tensor, ..Entry::of(converted.ty(*value)) })
         });
@@ -102,7 +105,11 @@ impl Document {
             model: None,
             preprocess: None,
             inputs: inputs.collect(),
-            outputs: converted.outputs().iter().map(|(name, value)| (name.clone(), Entry::of(converted.ty(*value)))).collect(),
+            outputs: converted
+                .outputs()
+                .iter()
+                .map(|(name, value)| (name.clone(), Entry::of(converted.ty(*value))))
+                .collect(),
             notes: Vec::new(),
         })
     }
@@ -153,7 +160,8 @@ impl Manifest {
         let path = path.as_ref();
         let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
         let parse = || {
-            let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(Error::new)?;
+            let json: serde_json::Value =
+                serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(Error::new)?;
             let Some(format) = json["format"].as_u64() else { bail!("this is no manifest: it has no `format`") };
             ensure!(format <= FORMAT.into(), "its format is {format}, which only a later tfport reads");
             serde_json::from_value(json).map_err(Error::new)
@@ -187,7 +195,8 @@ impl Manifest {
     pub fn encode(&self, feed: &Feed) -> Result<Outputs> {
         let source = &self.document.source;
         let ports = source.inputs.iter().map(|(name, entry)| entry.port(name)).collect_vec();
-        let given: Outputs = source.inputs.keys().cloned().zip(feed.bind(&ports, &source.ignored)?.into_iter().flatten()).collect();
+        let given: Outputs =
+            source.inputs.keys().cloned().zip(feed.bind(&ports, &source.ignored)?.into_iter().flatten()).collect();
         let computed = self.preprocess(&given)?;
         let inputs = self.document.inputs.iter().map(|(name, entry)| match (&entry.input, &entry.tensor) {
             (Some(input), _) => Ok((name.clone(), given.get(input)?.clone())),
@@ -199,7 +208,8 @@ impl Manifest {
 
     fn preprocess(&self, given: &Outputs) -> Result<Outputs> {
         let Some(file) = &self.document.preprocess else { return Ok(Outputs::from_iter([])) };
-        let fed = || self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)));
+        let fed =
+            || self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)));
         let model = self.preprocess.get_or_init(|| {
             let outputs = self.document.inputs.values().filter_map(|entry| entry.tensor.as_ref()).unique();
             Model::load_with(self.file(file)?, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs))

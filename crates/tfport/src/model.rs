@@ -123,6 +123,10 @@ impl Model {
 impl std::fmt::Debug for Model {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let path = &self.0.pipeline.file.path;
-        f.debug_struct("Model").field("path", path).field("inputs", &self.0.inputs).field("outputs", &self.0.outputs).finish()
+        f.debug_struct("Model")
+            .field("path", path)
+            .field("inputs", &self.0.inputs)
+            .field("outputs", &self.0.outputs)
+            .finish()
     }
 }

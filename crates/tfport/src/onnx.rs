@@ -81,7 +81,9 @@ impl Model {
             let total = emitted.model_len() + emitted.data_len().unwrap_or(0);
             let mut done = 0;
             if emitted.data_len().is_some() {
-                staging.write(&data_path, |file| emitted.write_data(&mut Counting { file, done: &mut done, total, options }))?;
+                staging.write(&data_path, |file| {
+                    emitted.write_data(&mut Counting { file, done: &mut done, total, options })
+                })?;
             }
             staging.write(path, |file| emitted.write_model(&mut Counting { file, done: &mut done, total, options }))?;
             Ok((emitted, Document::new("onnx", self, graph, cut.as_ref())?))
@@ -110,7 +112,9 @@ pub(crate) fn while_verifying<T>(graph: &Graph, convert: impl FnOnce() -> Result
     let verify = || {
         let in_tables = graph.tables().into_iter().flat_map(|table| table.constants().map(|c| (&table.origin, c)));
         graph.constants().into_iter().chain(in_tables).try_for_each(|(origin, constant)| {
-            constant.verify().map_err(|damage| Error::from(damage).at(origin).with_help("copy or export the model again"))
+            constant
+                .verify()
+                .map_err(|damage| Error::from(damage).at(origin).with_help("copy or export the model again"))
         })
     };
     std::thread::scope(|scope| {

@@ -59,7 +59,9 @@ impl Pipeline {
         if !graph.all_nodes().iter().any(|node| matches!(node.op, tfport_ir::Op::Assert(_))) {
             return tfport_passes::lift(graph, &self.folder);
         }
-        notes.push("The model's assertions were dropped: a feed that fails one in TensorFlow may get an answer here.".into());
+        notes.push(
+            "The model's assertions were dropped: a feed that fails one in TensorFlow may get an answer here.".into(),
+        );
         tfport_passes::lift(&graph.without_asserts(&self.folder)?, &self.folder)
     }
 

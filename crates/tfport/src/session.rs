@@ -49,12 +49,15 @@ impl Session {
         if let (Some(asked), Some(loaded)) = (feed.signature_name(), &model.interface.signature)
             && asked != loaded
         {
-            return Err(Error::new(format_args!("the feed asks for the signature `{asked}`, but `{loaded}` is loaded"))
-                .with_help(format_args!("give --signature {asked}")));
+            return Err(Error::new(format_args!(
+                "the feed asks for the signature `{asked}`, but `{loaded}` is loaded"
+            ))
+            .with_help(format_args!("give --signature {asked}")));
         }
         let bound = feed.bind(&model.ports, &model.unused)?;
         self.compile_for(&bound)?;
-        let inputs: Vec<_> = bound.into_iter().zip(&self.model.0.ports).map(|(t, port)| or_blank(t, port)).try_collect()?;
+        let inputs: Vec<_> =
+            bound.into_iter().zip(&self.model.0.ports).map(|(t, port)| or_blank(t, port)).try_collect()?;
         let session = &mut self.current.as_mut().expect("a plan was just compiled").session;
         let tensors = match profile {
             Some(profile) => session.run_profiled(&inputs, profile),
@@ -126,8 +129,10 @@ impl Outputs {
         let exact = self.iter().find(|(known, _)| *known == name);
         match exact.or_else(|| self.iter().find(|(known, _)| bare(known) == bare(name))) {
             Some((_, tensor)) => Ok(tensor),
-            None => Err(Error::new(format_args!("there is no output `{name}`"))
-                .with_help(format_args!("the outputs are {}", self.names.iter().map(|name| format!("`{name}`")).join(", ")))),
+            None => Err(Error::new(format_args!("there is no output `{name}`")).with_help(format_args!(
+                "the outputs are {}",
+                self.names.iter().map(|name| format!("`{name}`")).join(", ")
+            ))),
         }
     }
 

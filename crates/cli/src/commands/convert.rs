@@ -61,10 +61,12 @@ impl Args {
 
     fn onnx_options(&self, bar: &ProgressBar) -> OnnxOptions {
         let bar = bar.clone();
-        OnnxOptions::new().opset(self.opset).cut(self.cut).unchecked_ids(self.unchecked_ids).on_progress(move |done, total| {
-            bar.set_length(total);
-            bar.set_position(done);
-        })
+        OnnxOptions::new().opset(self.opset).cut(self.cut).unchecked_ids(self.unchecked_ids).on_progress(
+            move |done, total| {
+                bar.set_length(total);
+                bar.set_position(done);
+            },
+        )
     }
 
     fn report(&self, conversion: &Conversion) -> Outcome {
