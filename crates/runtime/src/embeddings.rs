@@ -27,15 +27,14 @@ impl Channel {
         Self { name: name.into(), size, matrix: None }
     }
 
-    /// Checks the channel, which is number `index` of `component`, and finds its matrix if it has one. `find` gives a
-    /// variable with its type and shape. The matrix may have a spare last row.
-    #[doc(hidden)]
-    pub fn locate_matrix<T>(
+    /// Checks the channel, which is number `index` of `component`, and finds its matrix if it has one. The
+    /// matrix may have a spare last row.
+    fn locate_matrix(
         &self,
         component: &str,
         index: usize,
-        find: &mut dyn FnMut(&str) -> Option<(T, DType, Vec<usize>)>,
-    ) -> Result<Option<T>, RunError> {
+        find: &mut dyn FnMut(&str) -> Option<Tensor>,
+    ) -> Result<Option<Tensor>, RunError> {
         let place = self.describe(component);
         ensure!(
             (1..=i32::MAX as usize).contains(&self.size),
@@ -46,7 +45,8 @@ impl Channel {
         let training = format!("{component}/fixed_embedding_matrix_{index}");
         let trimmed = format!("{training}/trimmed");
         for (name, rows) in [(&trimmed, rows), (&training, rows.saturating_add(1))] {
-            if let Some((matrix, dtype, shape)) = find(name) {
+            if let Some(matrix) = find(name) {
+let (dtype, shape) = (matrix.dtype(), matrix.shape());
                 let fits = dtype == DType::F32 && shape == [rows, columns];
                 ensure!(fits, "{place} needs `{name}` to be float32[{rows}, {columns}], but it is {dtype}{shape:?}");
                 return Ok(Some(matrix));
@@ -131,11 +131,9 @@ impl FixedEmbeddings {
         channels: &[Channel],
         mut variables: impl FnMut(&str) -> Option<Tensor>,
     ) -> Result<Self, RunError> {
-        let mut find =
-            |name: &str| variables(name).map(|tensor| (tensor.clone(), tensor.dtype(), tensor.shape().to_vec()));
         let mut first_slot = 0;
         let bind = |(index, channel): (usize, &Channel)| {
-            let matrix = channel.locate_matrix(component, index, &mut find)?;
+            let matrix = channel.locate_matrix(component, index, &mut variables)?;
             let floats = element_count(&[channel.size + 1, channel.matrix.map_or(0, |[_, columns]| columns)])?;
             let (Ok(sums), Some(fillings)) =
                 (bytemuck::try_zeroed_vec(floats), try_repeat(Filling::Nothing, channel.size))

@@ -56,11 +56,11 @@ impl Executor {
         Self { slots: vec![Value::Empty; plan.slots], memory, iterations, state, commits, times: None, results }
     }
 
-    /// Runs a program whose inputs are in their slots. An error comes with the position of its step.
-    pub(crate) fn run(&mut self, program: &Program) -> Result<(), (usize, Diagnostic)> {
-        for (position, step) in program.steps.iter().enumerate() {
+    /// Runs a program whose inputs are in their slots.
+    pub(crate) fn run(&mut self, program: &Program) -> Result<(), Diagnostic> {
+        for step in &program.steps {
             let start = self.times.is_some().then(Instant::now);
-            self.step(step).map_err(|error| (position, Diagnostic::from(error).at(&step.origin)))?;
+            self.step(step).map_err(|error| Diagnostic::from(error).at(&step.origin))?;
             for operand in &step.operands {
                 if let Operand::Slot { index, last: true } = operand {
                     let value = std::mem::take(&mut self.slots[*index]);
@@ -99,7 +99,14 @@ impl Executor {
         let result = match &step.op {
             Op::Case(_) => return self.case(step),
             Op::While { .. } => return self.repeat(step),
-            Op::Commit(slot) => return self.take(&step.operands[0]).map(|value| self.commits.push((*slot, value))),
+            Op::Commit(slot) => {
+                let value = match self.take(&step.operands[0])? {
+                    Value::Tensor(tensor) => Value::Tensor(self.memory.own(tensor)?),
+                    other => other,
+                };
+                self.commits.push((*slot, value));
+                return Ok(());
+            }
             Op::State(slot) => match self.state.get(*slot) {
                 None | Some(Value::Empty) => self.take(&step.operands[0])?,
                 Some(value) => value.clone(),
@@ -160,7 +167,7 @@ impl Executor {
     }
 
     fn run_body(&mut self, body: &Program) -> Result<()> {
-        self.run(body).map_err(|(_, error)| KernelError::Located(error))
+        self.run(body).map_err(KernelError::Located)
     }
 
     fn case(&mut self, step: &Step) -> Result<()> {

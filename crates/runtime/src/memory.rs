@@ -142,6 +142,16 @@ impl Memory {
         Ok(buffer.finish())
     }
 
+    /// A tensor that is safe to keep: an input may borrow memory, such as a NumPy array, that changes after the run.
+    pub(crate) fn own(&mut self, tensor: Tensor) -> Result<Tensor> {
+        if tensor.block().is_some() || tensor.dtype() == DType::String {
+            return Ok(tensor);
+        }
+        let mut buffer = self.buffer(tensor.dtype(), tensor.shape())?;
+        buffer.slice::<u8>().copy_from_slice(tensor.bytes());
+        Ok(buffer.finish())
+    }
+
     /// Reads a whole constant, and so also checks it. One that its file does not spell out counts against the limit.
     pub(crate) fn load(&mut self, constant: &Constant) -> Result<Tensor> {
         if constant.contiguous().is_none() {

@@ -84,19 +84,6 @@ impl Plan {
         let program = Program { inputs: (0..inputs).map(Some).collect(), steps: vec![step], outputs };
         Self { program, inputs: Vec::new(), slots: compiler.slots, steps: compiler.steps, limits }
     }
-
-    /// The names of the inputs that the outermost step at `position` depends on.
-    pub(crate) fn inputs_behind(&self, position: usize) -> Vec<&str> {
-        let mut needed = vec![false; self.slots];
-        for (index, step) in self.program.steps[..=position].iter().enumerate().rev() {
-            if index == position || step.results.iter().flatten().any(|&slot| needed[slot]) {
-                step.operands.iter().filter_map(Operand::slot).for_each(|slot| needed[slot] = true);
-            }
-        }
-        let used =
-            self.inputs.iter().zip(&self.program.inputs).filter(|(_, slot)| slot.is_some_and(|slot| needed[slot]));
-        used.map(|(port, _)| port.name.as_str()).collect()
-    }
 }
 
 impl Operand {

@@ -112,13 +112,7 @@ impl Session {
             .iter()
             .zip(inputs)
             .for_each(|(&slot, input)| executor.store(slot, Value::Tensor(input.clone())));
-        executor.run(&plan.program).map_err(|(position, error)| match plan.inputs_behind(position)[..] {
-            [name] => error.with_from(format_args!("input `{name}`")),
-            ref names @ [_, _] | ref names @ [_, _, _] => {
-                error.with_from(format_args!("inputs `{}`", names.iter().format("`, `")))
-            }
-            _ => error,
-        })?;
+        executor.run(&plan.program)?;
         let outputs = plan.program.outputs.iter().map(|output| match executor.take(output)? {
             Value::Tensor(tensor) => {
                 executor.memory.lend(&tensor);

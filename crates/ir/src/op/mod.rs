@@ -261,7 +261,7 @@ pub enum Op {
     },
 
     // Effects. These have no results, and are kept though nothing uses them.
-    /// `(scalar bool)`: fails the run with this message if it is false
+    /// `(scalar bool, optional scalar index)`: if it is false, fails the run with this message and then the index
     Assert(Arc<str>),
     /// `(initial value) -> what the last successful run committed to this slot`, or else the initial value.
     /// This one has a result; it and `Commit` only occur outside bodies.

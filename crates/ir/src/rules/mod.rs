@@ -121,7 +121,7 @@ fn shapes(op: &Op, x: &mut Operands<'_>) -> Result<Types> {
         Op::ListConcat => lists::concat(x)?,
 
         Op::Assert(_) => {
-            let [condition] = x.tensors()?;
+            let ([condition], _) = x.with_optional()?;
             operands::expect(condition, DType::Bool, 0)?;
             return Ok(Types::new());
         }

@@ -1,5 +1,6 @@
 //! Finds a model's files and decodes them. Files are mapped, and weights stay in them.
 
+mod channels;
 mod checkpoint;
 mod foreign;
 mod index;
@@ -19,6 +20,7 @@ use tfport_ir::{Diagnostic, Result};
 use tfport_proto::tensorflow::{GraphDef, MetaGraphDef, SavedModel};
 use tfport_proto::text::{self, TextMessage};
 
+pub(crate) use channels::CHANNEL_OP;
 pub use checkpoint::Checkpoint;
 pub use literal::{constant, dtype};
 
@@ -31,6 +33,8 @@ pub enum Kind {
     GraphDef,
     /// A `.meta` file, with the checkpoint beside it.
     Checkpoint,
+    /// Fixed embeddings, described in YAML.
+    ChannelSpec,
 }
 
 /// A model's graph, and where the rest of it lies.
@@ -56,13 +60,18 @@ pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
     let bytes = map(&path)?;
     foreign::refuse(&path, &bytes)?;
-    let kind = kind_of(&path, &bytes);
+    let is_spec = ["yaml", "yml"].iter().any(|extension| locate::has_extension(&path, extension));
+    let kind = if is_spec { Kind::ChannelSpec } else { kind_of(&path, &bytes) };
     let (meta, checkpoint, tag_sets) = match kind {
         Kind::GraphDef => {
             let graph: GraphDef = decode(&path, bytes, "GraphDef")?;
             (MetaGraphDef { graph_def: Some(graph), ..MetaGraphDef::default() }, None, Vec::new())
         }
         Kind::Checkpoint => (decode(&path, bytes, "MetaGraphDef")?, Some(path.with_extension("")), Vec::new()),
+        Kind::ChannelSpec => {
+            let (meta, checkpoint) = channels::read(&bytes, &folder).map_err(|error| error.context(path.display()))?;
+            (meta, checkpoint, Vec::new())
+        }
         Kind::SavedModel => {
             let mut graphs = decode::<SavedModel>(&path, bytes, "SavedModel")?.meta_graphs;
             let tags_of = |meta: &MetaGraphDef| meta.meta_info_def.clone().unwrap_or_default().tags;

@@ -26,7 +26,7 @@ impl<'m> Importer<'m> {
         let asset_folders = match (assets, file.kind) {
             (Some(folder), _) => vec![folder.to_owned()],
             (None, Kind::SavedModel) => vec![file.folder.join("assets")],
-            (None, Kind::GraphDef | Kind::Checkpoint) => vec![file.folder.clone(), file.folder.join("assets")],
+            (None, Kind::GraphDef | Kind::Checkpoint | Kind::ChannelSpec) => vec![file.folder.clone(), file.folder.join("assets")],
         };
         let asset_names = asset_defs(&file.meta)?.into_iter().map(|asset| asset.filename).collect();
         let files = Files { checkpoint_prefix: file.checkpoint.clone(), checkpoint: None, asset_folders, asset_names };
@@ -35,7 +35,7 @@ impl<'m> Importer<'m> {
         importer.run_targets(restore.filter(|name| !name.is_empty()))?;
         match file.kind {
             Kind::SavedModel => importer.run_targets(init_op(&file.meta))?,
-            Kind::GraphDef | Kind::Checkpoint => importer.run_table_initialisers(graph)?,
+            Kind::GraphDef | Kind::Checkpoint | Kind::ChannelSpec => importer.run_table_initialisers(graph)?,
         }
         importer.world.loading = false;
         Ok(importer)

@@ -41,6 +41,13 @@ pub(crate) struct Files {
     pub asset_names: Vec<String>,
 }
 
+impl Files {
+    pub fn open_checkpoint(&mut self) -> Result<&Checkpoint> {
+        let prefix = self.checkpoint_prefix.as_ref().ok_or_else(|| Diagnostic::new("the model has no checkpoint"))?;
+        self.checkpoint.get_or_insert_with(|| Checkpoint::open(prefix)).as_ref().map_err(Clone::clone)
+    }
+}
+
 /// All that outlives one node's lowering.
 pub(crate) struct World {
     pub resources: Vec<Resource>,

@@ -1,6 +1,7 @@
 //! TensorFlow's ops, each as a function that adds primitives. A family of ops is a file with a table of them.
 
 mod arrays;
+mod channels;
 mod components;
 mod context;
 mod counting;
@@ -37,6 +38,7 @@ pub(crate) type Ops = &'static [(&'static str, Lower)];
 
 const FAMILIES: &[Ops] = &[
     arrays::OPS,
+    channels::OPS,
     counting::OPS,
     crosses::OPS,
     elementwise::OPS,
@@ -78,6 +80,7 @@ static REGISTRY: LazyLock<FxHashMap<&str, (Lower, bool)>> = LazyLock::new(|| {
 /// Every op type that can be imported, sorted.
 pub fn supported_ops() -> Vec<&'static str> {
     let mut ops: Vec<_> = REGISTRY.keys().copied().chain(CONTROL_FLOW.split_whitespace()).collect();
+    ops.retain(|&op| op != crate::files::CHANNEL_OP);
     ops.sort_unstable();
     ops
 }

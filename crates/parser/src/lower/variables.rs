@@ -5,7 +5,6 @@ use tfport_ir::{Diagnostic, Op, Result, Value, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
 use super::{Lowering, Ops, Outputs};
-use crate::files::Checkpoint;
 use crate::import::resources::{Resource, ResourceId, ResourceKind};
 use crate::import::val::Val;
 
@@ -118,11 +117,10 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
 fn restore(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (keys, slices) = (cx.input(1)?, cx.input(2)?);
     let (keys, slices) = (cx.known_tensor(keys, "list of keys")?, cx.known_tensor(slices, "list of slices")?);
-    let files = &mut cx.world.files;
-    let (true, Some(prefix)) = (cx.world.loading, &files.checkpoint_prefix) else {
+    if !cx.world.loading || cx.world.files.checkpoint_prefix.is_none() {
         bail!("a checkpoint is only read when a SavedModel or a .meta file is loaded");
-    };
-    let checkpoint = files.checkpoint.get_or_insert_with(|| Checkpoint::open(prefix)).as_ref().map_err(Clone::clone)?;
+    }
+    let checkpoint = cx.world.files.open_checkpoint()?;
     let entries = keys.as_strings()?.iter().zip(slices.as_strings()?.iter());
     let constants: Vec<_> = entries.map(|(key, slice)| checkpoint.read(key, &String::from_utf8_lossy(slice))).collect();
     let dtypes: Vec<crate::attrs::RawType> = cx.attr("dtypes")?;

@@ -57,7 +57,7 @@ fn the_memory_limit_is_checked_before_allocating_and_spares_kept_outputs() {
 }
 
 #[test]
-fn an_error_names_the_node_the_input_and_the_way_out() {
+fn an_error_names_the_node_and_the_way_out() {
     let mut session = Session::new(plan(Limits::default(), |b, x| {
         let parts = [longs(&[10, 12]), longs(&[11])].map(Constant::from);
         let table = b.constant(Constant::interleaved(&parts)?);
@@ -65,7 +65,7 @@ fn an_error_names_the_node_the_input_and_the_way_out() {
     }));
     assert_eq!(
         run(&mut session, &[0, 3]).unwrap_err().to_string(),
-        "id 3 at position 1 is outside a table of 3 rows\n  node: layer (Op)\n  from: input `x`\n  help: this table accepts ids 0 to 2"
+        "id 3 at position 1 is outside a table of 3 rows\n  node: layer (Op)\n  help: this table accepts ids 0 to 2"
     );
     assert_eq!(run(&mut session, &[2, 1, 0]).unwrap(), [12, 11, 10]);
     assert_fails(session.run(&[Tensor::scalar(1i64)]), "was given int64[]");
