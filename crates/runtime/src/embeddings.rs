@@ -46,7 +46,7 @@ impl Channel {
         let trimmed = format!("{training}/trimmed");
         for (name, rows) in [(&trimmed, rows), (&training, rows.saturating_add(1))] {
             if let Some(matrix) = find(name) {
-let (dtype, shape) = (matrix.dtype(), matrix.shape());
+                let (dtype, shape) = (matrix.dtype(), matrix.shape());
                 let fits = dtype == DType::F32 && shape == [rows, columns];
                 ensure!(fits, "{place} needs `{name}` to be float32[{rows}, {columns}], but it is {dtype}{shape:?}");
                 return Ok(Some(matrix));

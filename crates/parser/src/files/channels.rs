@@ -8,7 +8,9 @@ use tfport_ir::{Diagnostic, Result, bail, ensure};
 use tfport_proto::tensorflow::attr_value::Value as Attr;
 use tfport_proto::tensorflow::tensor_info::Encoding;
 use tfport_proto::tensorflow::tensor_shape_proto::Dim;
-use tfport_proto::tensorflow::{AttrValue, DataType, GraphDef, MetaGraphDef, NodeDef, SignatureDef, TensorInfo, TensorShapeProto};
+use tfport_proto::tensorflow::{
+    AttrValue, DataType, GraphDef, MetaGraphDef, NodeDef, SignatureDef, TensorInfo, TensorShapeProto,
+};
 use tfport_tensor::DType;
 
 use super::Checkpoint;
@@ -49,14 +51,25 @@ pub(super) fn read(bytes: &[u8], folder: &Path) -> Result<(MetaGraphDef, Option<
     let (mut nodes, mut signature) = (Vec::new(), SignatureDef::default());
     for (index, channel) in spec.channels.iter().enumerate() {
         let place = format!("channel `{}` of component `{}`", channel.name, spec.component);
-        let mut attrs = channel.attrs(&spec.component, index, checkpoint.as_ref()).map_err(|error| error.context(&place))?;
+        let mut attrs =
+            channel.attrs(&spec.component, index, checkpoint.as_ref()).map_err(|error| error.context(&place))?;
         attrs.push(("place", Attr::S(place.into())));
         // Names from the file are only keys, so that none can be mistaken for a port or a control input.
         let scope = channel.name.replace([':', '^'], "_") + &format!("_{index}");
         let mut inputs = Vec::new();
-        for (part, dtype) in [("indices", DataType::DtInt32), ("ids", DataType::DtInt64), ("weights", DataType::DtFloat)] {
-            let (name, shape) = (format!("{scope}/{part}"), TensorShapeProto { dim: vec![Dim { size: -1, ..Dim::default() }], unknown_rank: false });
-            nodes.push(node(&name, "Placeholder", Vec::new(), vec![("dtype", Attr::Type(dtype.into())), ("shape", Attr::Shape(shape))]));
+        for (part, dtype) in
+            [("indices", DataType::DtInt32), ("ids", DataType::DtInt64), ("weights", DataType::DtFloat)]
+        {
+            let (name, shape) = (
+                format!("{scope}/{part}"),
+                TensorShapeProto { dim: vec![Dim { size: -1, ..Dim::default() }], unknown_rank: false },
+            );
+            nodes.push(node(
+                &name,
+                "Placeholder",
+                Vec::new(),
+                vec![("dtype", Attr::Type(dtype.into())), ("shape", Attr::Shape(shape))],
+            ));
             signature.inputs.insert(format!("{}/{part}", channel.name), port(&name, dtype));
             inputs.push(name);
         }
@@ -65,12 +78,24 @@ pub(super) fn read(bytes: &[u8], folder: &Path) -> Result<(MetaGraphDef, Option<
         signature.outputs.insert(channel.name.clone(), port(&scope, dtype));
     }
     let graph_def = Some(GraphDef { node: nodes, ..GraphDef::default() });
-    Ok((MetaGraphDef { graph_def, signature_def: [("serving_default".into(), signature)].into(), ..MetaGraphDef::default() }, prefix))
+    Ok((
+        MetaGraphDef {
+            graph_def,
+            signature_def: [("serving_default".into(), signature)].into(),
+            ..MetaGraphDef::default()
+        },
+        prefix,
+    ))
 }
 
 impl Channel {
     /// The size and, if the channel is embedded, where its matrix is. A training checkpoint's has a spare last row.
-    fn attrs(&self, component: &str, index: usize, checkpoint: Option<&Checkpoint>) -> Result<Vec<(&'static str, Attr)>> {
+    fn attrs(
+        &self,
+        component: &str,
+        index: usize,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<Vec<(&'static str, Attr)>> {
         ensure!(self.size >= 1, "its size must be 1 or more, not {}", self.size);
         let mut attrs = vec![("size", Attr::I(self.size.into()))];
         let Ok(columns) = usize::try_from(self.embedding_dim) else { return Ok(attrs) };
@@ -79,7 +104,8 @@ impl Channel {
         };
         let training = format!("{component}/fixed_embedding_matrix_{index}");
         let candidates = [(format!("{training}/trimmed"), rows), (training.clone(), rows.saturating_add(1))];
-        let Some((key, stored)) = candidates.into_iter().find(|(key, _)| checkpoint.keys().contains(key.as_bytes())) else {
+        let Some((key, stored)) = candidates.into_iter().find(|(key, _)| checkpoint.keys().contains(key.as_bytes()))
+        else {
             bail!("the checkpoint has neither `{training}/trimmed` nor `{training}`");
         };
         let matrix = checkpoint.read(key.as_bytes(), "")?;

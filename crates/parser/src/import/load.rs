@@ -26,7 +26,9 @@ impl<'m> Importer<'m> {
         let asset_folders = match (assets, file.kind) {
             (Some(folder), _) => vec![folder.to_owned()],
             (None, Kind::SavedModel) => vec![file.folder.join("assets")],
-            (None, Kind::GraphDef | Kind::Checkpoint | Kind::ChannelSpec) => vec![file.folder.clone(), file.folder.join("assets")],
+            (None, Kind::GraphDef | Kind::Checkpoint | Kind::ChannelSpec) => {
+                vec![file.folder.clone(), file.folder.join("assets")]
+            }
         };
         let asset_names = asset_defs(&file.meta)?.into_iter().map(|asset| asset.filename).collect();
         let files = Files { checkpoint_prefix: file.checkpoint.clone(), checkpoint: None, asset_folders, asset_names };

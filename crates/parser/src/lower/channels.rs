@@ -28,7 +28,8 @@ fn channel(cx: &mut Lowering<'_>) -> Result<Outputs> {
         let ids = if stored == rows { ids } else { cx.select(inside, ids, stored)? };
         return Ok(cx.emit(Op::EmbeddingBag(Combiner::Sum), &[matrix, ids, slots, size, weights])?.into());
     }
-    let (end, unit, one, counts) = (cx.int(1 << 31), cx.scalar_like(weights, 1)?, cx.int(1), occurrences(cx, slots, size)?);
+    let (end, unit, one, counts) =
+        (cx.int(1 << 31), cx.scalar_like(weights, 1)?, cx.int(1), occurrences(cx, slots, size)?);
     let checks = [
         (is_between(cx, ids, 0, end)?, slots, "an id below 0 or above 2^31 - 1"),
         (cx.equal(weights, unit)?, slots, "a weight other than 1"),
