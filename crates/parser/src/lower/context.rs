@@ -107,7 +107,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn run(mut self, lower: Lower) -> Result<Vals, Failure> {
-        let outputs = lower(&mut self);
+        let outputs = super::complex::overload(&self).unwrap_or(lower)(&mut self);
         if let Some(poison) = self.poisoned {
             return Err(Failure::Poisoned(poison));
         }

@@ -1,29 +1,47 @@
 //! TensorFlow's ops, each as a function that adds primitives. A family of ops is a file with a table of them.
 
 mod arrays;
+mod blocks;
 mod channels;
+mod colour;
+mod complex;
 mod components;
 mod context;
+mod convolution;
 mod counting;
 mod crosses;
+mod einsum;
 mod elementwise;
 mod examples;
+mod formula;
+mod fourier;
 mod gather;
 mod lists;
+mod matrices;
+mod normalisation;
 mod plumbing;
+mod pooling;
+mod quantise;
 mod ragged;
 mod reductions;
+mod resize;
+mod sampling;
+mod scatter;
 mod searching;
 mod segments;
+mod sequences;
 mod sets;
 mod slices;
+mod solve;
 mod sparse;
 mod sparse_math;
 mod strings;
+mod suppression;
 mod tables;
 mod variables;
 mod variants;
 mod vocabulary;
+mod windows;
 
 use std::sync::LazyLock;
 
@@ -39,22 +57,38 @@ pub(crate) type Ops = &'static [(&'static str, Lower)];
 const FAMILIES: &[Ops] = &[
     arrays::OPS,
     channels::OPS,
+    blocks::OPS,
+    colour::OPS,
+    complex::OPS,
+    convolution::OPS,
     counting::OPS,
     crosses::OPS,
+    einsum::OPS,
     elementwise::OPS,
     examples::OPS,
+    fourier::OPS,
     gather::OPS,
     lists::OPS,
+    matrices::OPS,
+    normalisation::OPS,
     plumbing::OPS,
+    pooling::OPS,
+    quantise::OPS,
     ragged::OPS,
     reductions::OPS,
+    resize::OPS,
+    sampling::OPS,
+    scatter::OPS,
     searching::OPS,
     segments::OPS,
+    sequences::OPS,
     sets::OPS,
     slices::OPS,
+    solve::OPS,
     sparse::OPS,
     sparse_math::OPS,
     strings::OPS,
+    suppression::OPS,
     tables::OPS,
     variables::OPS,
     variants::OPS,

@@ -1,0 +1,44 @@
+//! Scatters that give a new tensor.
+
+use tfport_ir::op::Reduce;
+use tfport_ir::{Dim, Op, Result, bail, ensure};
+use tfport_tensor::DType;
+
+use super::formula::outputs;
+use super::{Lowering, Ops, Outputs};
+
+pub(super) const OPS: Ops = &[
+    ("TensorScatterUpdate", |cx| scatter(cx, None)),
+    ("ScatterNd ScatterNdNonAliasingAdd TensorScatterAdd TensorScatterSub", |cx| scatter(cx, Some(Reduce::Sum))),
+    ("TensorScatterMin", |cx| scatter(cx, Some(Reduce::Min))),
+    ("TensorScatterMax", |cx| scatter(cx, Some(Reduce::Max))),
+];
+
+fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
+    let policy = cx.attr_or("bad_indices_policy", "")?;
+    ensure!(matches!(policy, "" | "DEFAULT" | "ERROR" | "IGNORE"), "the bad_indices_policy {policy} is not supported");
+    let (mut operands, op) = (cx.inputs::<3>()?, cx.op());
+    if op == "ScatterNd" {
+        let [indices, updates, shape] = operands;
+        let zero = cx.dtype(updates);
+        operands = [cx.zero(zero).and_then(|zero| cx.broadcast(zero, shape))?, indices, updates];
+    }
+    let depth = match &cx.dims(operands[1])?[..] {
+        // A vector holds one index per update.
+        [_] => 1,
+        [.., Dim::Known(depth)] => *depth,
+        _ => bail!("the last size of the indices, {}, must be known", cx.ty(operands[1])),
+    };
+    // Booleans add up to whether any is true.
+    let reduce = reduce
+        .map(|reduce| if (reduce, cx.dtype(operands[0])) == (Reduce::Sum, DType::Bool) { Reduce::Max } else { reduce });
+    outputs(cx, operands, |[x, indices, updates]| {
+        let mut indices = indices.cast(DType::I64).reshape(&[x.ints(&[-1, depth])]);
+        let mut updates = updates.reshape(&[indices.size(0), x.shape().part(depth, i64::MAX)]);
+        if policy == "IGNORE" {
+            let inside = (!indices.less(0) & indices.less(x.shape().part(0, depth))).reduce(Reduce::Min, &[1], false);
+            [indices, updates] = [indices, updates].map(|x| x.gather(inside.op(Op::Where, &[]).flatten(), 0));
+        }
+        [x.op(Op::ScatterNd(reduce), &[indices, if op == "TensorScatterSub" { -updates } else { updates }])]
+    })
+}
