@@ -2,18 +2,15 @@
 //!
 //! This crate knows no TensorFlow op name and no target's syntax.
 
+mod lift;
 mod trim;
 
 use std::sync::Arc;
 
 use tfport_ir::{Fold, Graph, Result};
 
-pub use trim::{settle_inputs, trim};
-
-/// Replaces what TensorFlow spells out with the primitives for it: lookups, embeddings, bags.
-pub fn lift(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    trim(graph, folder)
-}
+pub use lift::lift;
+pub use trim::settle_inputs;
 
 /// Joins a lifted graph's layers into the nodes that engines have kernels for.
 pub fn fuse(graph: Graph, _folder: &Arc<dyn Fold>) -> Result<Graph> {

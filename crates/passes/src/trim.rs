@@ -31,11 +31,7 @@ pub fn settle_inputs(
 }
 
 /// Removes the results of branches and the variables of loops that nothing uses.
-pub fn trim(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    graph.rewrite(folder, &mut trim_node)
-}
-
-fn trim_node(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
+pub(crate) fn trim_node(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
     if site.node.op.bodies().is_empty() {
         return Ok(None);
     }

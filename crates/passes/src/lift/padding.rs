@@ -1,0 +1,78 @@
+//! A sharded table needs keys of a fixed shape, so models pad the batch before it and slice the padding off after it.
+
+use rustc_hash::FxHashMap;
+use tfport_ir::{Builder, Dim, Op, Result, Value};
+
+use super::pattern::{first_size, int, require, symbolic};
+
+/// How many nodes may lie between the padding and the slice.
+const REACH: usize = 16;
+
+/// `x[:end]`, computed from what was padded, if every node in between treats each row on its own.
+pub fn slice(b: &mut Builder, x: Value, start: Value, end: Value) -> Option<Result<Value>> {
+    require(int(b, start) == Some(0))?;
+    let (rows, padded) = (symbolic(b, end)?.clone(), first_size(b, x)?.clone());
+    Unpadder { b, rows, padded, done: FxHashMap::default() }.unpadded(x, REACH).map(Ok)
+}
+
+struct Unpadder<'a> {
+    b: &'a mut Builder,
+    rows: Dim,
+    padded: Dim,
+    done: FxHashMap<Value, Option<Value>>,
+}
+
+impl Unpadder<'_> {
+    fn unpadded(&mut self, x: Value, reach: usize) -> Option<Value> {
+        require(first_size(self.b, x) == Some(&self.padded))?;
+        if !self.done.contains_key(&x) {
+            let result = self.rebuild(x, reach.checked_sub(1)?);
+            self.done.insert(x, result);
+        }
+        self.done[&x]
+    }
+
+    fn rebuild(&mut self, x: Value, reach: usize) -> Option<Value> {
+        let node = self.b.node(x).clone();
+        let (mut inputs, rank) = (node.inputs.clone(), self.b.ty(x).rank()?);
+        match &node.op {
+            Op::Pad => {
+                let amounts = self.b.ty(inputs[1]).contents.as_ref()?;
+                let only_after = amounts.iter().enumerate().all(|(at, amount)| at == 1 || amount.known() == Some(0));
+                return (only_after && first_size(self.b, inputs[0]) == Some(&self.rows)).then_some(inputs[0]);
+            }
+            Op::TableLookup => {
+                let is_one_value = self.b.ty(inputs[2]).rank()? < rank;
+                inputs[1] = self.unpadded(inputs[1], reach).filter(|_| is_one_value)?;
+            }
+            Op::Gather { axis: 0, batch_dims: 0 } if self.b.ty(inputs[1]).rank()? > 0 => {
+                inputs[1] = self.unpadded(inputs[1], reach)?;
+            }
+            Op::Unsqueeze(1..)
+            | Op::Squeeze(1..)
+            | Op::Slice { axis: 1.., .. }
+            | Op::Gather { axis: 1.., batch_dims: 0 } => {
+                inputs[0] = self.unpadded(inputs[0], reach)?;
+            }
+            Op::Reduce { axes, .. } if !axes.contains(&0) => inputs[0] = self.unpadded(inputs[0], reach)?,
+            Op::Reshape => {
+                inputs[0] = self.unpadded(inputs[0], reach)?;
+                let row = self.b.ty(x).shape.as_ref()?[1..].iter().map(|dim| dim.known().filter(|&size| size > 0));
+                let sizes: Vec<_> = [Some(-1)].into_iter().chain(row).collect::<Option<_>>()?;
+                inputs[1] = self.b.int_vector(&sizes);
+            }
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
+                for input in &mut inputs {
+                    if self.b.ty(*input).rank()? == rank {
+                        *input = self.unpadded(*input, reach)?;
+                    }
+                }
+            }
+            _ => return None,
+        }
+        let slicer = self.b.set_origin(node.origin);
+        let result = self.b.emit(node.op, &inputs).ok();
+        self.b.set_origin(slicer);
+        result
+    }
+}
