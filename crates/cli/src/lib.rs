@@ -25,6 +25,7 @@ enum Command {
     Run(commands::run::Args),
     Convert(commands::convert::Args),
     Encode(commands::encode::Args),
+    Bench(commands::bench::Args),
     Completions(commands::completions::Args),
 }
 
@@ -39,6 +40,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(args) => args.run(),
         Command::Convert(args) => args.run(),
         Command::Encode(args) => args.run(),
+        Command::Bench(args) => args.run(),
         Command::Completions(args) => args.run(),
     };
     result.map_or_else(|failure| terminal::report(&failure), |()| 0)

@@ -42,6 +42,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// For tfport's own crates. Anything here may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use tfport_runtime::Profile;
+
     pub use crate::manifest::{Document, Entry, Source};
     pub use crate::staging::{Staging, write_file};
 }

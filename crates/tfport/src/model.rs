@@ -6,7 +6,7 @@ use tfport_parser::Interface;
 use tfport_runtime::Plan;
 
 use crate::pipeline::Pipeline;
-use crate::{Error, Options, Port, Result, Session};
+use crate::{Error, Feed, Options, Port, Result, Session};
 
 /// A loaded model. Its weights stay in their files, which must not change while it is in use.
 ///
@@ -99,6 +99,13 @@ impl Model {
     pub fn target_graph(&self, fused: bool, notes: &mut Vec<String>) -> Result<Graph> {
         let lifted = self.0.pipeline.lift_for_target(self.graph()?, notes)?;
         if fused { self.0.pipeline.fuse(lifted) } else { Ok(lifted) }
+    }
+
+    /// `feed` with each value as a tensor of its port's type, so that runs have nothing left to convert.
+    #[doc(hidden)]
+    pub fn typed(&self, feed: &Feed) -> Result<Feed> {
+        let bound = self.0.ports.iter().zip(feed.bind(&self.0.ports, &self.0.unused)?);
+        Ok(bound.filter_map(|(port, tensor)| Some((&port.name, tensor?))).collect())
     }
 
     pub(crate) fn plan(&self) -> Result<Arc<Plan>> {

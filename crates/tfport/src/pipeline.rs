@@ -66,7 +66,7 @@ impl Pipeline {
     }
 
     pub fn fuse(&self, lifted: Graph) -> Result<Graph> {
-        tfport_passes::fuse(lifted, &self.folder)
+        tfport_passes::fuse(&lifted, &self.folder)
     }
 }
 

@@ -39,7 +39,11 @@ fn channel(cx: &mut Lowering<'_>) -> Result<Outputs> {
     for (holds, slots, problem) in checks {
         check(cx, holds, slots, &format!("{place} has {problem} in slot"))?;
     }
-    Ok(cx.emit(Op::Segment(Reduce::Sum), &[ids, slots, size]).and_then(|ids| cx.cast(ids, DType::I32))?.into())
+    // Where the assertions are dropped, a slot that breaks them gets -1, which is no id.
+    let (valid, invalid) = (cx.and(checks[0].0, checks[1].0)?, cx.int(-1));
+    let ids = cx.select(valid, ids, invalid).and_then(|ids| cx.emit(Op::Segment(Reduce::Sum), &[ids, slots, size]))?;
+    let ids = cx.equal(counts, one).and_then(|single| cx.select(single, ids, invalid))?;
+    Ok(cx.cast(ids, DType::I32)?.into())
 }
 
 fn is_between(b: &mut Builder, x: Value, start: i64, end: Value) -> Result<Value> {

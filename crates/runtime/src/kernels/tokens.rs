@@ -28,23 +28,27 @@ pub(super) fn tokens(memory: &mut Memory, x: &Tensor, split: Splitter<'_>) -> Re
     Ok([indices, Tensor::from_strings(&[tokens.len()], tokens)?, shape])
 }
 
+/// Unlike Python, TensorFlow keeps what is left after the last split allowed even if that is nothing, or whitespace.
 pub(super) fn split(mut rest: &[u8], separator: &[u8], max_splits: usize, found: &mut dyn FnMut(&[u8])) {
-    let skip_space =
-        |text: &[u8]| if separator.is_empty() { text.iter().take_while(|byte| is_space(byte)).count() } else { 0 };
-    rest = &rest[skip_space(rest)..];
+    let skip_space = |text: &mut &[u8]| *text = &text[text.iter().take_while(|byte| is_space(byte)).count()..];
     for _ in 0..max_splits {
-        let end = match separator {
-            [] => rest.iter().position(is_space),
-            _ => rest.windows(separator.len()).position(|window| window == separator),
+        let end = if separator.is_empty() {
+            skip_space(&mut rest);
+            if rest.is_empty() {
+                return;
+            }
+            rest.iter().position(is_space).unwrap_or(rest.len())
+        } else {
+            let Some(end) = rest.windows(separator.len()).position(|window| window == separator) else { break };
+            end
         };
-        let Some(end) = end else { break };
         found(&rest[..end]);
         rest = &rest[end + separator.len()..];
-        rest = &rest[skip_space(rest)..];
+        if separator.is_empty() {
+            skip_space(&mut rest);
+        }
     }
-    if !(separator.is_empty() && rest.is_empty()) {
-        found(rest);
-    }
+    found(rest);
 }
 
 pub(super) fn split_any(string: &[u8], delimiters: &[u8], skip_empty: bool, found: &mut dyn FnMut(&[u8])) {

@@ -54,11 +54,9 @@ pub(super) fn encode(memory: &mut Memory, x: &Tensor, splits: &Tensor, malformed
         "the splits must cover all {} code points",
         points.len()
     );
-    let is_noncharacter = |point: i32| (0xfdd0..=0xfdef).contains(&point) || point & 0xfffe == 0xfffe;
     generate(memory, &[splits.len() - 1], &mut |_, row, out| {
         for &point in &points[splits[row] as usize..splits[row + 1] as usize] {
-            let character = match (char::from_u32(point.cast_unsigned()).filter(|_| !is_noncharacter(point)), malformed)
-            {
+            let character = match (char::from_u32(point.cast_unsigned()), malformed) {
                 (Some(character), _) | (None, Malformed::Replace(character)) => character,
                 (None, Malformed::Skip) => continue,
                 (None, Malformed::Fail) => bail!("{point} is not a Unicode character"),

@@ -1,0 +1,131 @@
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use tfport_ir::op::{Padding, Reduce, Unary, Window};
+use tfport_ir::{Dim, Type};
+use tfport_runtime::{Folder, Limits, Plan, Session};
+use tfport_tensor::{DType, Tensor};
+
+use super::*;
+
+fn random(shape: &[usize]) -> Tensor {
+    let mut random = fastrand::Rng::with_seed(shape.iter().sum::<usize>() as u64);
+    Tensor::new(shape, (0..shape.iter().product()).map(|_: usize| 4.0 * random.f32() - 2.0).collect()).unwrap()
+}
+
+/// Checks which primitives are left of a function of a `[batch, 4, 4, 3]` input, and that its answers stay.
+#[track_caller]
+fn check(expected: &str, build: impl FnOnce(&mut Builder, Value) -> Result<Value>) {
+    let folder: Arc<dyn Fold> = Arc::new(Folder::default());
+    let mut b = Builder::new(folder.clone());
+    let x = b.input("x", Type::tensor(DType::F32, [Dim::fresh(), 4.into(), 4.into(), 3.into()]));
+    let y = build(&mut b, x).unwrap();
+    let plain = b.finish(vec![("y".into(), y)]);
+    let fused = fuse(&plain, &folder).unwrap();
+    let computed = fused.nodes().filter(|(_, node)| !node.inputs.is_empty());
+    assert_eq!(computed.map(|(_, node)| node.op.name()).collect::<Vec<_>>().join(" "), expected);
+    let [want, got] = [plain, fused].map(|graph| {
+        Session::new(Plan::new(&graph, Limits::default()).unwrap().into())
+            .run(&[random(&[2, 4, 4, 3])])
+            .unwrap()
+            .remove(0)
+    });
+    assert_eq!(want.shape(), got.shape());
+    assert!(want.to_f64s().unwrap().iter().zip(got.to_f64s().unwrap()).all(|(a, b)| (a - b).abs() < 1e-4));
+}
+
+fn with_weights(b: &mut Builder, x: Value, binary: Binary, shape: &[usize]) -> Result<Value> {
+    let constant = b.constant(random(shape));
+    b.binary(binary, x, constant)
+}
+
+fn product(b: &mut Builder, x: Value) -> Result<Value> {
+    let (flat, weights) = (b.reshape_to(x, &[-1, 3])?, b.constant(random(&[3, 5])));
+    let (flat, batch, rest) = (b.matmul(flat, weights)?, b.size(x, 0)?, b.int_vector(&[4, 4, 5]));
+    b.reshape_from(flat, &[batch, rest])
+}
+
+fn gelu(b: &mut Builder, x: Value, divisor: f64) -> Result<Value> {
+    let (half, argument) = (b.with_number(Binary::Mul, x, 0.5)?, b.with_number(Binary::Div, x, divisor)?);
+    let erf = b.unary(Unary::Erf, argument)?;
+    let gate = b.with_number(Binary::Add, erf, 1)?;
+    b.mul(half, gate)
+}
+
+#[test]
+fn a_dense_layer_takes_its_reshapes_bias_and_activation() {
+    check("Dense", |b, x| {
+        let y = product(b, x)?;
+        let y = with_weights(b, y, Binary::Add, &[5])?;
+        gelu(b, y, SQRT_2)
+    });
+}
+
+#[test]
+fn a_term_that_is_not_per_channel_and_a_shared_product_stay_apart() {
+    check("Dense Add", |b, x| product(b, x).and_then(|y| with_weights(b, y, Binary::Add, &[4, 1])));
+    check("Dense Relu Add", |b, x| {
+        let y = product(b, x)?;
+        let positive = b.unary(Unary::Relu, y)?;
+        b.add(y, positive)
+    });
+}
+
+#[test]
+fn a_convolution_takes_its_padding_batch_norm_and_activation() {
+    check("Conv", |b, x| {
+        let operands = [x, b.constant(Tensor::new(&[4, 2], vec![0i64, 0, 1, 0, 2, 1, 0, 0])?), b.zero(DType::F32)?];
+        let operands = [b.emit(Op::Pad, &operands)?, b.constant(random(&[2, 3, 3, 6]))];
+        let window = Window { strides: vec![2, 1], dilations: vec![1, 1], padding: Padding::Explicit(vec![[0, 1]; 2]) };
+        let y = b.emit(Op::Conv { window, groups: 1, activation: None }, &operands)?;
+        let y =
+            [Binary::Sub, Binary::Mul, Binary::Add].into_iter().try_fold(y, |y, op| with_weights(b, y, op, &[1, 6]))?;
+        b.unary(Unary::Relu6, y)
+    });
+}
+
+#[test]
+fn each_spelling_of_gelu_is_found_and_a_look_alike_is_not() {
+    check("Mul Gelu", |b, x| b.mul(x, x).and_then(|x| gelu(b, x, SQRT_2)));
+    check("Mul Div Erf Add Mul", |b, x| gelu(b, x, 1.41));
+    check("Gelu", |b, x| {
+        let argument = b.with_number(Binary::Mul, x, -FRAC_1_SQRT_2)?;
+        let gate = b.unary(Unary::Erfc, argument)?;
+        let half = b.with_number(Binary::Mul, gate, 0.5)?;
+        b.mul(x, half)
+    });
+    check("GeluTanh", |b, x| {
+        let cube = b.with_number(Binary::Pow, x, 3)?;
+        let sum = b.with_number(Binary::Mul, cube, 0.044715).and_then(|term| b.add(x, term))?;
+        let tanh = b.with_number(Binary::Mul, sum, 0.797_884_6).and_then(|argument| b.unary(Unary::Tanh, argument))?;
+        let gated = b.with_number(Binary::Add, tanh, 1).and_then(|gate| b.mul(gate, x))?;
+        b.with_number(Binary::Div, gated, 2)
+    });
+}
+
+/// The mean, the centred values, and the variance plus epsilon.
+fn moments(b: &mut Builder, x: Value, axis: usize) -> Result<[Value; 3]> {
+    let mean = b.reduce(Reduce::Mean, x, &[axis], true)?;
+    let centred = b.sub(x, mean)?;
+    let variance = b.mul(centred, centred).and_then(|square| b.reduce(Reduce::Mean, square, &[axis], true))?;
+    Ok([mean, centred, b.with_number(Binary::Add, variance, 1e-3)?])
+}
+
+#[test]
+fn layer_norm_is_found_on_the_last_axis_only() {
+    let textbook = |axis| {
+        move |b: &mut Builder, x| {
+            let [_, centred, variance] = moments(b, x, axis)?;
+            let y = b.unary(Unary::Sqrt, variance).and_then(|deviation| b.div(centred, deviation))?;
+            [Binary::Mul, Binary::Add].into_iter().try_fold(y, |y, op| with_weights(b, y, op, &[3]))
+        }
+    };
+    check("LayerNorm", textbook(3));
+    check("Reduce Sub Mul Reduce Add Sqrt Div Mul Add", textbook(2));
+    check("LayerNorm", |b, x| {
+        let [mean, _, variance] = moments(b, x, 3)?;
+        let factor = b.unary(Unary::Rsqrt, variance).and_then(|r| with_weights(b, r, Binary::Mul, &[3]))?;
+        let (scaled, shift, offset) = (b.mul(x, factor)?, b.mul(mean, factor)?, b.constant(random(&[1, 3])));
+        let shift = b.sub(offset, shift)?;
+        b.add(scaled, shift)
+    });
+}

@@ -1,0 +1,54 @@
+//! Every recorded case of testdata/ops in the runtime: as imported, as optimised, and with all sizes known.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tfport::{Feed, Model, Options, Result, Tensor};
+use tfport_fixtures::{Case, check_all};
+use tfport_runtime::{Limits, Plan, Session};
+
+fn options(case: &Case) -> Options {
+    Options::new().inputs(case.inputs.iter().map(|input| &input.name)).outputs(&case.outputs)
+}
+
+fn run(case: &Case, model: &Model) -> Result<Vec<Tensor>> {
+    let feed: Feed = case.inputs.iter().map(|input| (&input.name, input.tensor.clone())).collect();
+    Ok(model.session().run(&feed)?.iter().map(|(_, tensor)| tensor.clone()).collect())
+}
+
+fn run_unlifted(case: &Case, model: &Model) -> Result<Vec<Tensor>> {
+    // Without a graph, the ranks depend on the feed, and the session imports the model again.
+    let Ok(graph) = model.graph() else { return run(case, model) };
+    let value = |name: &String| case.inputs.iter().find(|input| input.name == *name).unwrap().tensor.clone();
+    let inputs = graph.inputs().iter().map(|(name, _)| value(name)).collect_vec();
+    Session::new(Arc::new(Plan::new(graph, Limits::default())?)).run(&inputs)
+}
+
+fn check(case: &Case, how: &str, outcome: Result<Vec<Tensor>>) -> Result<(), String> {
+    case.check(outcome.map_err(|error| error.to_string())).map_err(|problem| format!("{how}: {problem}"))
+}
+
+#[test]
+fn lifted_and_unlifted_graphs_give_the_answers_of_tensorflow() {
+    check_all(|case| {
+        let model = Model::load_with(&case.graph, &options(case));
+        check(case, "unlifted", model.clone().and_then(|model| run_unlifted(case, &model)))?;
+        check(case, "lifted", model.and_then(|model| run(case, &model)))
+    });
+}
+
+#[test]
+fn known_sizes_change_no_answer() {
+    // With known sizes, a failure may be found at import already, and in other words.
+    check_all(|case| {
+        let pin = |options: Options, input: &tfport_fixtures::Named| {
+            options.shape(&input.name, input.tensor.shape().iter().join(","))
+        };
+        match Model::load_with(&case.graph, &case.inputs.iter().fold(options(case), pin))
+            .and_then(|model| run(case, &model))
+        {
+            Err(_) if case.error.is_some() => Ok(()),
+            outcome => check(case, "with known sizes", outcome),
+        }
+    });
+}
