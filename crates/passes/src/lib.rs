@@ -6,8 +6,6 @@ mod fuse;
 mod lift;
 mod trim;
 
-
 pub use fuse::fuse;
 pub use lift::lift;
 pub use trim::settle_inputs;
-
