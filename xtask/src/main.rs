@@ -1,6 +1,7 @@
 //! Development tasks, one per file: `cargo xtask --help` lists them.
 
 mod codegen;
+mod onnx_tests;
 mod shell;
 
 use clap::Parser;
@@ -10,10 +11,13 @@ use clap::Parser;
 enum Task {
     /// Generates crates/proto/src/generated from proto/
     Codegen(codegen::Arguments),
+    /// Installs onnxruntime under target/, and runs converted models in it
+    OnnxTests(onnx_tests::Arguments),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Codegen(arguments) => codegen::run(&arguments),
+        Task::OnnxTests(arguments) => onnx_tests::run(&arguments),
     }
 }

@@ -80,6 +80,7 @@ def complex_numbers(family: Family) -> None:
         "abs": tf.abs,
         "angle": tf.math.angle,
         "arithmetic": lambda z: tf.exp(-z) * constant + tf.square(tf.math.conj(z)) / constant - (1 + 1j),
+        "waves": lambda z: tf.sin(z) + tf.cos(z),
         "cast": lambda z: tf.cast(tf.cast(z, tf.float32), tf.complex128),
         "rfft_shorter": lambda z: tf.signal.rfft(tf.math.real(z), [4]),
         "rfft_longer": lambda z: tf.signal.rfft(tf.math.real(z), [9]),

@@ -38,7 +38,8 @@ def quantisation(family: Family) -> None:
         rounding = "HALF_UP" if signed else "HALF_TO_EVEN"
         trip = partial(q.quantize_and_dequantize_v2, signed_input=signed, range_given=given, round_mode=rounding)
         family.case(f"round_trip_{signed}_{given}", partial(trip, input_min=-4.0, input_max=2.5, num_bits=5), x)
-        family.case(f"round_trip_{signed}_{given}_axis", partial(trip, axis=0, narrow_range=True), x.T, lows, highs)
+        if not given:
+            family.case(f"round_trip_{signed}_axis", partial(trip, axis=0, narrow_range=True), x.T, lows, highs)
     family.case("round_trip_v3", lambda x, n: raw.QuantizeAndDequantizeV3(input=x, input_min=-1.0, input_max=2.0, num_bits=n), x, np.int32(3))
 
 

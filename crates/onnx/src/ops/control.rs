@@ -6,7 +6,7 @@ use tfport_ir::{Graph, Kind, Op, Type, Value};
 use tfport_tensor::DType::Bool;
 
 use super::lists::{self, List};
-use super::{Held, Scope, Site, form};
+use super::{Held, Scope, Site, form, recurrent};
 use crate::net::{Form, Turn, Wire};
 
 /// How a value of this type is passed in and out of an ONNX body.
@@ -24,16 +24,16 @@ fn parts<'n>(held: &Held<'n>) -> Vec<Wire<'n>> {
     }
 }
 
-fn from_parts<'n>(ty: &Type, parts: &mut impl Iterator<Item = Wire<'n>>) -> Held<'n> {
+fn from_parts<'n>(ty: &Type, parts: &mut dyn Iterator<Item = Wire<'n>>) -> Held<'n> {
     let mut next = || parts.next().expect("there is a part for each form");
     if ty.is_tensor() { Held::Tensor(next()) } else { Held::List(List::from_parts([next(), next()])) }
 }
 
-fn operands<'n>(site: &Site<'_, 'n>) -> Vec<Option<Held<'n>>> {
-    (0..site.node.inputs.len()).map(|operand| Some(site.held(operand).clone())).collect()
+fn operands<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
+    (0..site.node.inputs.len()).map(|operand| site.held(operand).clone()).collect()
 }
 
-fn inline<'n>(site: &Site<'_, 'n>, graph: &Graph, inputs: &[Option<Held<'n>>], wanted: &[Value]) -> Vec<Held<'n>> {
+fn inline<'n>(site: &Site<'_, 'n>, graph: &Graph, inputs: &[Held<'n>], wanted: &[Value]) -> Vec<Held<'n>> {
     let scope = Scope::new(site.scope.context, graph, inputs, wanted);
     site.net.set_origin(&site.node.origin.name);
     wanted.iter().map(|&value| scope.held(value).clone()).collect()
@@ -63,7 +63,7 @@ fn choose<'n>(site: &Site<'_, 'n>, index: Wire<'n>, branches: &[Shared<Graph>], 
 
 /// What a loop does with one of its carried values.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+enum Role {
     Unchanged,
     /// It is a new list, and each turn only writes this element to the next position.
     Scanned {
@@ -106,18 +106,15 @@ impl Loop<'_, '_> {
             && self.body.ty(next.inputs[1]).known_contents() == Some(vec![1])
     }
 
-    pub fn role(&self, index: usize) -> Role {
+    fn role(&self, index: usize) -> Role {
         let (input, output) = (self.input(index), self.output(index));
         let writer = self.body.node(output.node);
-        let is_new = matches!(self.site.scope.graph.node(self.site.node.inputs[index].node).op, Op::ListReserve(_));
         match writer.op {
             _ if input == output => Role::Unchanged,
             Op::ListSet { grow }
-                if is_new
-                    && writer.inputs[0] == input
-                    && self.is_turn(self.body, writer.inputs[1])
+                if self.is_turn(self.body, writer.inputs[1])
                     && self.body.ty(writer.inputs[2]).shape.is_some()
-                    && self.is_only_written(index) =>
+                    && self.fills_new_list(index) =>
             {
                 Role::Scanned { element: writer.inputs[2], grow }
             }
@@ -125,13 +122,16 @@ impl Loop<'_, '_> {
         }
     }
 
-    /// Nothing in the loop reads the list, and after it, it is only stacked, which needs elements of one shape.
-    fn is_only_written(&self, index: usize) -> bool {
+    /// Whether a list, which each turn gives from a `ListSet`, starts empty and is not read in the loop. After it, the
+    /// list must only be stacked, which needs elements of one shape.
+    pub fn fills_new_list(&self, index: usize) -> bool {
         let (outer, output) = (self.site.scope.graph, self.output(index));
         let result = Value::new(self.site.id, index);
         let mut readers =
             outer.users(self.site.id).map(|user| outer.node(user)).filter(|user| user.inputs.contains(&result));
-        self.body.is_used_once(self.input(index).node)
+        matches!(outer.node(self.site.node.inputs[index].node).op, Op::ListReserve(_))
+            && self.body.node(output.node).inputs[0] == self.input(index)
+            && self.body.is_used_once(self.input(index).node)
             && self.body.users(output.node).next().is_none()
             && self.body.outputs().iter().filter(|(_, value)| *value == output).count() == 1
             && !self.condition.is_used(self.condition.inputs()[index].1.node)
@@ -141,16 +141,20 @@ impl Loop<'_, '_> {
 }
 
 pub fn while_loop<'n>(site: &Site<'_, 'n>, condition: &Graph, body: &Graph) -> Vec<Held<'n>> {
-    let roles = (0..body.outputs().len()).map(|index| Loop { site, condition, body }.role(index)).collect_vec();
+    let cycle = Loop { site, condition, body };
+    if let Some(results) = recurrent::fused(&cycle) {
+        return results;
+    }
+    let roles = (0..body.outputs().len()).map(|index| cycle.role(index)).collect_vec();
     let carried = roles.iter().positions(|role| *role == Role::Carried).collect_vec();
     let elements = roles.iter().filter_map(|role| match role {
         Role::Scanned { element, .. } => Some(*element),
         Role::Unchanged | Role::Carried => None,
     });
     let wanted = carried.iter().map(|&index| body.outputs()[index].1).chain(elements).collect_vec();
-    let test = |state: &[Option<Held<'n>>]| inline(site, condition, state, &condition.output_values())[0].wire();
-    let restate = |state: &mut [Option<Held<'n>>], parts: &mut dyn Iterator<Item = Wire<'n>>| {
-        carried.iter().for_each(|&index| state[index] = Some(from_parts(&site.node.types[index], &mut &mut *parts)));
+    let test = |state: &[Held<'n>]| inline(site, condition, state, &condition.output_values())[0].wire();
+    let restate = |state: &mut [Held<'n>], parts: &mut dyn Iterator<Item = Wire<'n>>| {
+        carried.iter().for_each(|&index| state[index] = from_parts(&site.node.types[index], parts));
     };
 
     let mut state = operands(site);
@@ -175,8 +179,8 @@ pub fn while_loop<'n>(site: &Site<'_, 'n>, condition: &Graph, body: &Graph) -> V
             let (rows, reserved) =
                 (results.next().expect("each element is scanned"), lists::operand(site, index).len());
             let len = if *grow { reserved.max(rows.size(0)) } else { reserved };
-            state[index] = Some(Held::List(List::Scanned { rows, len }));
+            state[index] = Held::List(List::Scanned { rows, len });
         }
     }
-    state.into_iter().take(roles.len()).flatten().collect()
+    state.into_iter().take(roles.len()).collect()
 }

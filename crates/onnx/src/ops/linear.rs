@@ -25,7 +25,7 @@ pub fn dense<'n>(site: &Site<'_, 'n>, activation: Option<Unary>) -> Wire<'n> {
         Some(bias) => x.matmul(weights) + bias,
         None => x.matmul(weights),
     };
-    unary::activate(activation, product)
+    unary::activate(site, activation, product)
 }
 
 pub fn layer_norm<'n>(site: &Site<'_, 'n>, epsilon: f32) -> Wire<'n> {

@@ -8,6 +8,7 @@ mod layout;
 mod linear;
 mod lists;
 mod ragged;
+mod recurrent;
 mod reduce;
 mod scatter;
 mod search;
@@ -19,6 +20,7 @@ mod unary;
 mod windows;
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use tfport_ir::op::Shared;
 use tfport_ir::{Graph, Node, NodeId, Op, Result, Table, Type, Value};
 
@@ -36,7 +38,7 @@ pub fn translate(net: &Net, graph: &Graph) -> Result<Body> {
     }
     let forms = graph.inputs().iter().map(|(_, value)| form(graph.ty(*value))).collect_vec();
     Ok(net.body(&forms, |inputs| {
-        let inputs = inputs.iter().map(|&wire| Some(Held::Tensor(wire))).collect_vec();
+        let inputs = inputs.iter().map(|&wire| Held::Tensor(wire)).collect_vec();
         let outputs = graph.output_values();
         let scope = Scope::new(Context { net, encoders: &encoders }, graph, &inputs, &outputs);
         outputs.iter().map(|&value| (scope.wire(value), form(graph.ty(value)))).collect()
@@ -76,17 +78,25 @@ struct Scope<'a, 'n> {
     context: Context<'a, 'n>,
     graph: &'a Graph,
     held: Vec<Vec<Held<'n>>>,
+    /// Each named size, as the first input and axis that have it.
+    input_sizes: FxHashMap<&'a str, (Wire<'n>, usize)>,
 }
 
 impl<'a, 'n> Scope<'a, 'n> {
-    /// Translates what `wanted` needs. Inputs that it does not need may be absent.
-    fn new(context: Context<'a, 'n>, graph: &'a Graph, inputs: &[Option<Held<'n>>], wanted: &[Value]) -> Self {
+    /// Translates what `wanted` needs.
+    fn new(context: Context<'a, 'n>, graph: &'a Graph, inputs: &[Held<'n>], wanted: &[Value]) -> Self {
         let needed = graph.ancestors(wanted.iter().map(|value| value.node));
-        let mut scope = Self { context, graph, held: Vec::with_capacity(graph.len()) };
+        let mut input_sizes = FxHashMap::default();
+        for ((_, value), input) in graph.inputs().iter().zip(inputs).rev() {
+            for (axis, dim) in graph.ty(*value).shape.iter().flatten().enumerate() {
+                input_sizes.extend(dim.name().map(|name| (name, (input.wire(), axis))));
+            }
+        }
+        let mut scope = Self { context, graph, held: Vec::with_capacity(graph.len()), input_sizes };
         for (id, node) in graph.nodes() {
             context.net.set_origin(&node.origin.name);
             let results = match node.op {
-                Op::Input(index) => inputs[index].iter().cloned().collect(),
+                Op::Input(index) => vec![inputs[index].clone()],
                 _ if needed[id.index()] => {
                     translate_node(&Site { net: context.net, scope: &scope, id, node, replaced: &[] })
                 }
@@ -177,13 +187,13 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::Const(constant) => layout::constant(site.net, constant),
         Op::Random { dtype, normal } => unary::random(site.wire(0), *dtype, *normal),
 
-        Op::Unary(unary) => channels::elementwise(site, |x| unary::unary(*unary, x[0])),
+        Op::Unary(unary) => channels::elementwise(site, |x| unary::activate(site, Some(*unary), x[0])),
         Op::Binary(binary) => channels::elementwise(site, |x| binary::binary(*binary, x[0], x[1])),
         Op::Compare(compare) => channels::elementwise(site, |x| binary::compare(*compare, x[0], x[1])),
         Op::Select => channels::elementwise(site, |x| x[2].unless(x[0], x[1])),
         Op::Cast(dtype) | Op::Bitcast(dtype) => channels::elementwise(site, |x| x[0].cast(*dtype)),
 
-        Op::Shape => layout::shape(site.wire(0)),
+        Op::Shape => layout::shape(site),
         Op::Reshape => layout::reshape(site),
         Op::Unsqueeze(axis) => layout::unsqueeze(site, *axis),
         Op::Squeeze(axis) => layout::squeeze(site, *axis),

@@ -23,6 +23,7 @@ pub fn reshape<'n>(site: &Site<'_, 'n>) -> [Wire<'n>; 2] {
         None => reduce::running_product(sizes, 1).1,
     };
     let to = wanted.unless(wanted.equals(-1), product(from.max(wanted.equals(0).any()), 1) / product(wanted.max(1), 2));
+    let to = to.failing_if(!product(from, 1).equals(product(to, 2)));
     let positions = indices.matmul(layout::strides(from, site.ty(1).count())).unsqueeze(1);
     let sizes = to.max(1);
     [positions / layout::strides(sizes, site.ty(2).count()) % sizes, to]

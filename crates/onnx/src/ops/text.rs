@@ -1,7 +1,7 @@
 //! The few things that ONNX can do with strings.
 
 use tfport_ir::op::Text;
-use tfport_tensor::DType::{Bool, String};
+use tfport_tensor::DType::{Bool, I64, String};
 use tfport_tensor::Tensor;
 
 use super::{Site, search, tables};
@@ -17,6 +17,10 @@ pub fn text<'n>(site: &Site<'_, 'n>, text: &Text) -> Wire<'n> {
         Text::Format(_) => x.cast(String),
         Text::Parse(dtype) => {
             net.note("a string that only starts with a number is read as that number, where TensorFlow fails");
+            if dtype.is_integer() && dtype.width() < Some(8) {
+                let wide = x.cast(I64);
+                return wide.failing_if(!wide.equals(wide.cast(*dtype))).cast(*dtype);
+            }
             x.cast(*dtype)
         }
         Text::Join(separator) => join(&site.all_wires(), separator),

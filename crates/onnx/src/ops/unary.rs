@@ -2,15 +2,17 @@
 
 use std::f64::consts::{FRAC_2_PI, LN_2, SQRT_2};
 
-use tfport_ir::op::Unary;
+use tfport_ir::Op;
+use tfport_ir::op::{Binary, Unary};
 use tfport_tensor::DType::{self, Bool, F32, F64};
 
+use super::Site;
 use crate::net::Wire;
 
 /// `Gelu` came with this opset. Before it, onnxruntime fuses the formulas, if they are spelt as they are here.
 const GELU_OPSET: u32 = 20;
 
-pub fn unary(unary: Unary, x: Wire<'_>) -> Wire<'_> {
+fn unary(unary: Unary, x: Wire<'_>) -> Wire<'_> {
     match unary {
         Unary::IsNan => x.is_nan(),
         Unary::IsInf => x.is_inf(),
@@ -18,8 +20,17 @@ pub fn unary(unary: Unary, x: Wire<'_>) -> Wire<'_> {
     }
 }
 
-pub fn activate(activation: Option<Unary>, x: Wire<'_>) -> Wire<'_> {
-    activation.map_or(x, |activation| unary(activation, x))
+/// Applies the function that gives a node's result.
+pub fn activate<'n>(site: &Site<'_, 'n>, activation: Option<Unary>, x: Wire<'n>) -> Wire<'n> {
+    let graph = site.scope.graph;
+    let is_gate =
+        || graph.users(site.id).any(|user| graph.node(user).op == Op::Binary(Binary::Mul)) && !graph.is_output(site.id);
+    match activation {
+        // onnxruntime's is off by up to 1e-7, which is nothing to a gate, but reorders small scores.
+        Some(Unary::Sigmoid) if !is_gate() => x.widened(|x| ((-x).apply("Exp") + 1).apply("Reciprocal")),
+        Some(activation) => unary(activation, x),
+        None => x,
+    }
 }
 
 fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {

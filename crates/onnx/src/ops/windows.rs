@@ -67,7 +67,7 @@ pub fn conv<'n>(site: &Site<'_, 'n>, window: &Window, groups: usize, activation:
         None => padded(x, computed_pads(window, x.shape_from(2), cells), x.like(0)).call("Conv"),
     };
     let call = moving(call, window).data(filter).all_data(site.optional(2)).set("group", groups as i64);
-    to_last(unary::activate(activation, call.done()), rank)
+    to_last(unary::activate(site, activation, call.done()), rank)
 }
 
 pub fn conv_transpose<'n>(site: &Site<'_, 'n>, window: &Window) -> Wire<'n> {

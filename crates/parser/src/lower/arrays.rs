@@ -148,18 +148,14 @@ fn transpose(cx: &mut Lowering<'_>) -> Result<Outputs> {
 
 /// Gathers each element from the flat position that the permuted strides give it.
 fn transpose_dynamic(b: &mut Builder, x: Value, permutation: Value) -> Result<Value> {
-    let (rank, shape) = (b.rank(x)?, b.shape(x)?);
-    let strides = b.emit(Op::Cumulative { reduce: Reduce::Prod, axis: 0, exclusive: true, reverse: true }, &[shape])?;
-    let (sizes, strides) = (b.gather(shape, permutation, 0)?, b.gather(strides, permutation, 0)?);
-    let mut positions = b.int(0);
-    for axis in 0..rank {
-        let (size, stride) = (b.element(sizes, axis)?, b.element(strides, axis)?);
-        let steps = b.iota(size)?;
-        let (outer, offsets) = (b.unsqueeze(positions, axis)?, b.mul(steps, stride)?);
-        positions = b.add(outer, offsets)?;
-    }
-    let flat = b.flatten(x)?;
-    b.gather(flat, positions, 0)
+    let [y] = super::formula::formula(b, [x, permutation], |[x, permutation]| {
+        let products = Op::Cumulative { reduce: Reduce::Prod, axis: 0, exclusive: true, reverse: true };
+        let sizes = x.shape().gather(permutation, 0);
+        let [from, to] = [x.shape(), sizes].map(|shape| shape.max(1).op(products.clone(), &[]));
+        let coordinates = x.shape().product().iota().trailing(1) / to % sizes.max(1);
+        [x.flatten().gather(coordinates.matmul(from.gather(permutation, 0).trailing(1)), 0).reshape(&[sizes])]
+    })?;
+    Ok(y)
 }
 
 /// `parts`, all with the rank that any of them is known to have.

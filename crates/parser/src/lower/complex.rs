@@ -19,7 +19,7 @@ pub(super) fn overload(cx: &Lowering<'_>) -> Option<Lower> {
         "Const" if is_complex("dtype") => constant,
         "Cast" if is_complex("DstT") || cx.complex(0).is_some() => cast,
         "Add" | "AddV2" | "Sub" | "Mul" | "Div" | "RealDiv" if cx.complex(0).is_some() => binary,
-        "Neg" | "Square" | "Exp" if cx.complex(0).is_some() => unary,
+        "Neg" | "Square" | "Exp" | "Sin" | "Cos" if cx.complex(0).is_some() => unary,
         _ => return None,
     })
 }
@@ -114,6 +114,8 @@ fn unary(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let result = formula(cx, parts, |[a, b]| match op {
         "Neg" => [-a, -b],
         "Square" => times([a, b], [a, b]),
+        "Sin" => [a.apply(Unary::Sin) * b.apply(Unary::Cosh), a.apply(Unary::Cos) * b.apply(Unary::Sinh)],
+        "Cos" => [a.apply(Unary::Cos) * b.apply(Unary::Cosh), -a.apply(Unary::Sin) * b.apply(Unary::Sinh)],
         _ => [Unary::Cos, Unary::Sin].map(|wave| a.apply(Unary::Exp) * b.apply(wave)),
     });
     result.map(Outputs::complex)

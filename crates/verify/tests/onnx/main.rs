@@ -1,19 +1,27 @@
 //! Converted models in real onnxruntime. `cargo xtask onnx-tests` installs it and runs these.
 
+mod fixtures;
 mod generator;
 mod primitives;
 mod random;
+mod shape;
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use tfport_ir::{Graph, Result};
 use tfport_onnx::{Emitted, Options};
+use tfport_runtime::{Limits, Plan, Session};
 use tfport_tensor::{DType, Tensor};
 use tfport_verify::onnxruntime::Engine;
 
 fn engine() -> &'static Engine {
     Engine::load(None).unwrap()
+}
+
+fn run(graph: &Graph, feed: &[Tensor]) -> Result<Vec<Tensor>> {
+    Session::new(Arc::new(Plan::new(graph, Limits::default())?)).run(feed)
 }
 
 fn write(graph: &Graph, options: &Options, path: &Path) -> Result<Emitted> {

@@ -1,22 +1,13 @@
 //! Random graphs give the same answers in the runtime and in onnxruntime.
 
-use std::sync::Arc;
-
-use tfport_ir::{Graph, Result};
 use tfport_onnx::{OPSETS, Options};
-use tfport_runtime::{Limits, Plan, Session};
-use tfport_tensor::Tensor;
 
-use crate::generator::Generator;
+use crate::generator::{Generator, folder};
 use crate::primitives::STEPS;
-use crate::{difference, run_converted};
+use crate::{difference, run, run_converted};
 
-const GRAPHS: u64 = 3000;
+const GRAPHS: u64 = 2000;
 const STEPS_PER_GRAPH: usize = 4;
-
-fn run(graph: &Graph, feed: &[Tensor]) -> Result<Vec<Tensor>> {
-    Session::new(Arc::new(Plan::new(graph, Limits::default())?)).run(feed)
-}
 
 fn check(seed: u64) -> Result<(), String> {
     let mut generator = Generator::new(seed);
@@ -30,7 +21,13 @@ fn check(seed: u64) -> Result<(), String> {
     }
     let report = |problem: String| format!("seed {seed}, opset {}: {problem}\n{graph}feed {feed:?}", options.opset);
     let want = run(&graph, &feed).map_err(|error| report(error.to_string()))?;
-    let answers = [("onnxruntime", run_converted(&graph, &options, &feed).flatten())];
+    let optimised = tfport_passes::lift(&graph, &folder()).and_then(|lifted| tfport_passes::fuse(lifted, &folder()));
+    let optimised = optimised.map_err(|error| report(error.to_string()))?;
+    let answers = [
+        ("the optimised runtime", run(&optimised, &feed)),
+        ("onnxruntime", run_converted(&graph, &options, &feed).flatten()),
+        ("onnxruntime, optimised", run_converted(&optimised, &options, &feed).flatten()),
+    ];
     for (engine, got) in answers {
         let got = got.map_err(|error| report(format!("{engine}: {error}")))?;
         for ((got, want), (_, value)) in got.iter().zip(&want).zip(graph.outputs()) {

@@ -1,0 +1,212 @@
+//! A loop that is nothing but an LSTM or a GRU becomes ONNX's own node, which is many times faster.
+//!
+//! A masked step keeps the state, so it can as well be left out: each example's real steps are moved to the front,
+//! and each step then reads the state after the real steps so far. That is exact for any mask.
+
+mod cell;
+
+use itertools::Itertools;
+use tfport_ir::op::{Binary, Compare};
+use tfport_ir::{Op, Value};
+use tfport_tensor::DType::{F32, I32, I64};
+use tfport_tensor::Tensor;
+
+use self::cell::{Cell, Matcher, width};
+use super::Held;
+use super::control::Loop;
+use super::lists::{self, List};
+use crate::net::Wire;
+
+/// The loop's results, if it is one cell and what it gives can be had from that.
+pub fn fused<'n>(cycle: &Loop<'_, 'n>) -> Option<Vec<Held<'n>>> {
+    let carried = 0..cycle.body.outputs().len();
+    let (state, mask, next, cell) = carried.clone().find_map(|index| {
+        let (mask, next) = unmasked(cycle, index);
+        Some((index, mask, next, Matcher::cell(cycle.body, cycle.input(index), next)?))
+    })?;
+    let memory = match cell.memory {
+        Some([old, new]) => {
+            Some(carried.clone().find(|&index| cycle.input(index) == old && unmasked(cycle, index) == (mask, new))?)
+        }
+        None => None,
+    };
+    let count = trip_count(cycle, cycle.condition.outputs()[0].1)?.max(0);
+    let x = all_steps(cycle, cell.input, count)?;
+    let real = match mask {
+        Some(mask) if width(cycle.body, mask) == Some(1) => {
+            Some(all_steps(cycle, mask, count)?.expand(x.net.join(&[x.size(1), x.net.int(1)])))
+        }
+        Some(_) => return None,
+        None => None,
+    };
+    let steps = Steps::run(&cell, x, real, cycle.site.wire(state), memory.map(|index| cycle.site.wire(index)));
+    let results = Results { cycle, mask, next, state, steps };
+    carried
+        .map(
+            |index| {
+                if Some(index) == memory { results.steps.memory.map(Held::Tensor) } else { results.of(index, count) }
+            },
+        )
+        .collect()
+}
+
+/// The mask under which a carried value changes, and what it changes to.
+fn unmasked(cycle: &Loop<'_, '_>, index: usize) -> (Option<Value>, Value) {
+    let node = cycle.body.node(cycle.output(index).node);
+    match node.inputs[..] {
+        [mask, new, old] if node.op == Op::Select && old == cycle.input(index) => (Some(mask), new),
+        _ => (None, cycle.output(index)),
+    }
+}
+
+/// What stands outside the loop for an input that no turn changes.
+fn fixed<'a, 'n>(cycle: &Loop<'a, 'n>, op: &Op) -> Option<&'a Held<'n>> {
+    let Op::Input(index) = *op else { return None };
+    (index >= cycle.body.outputs().len() || cycle.input(index) == cycle.output(index)).then(|| cycle.site.held(index))
+}
+
+/// The condition must only compare the number of the turn with fixed bounds.
+fn trip_count<'n>(cycle: &Loop<'_, 'n>, test: Value) -> Option<Wire<'n>> {
+    let node = cycle.condition.node(test.node);
+    match node.op {
+        Op::Binary(Binary::And) if cycle.condition.len() < 100 => {
+            Some(trip_count(cycle, node.inputs[0])?.min(trip_count(cycle, node.inputs[1])?))
+        }
+        Op::Compare(Compare::Less) if cycle.is_turn(cycle.condition, node.inputs[0]) => {
+            Some(match &cycle.condition.node(node.inputs[1].node).op {
+                Op::Const(bound) => cycle.site.net.constant(bound.clone()).cast(I64),
+                op => fixed(cycle, op)?.wire().cast(I64),
+            })
+        }
+        _ => None,
+    }
+}
+
+/// `[count, batch, n]`, if each turn reads `value` from the next row of something fixed.
+fn all_steps<'n>(cycle: &Loop<'_, 'n>, value: Value, count: Wire<'n>) -> Option<Wire<'n>> {
+    let node = cycle.body.node(value.node);
+    let reads_row = matches!(node.op, Op::ListGet | Op::Gather { axis: 0, batch_dims: 0 })
+        && cycle.is_turn(cycle.body, node.inputs[1]);
+    reads_row.then_some(())?;
+    match fixed(cycle, &cycle.body.node(node.inputs[0].node).op)? {
+        Held::List(List::Whole(rows)) | Held::Tensor(rows) => Some(rows.gather(count.iota(), 0)),
+        Held::List(_) | Held::Table(_) => None,
+    }
+}
+
+struct Steps<'n> {
+    /// `[count, batch, 1]`: the steps that are not masked.
+    real: Option<Wire<'n>>,
+    /// `[count, batch, units]`: the state after each step.
+    states: Wire<'n>,
+    /// An LSTM's cell state at the end.
+    memory: Option<Wire<'n>>,
+}
+
+impl<'n> Steps<'n> {
+    fn run(cell: &Cell, x: Wire<'n>, real: Option<Wire<'n>>, state: Wire<'n>, memory: Option<Wire<'n>>) -> Self {
+        let (net, count, batch) = (x.net, x.size(0), x.size(1));
+        let Some(mask) = real else {
+            let (states, memory) = recur(cell, x, count.expand(batch.flatten()), state, memory);
+            return Self { real, states, memory };
+        };
+        let pick = |rows: Wire<'n>, steps: Wire<'n>| {
+            rows.call("Flatten").set("axis", 2).done().gather(steps * batch + batch.iota(), 0)
+        };
+        let ones = mask.squeeze(2).cast(I32);
+        let (_, [order]) = ones.call("TopK").with(count.flatten()).set("axis", 0).done_with_indices();
+        let (packed, memory) = recur(cell, pick(x, order), ones.reduce("ReduceSum", &[0], false), state, memory);
+        Self { real, states: pick(net.concat(&[state.unsqueeze(0), packed], 0), ones.cumsum(0).cast(I64)), memory }
+    }
+}
+
+/// The states, and an LSTM's last cell state, over the first `lengths` steps of each example.
+fn recur<'n>(
+    cell: &Cell,
+    x: Wire<'n>,
+    lengths: Wire<'n>,
+    state: Wire<'n>,
+    memory: Option<Wire<'n>>,
+) -> (Wire<'n>, Option<Wire<'n>>) {
+    let (net, rows) = (x.net, cell.biases.len() / 2);
+    let weights = |numbers: &[f32], shape: &[usize]| {
+        net.constant(Tensor::new(shape, numbers.to_vec()).expect("the gates are alike"))
+    };
+    // onnxruntime crashes on an empty input, so that gets a step and an example, which are then cut off.
+    let (count, batch) = (x.size(0), x.size(1));
+    let [steps, examples] = [count, batch].map(|size| size.equals(0).cast(I64));
+    let grown = |x: Wire<'n>, amounts: Wire<'n>| x.call("Pad").with(amounts).done();
+    let of_batch = examples * net.ints(&[0, 0, 0, 0, 1, 0]);
+    let call = grown(x, of_batch + steps * net.ints(&[0, 0, 0, 1, 0, 0]))
+        .call(if memory.is_some() { "LSTM" } else { "GRU" })
+        .set("hidden_size", cell.units as i64);
+    let call = call.with(weights(&cell.input_weights, &[1, rows, cell.input_weights.len() / rows]));
+    let call =
+        call.with(weights(&cell.state_weights, &[1, rows, cell.units])).with(weights(&cell.biases, &[1, 2 * rows]));
+    let call =
+        call.with(grown(lengths.cast(I32), examples * net.ints(&[0, 1]))).with(grown(state.unsqueeze(0), of_batch));
+    let trimmed = |states: Wire<'n>| states.squeeze(1).slice(0, 0, count).slice(1, 0, batch);
+    let Some(memory) = memory else {
+        return (trimmed(call.set("linear_before_reset", cell.resets_after).done()), None);
+    };
+    let results = call.with(grown(memory.unsqueeze(0), of_batch)).gives_all(&[F32; 3]);
+    // After no step at all, onnxruntime gives zeros.
+    (trimmed(results[0]), Some(results[2].squeeze(0).slice(0, 0, batch).unless(lengths.equals(0).unsqueeze(1), memory)))
+}
+
+struct Results<'a, 'n> {
+    cycle: &'a Loop<'a, 'n>,
+    mask: Option<Value>,
+    /// The state after a step that is not masked.
+    next: Value,
+    /// Which of the carried values is the state.
+    state: usize,
+    steps: Steps<'n>,
+}
+
+impl<'n> Results<'_, 'n> {
+    /// A carried value at the end.
+    fn of(&self, index: usize, count: Wire<'n>) -> Option<Held<'n>> {
+        let (cycle, output) = (self.cycle, self.cycle.output(index));
+        let writer = cycle.body.node(output.node);
+        Some(match writer.op {
+            _ if output == cycle.input(index) => cycle.site.held(index).clone(),
+            _ if cycle.is_turn(cycle.body, cycle.input(index)) => Held::Tensor(count.cast(cycle.body.ty(output).dtype)),
+            Op::ListSet { grow: false } if cycle.fills_new_list(index) => {
+                let (all, len) = (self.each_step(writer.inputs[2])?, lists::operand(cycle.site, index).len());
+                // Keras keeps only the last step in a list of one.
+                let only_last = cycle.body.ty(writer.inputs[1]).known_contents() == Some(vec![0]);
+                (only_last || cycle.is_turn(cycle.body, writer.inputs[1])).then_some(())?;
+                Held::List(List::Scanned { rows: if only_last { all.slice(0, -1, i64::MAX) } else { all }, len })
+            }
+            _ => {
+                let last = self.each_step(output)?.slice(0, -1, i64::MAX);
+                Held::Tensor(count.net.concat(&[cycle.site.wire(index).unsqueeze(0), last], 0).at(-1))
+            }
+        })
+    }
+
+    /// What a value of the body is on every turn, if that follows from the states.
+    fn each_step(&self, value: Value) -> Option<Wire<'n>> {
+        let (cycle, states) = (self.cycle, self.steps.states);
+        if value == cycle.output(self.state) {
+            return Some(states);
+        }
+        let (node, real) = (cycle.body.node(value.node), self.steps.real?);
+        let (mask, new, old) = node.inputs.iter().copied().collect_tuple()?;
+        (node.op == Op::Select && Some(mask) == self.mask && new == self.next).then_some(())?;
+        width(cycle.body, value)?;
+        let filler = cycle.body.node(old.node);
+        match filler.op {
+            // An output that masked steps repeat.
+            Op::Input(index) if index < cycle.body.outputs().len() && cycle.output(index) == value => {
+                Some(states.unless(real.cast(I32).cumsum(0).equals(0), cycle.site.wire(index)))
+            }
+            Op::Const(_) | Op::Broadcast => {
+                let constant = cycle.body.constant(filler.inputs.first().copied().unwrap_or(old))?;
+                Some(states.unless(!real, states.net.constant(constant.uniform()?)))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Installs onnxruntime under target/, and runs the tests that need it.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell;
+
+const PACKAGES: [&str; 3] = ["onnxruntime==1.32.0", "onnx>=1.17", "tritonclient[grpc]>=2.50"];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Runs only the tests whose names contain this
+    filter: Option<String>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (environment, kept) = (shell::root().join("target/onnx-venv"), tempfile::tempdir()?);
+    let python = environment.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
+    if !python.exists() {
+        shell::run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+    }
+    shell::run(Command::new(&python).args(["-m", "pip", "install", "--quiet"]).args(PACKAGES))?;
+
+    let mut tests = Command::new(std::env::var_os("CARGO").map_or(PathBuf::from("cargo"), Into::into));
+    tests.args(["test", "--package=tfport-verify", "--features=onnx-tests", "--test=onnx"]).args(&arguments.filter);
+    shell::run(
+        tests.env_remove("ORT_DYLIB_PATH").env("VIRTUAL_ENV", &environment).env("TFPORT_KEEP_ONNX", kept.path()),
+    )?;
+    shell::run(Command::new(&python).arg("xtask/check_onnx_files.py").arg(kept.path()))
+}
