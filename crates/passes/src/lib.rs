@@ -5,6 +5,7 @@
 mod fuse;
 mod lift;
 mod trim;
+pub mod unbatch;
 
 pub use fuse::fuse;
 pub use lift::lift;

@@ -1,0 +1,128 @@
+//! Proves that a model treats each example of a batch on its own, and gives the graph for a batch of one.
+//!
+//! The proof is an analysis with one rule per primitive. A trial at batch size 1 would not do: a softmax over the
+//! batch runs at that size too, with other answers.
+
+mod inputs;
+mod rules;
+mod sizes;
+mod untangle;
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, NodeId, Op, Result, Site, Value, Values};
+
+pub use inputs::{Composite, Part};
+use sizes::Sizes;
+
+/// How a value for a whole batch relates to the values for its examples.
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Relation {
+    /// The same for every batch.
+    Shared,
+    /// A few integers that are computed from shapes. The type's contents say which grow with the batch.
+    Sizes,
+    /// The examples' values, end to end on this axis. Each example has a fixed number of rows, or its own entries.
+    Rows(usize),
+    /// Rows that hold positions on another batched axis, of size `into`: all cells, or those at one `(axis, index)`.
+    Positions { axis: usize, into: Dim, column: Option<(usize, usize)> },
+    /// Where each row starts on a batched axis of size `into`, and then that size.
+    Splits { into: Dim },
+    /// Depends on several examples, since this node.
+    Mixed(NodeId),
+}
+
+/// What the analysis found.
+pub struct Batching {
+    /// The model, with one symbol for the batch and one for the entries of each feature.
+    graph: Graph,
+    parts: Vec<Part>,
+    relations: Vec<Vec<Relation>>,
+    sizes: Sizes,
+}
+
+impl Batching {
+    /// Analyses a lifted graph. `stated` are features whose parts the user has named; others are found by their use.
+    pub fn of(graph: &Graph, stated: &[Composite], folder: &Arc<dyn Fold>) -> Result<Self> {
+        let parts = inputs::find_parts(graph, stated)?;
+        let graph = inputs::retype(graph, &parts, &Dim::named(inputs::BATCH), folder, &mut untangle::rule)?;
+        let mut found = Self { graph: Graph::default(), parts, relations: Vec::new(), sizes: Sizes::default() };
+        for (id, node) in graph.nodes() {
+            let relations = match node.op {
+                Op::Input(index) => vec![inputs::relation(&found.parts[index], &node.types[0], &mut found.sizes)],
+                _ => {
+                    let operands: Vec<_> = node.inputs.iter().map(|&input| found.relation(input).clone()).collect();
+                    rules::infer(&graph, id, &operands, &mut found.sizes)
+                }
+            };
+            found.relations.push(relations);
+        }
+        Ok(Self { graph, ..found })
+    }
+
+    fn relation(&self, value: Value) -> &Relation {
+        &self.relations[value.node.index()][value.port()]
+    }
+
+    /// How each input is divided among the examples.
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    /// For each output, the axis along which the examples follow each other; `None` if it is the same for all.
+    /// An output that mixes examples is an error, which names the node where that happens.
+    pub fn output_axes(&self) -> Result<Vec<Option<usize>>> {
+        let axis = |(name, value): &(String, Value)| {
+            let (problem, node) = match self.relation(*value) {
+                Relation::Shared => return Ok(None),
+                Relation::Rows(axis) => return Ok(Some(*axis)),
+                Relation::Mixed(node) => ("mixes the examples of a batch", *node),
+                _ => ("holds sizes of the batch or positions in it", value.node),
+            };
+            Err(Diagnostic::new(format_args!(
+                "output `{name}` {problem}, so it cannot be computed one example at a time"
+            ))
+            .at(&self.graph.node(node).origin)
+            .with_help("choose --outputs that come before this node, or convert to ONNX"))
+        };
+        let (axes, problems): (Vec<_>, Vec<_>) = self.graph.outputs().iter().map(axis).partition(Result::is_ok);
+        Diagnostic::all(problems.into_iter().filter_map(Result::err)).map_or_else(|| axes.into_iter().collect(), Err)
+    }
+
+    /// Whether a server may put requests end to end on the first axis of every input, and cut every output there.
+    pub fn allows_joining_requests(&self) -> bool {
+        let one_row_each = |&(_, value): &(String, Value)| {
+            let rows = self.graph.ty(value).shape.as_ref().and_then(|dims| dims.first());
+            *self.relation(value) == Relation::Rows(0) && rows == Some(&Dim::named(inputs::BATCH))
+        };
+        !self.parts.is_empty()
+            && self.parts.iter().all(|part| *part == Part::Examples)
+            && self.graph.outputs().iter().all(one_row_each)
+    }
+
+    /// The graph for a batch of one example, with the same inputs.
+    pub fn one_example(&self, folder: &Arc<dyn Fold>) -> Result<Graph> {
+        self.output_axes()?;
+        inputs::retype(&self.graph, &self.parts, &Dim::Known(1), folder, &mut |b, site| self.specialise(b, site))
+    }
+
+    /// With one example, there is one segment, and every entry is in it.
+    fn specialise(&self, builder: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
+        let names_example = |operand: usize| match self.relation(site.node.inputs[operand]) {
+            Relation::Positions { into, column: None, .. } => *into == Dim::named(inputs::BATCH),
+            _ => false,
+        };
+        let (rows, segments) = match site.node.op {
+            Op::SegmentCount if names_example(0) => return Ok(Some(smallvec![builder.int(1)])),
+            Op::Segment(_) | Op::RaggedToDense if names_example(1) => (0, 1),
+            Op::EmbeddingBag(_) if names_example(2) => (1, 2),
+            _ => return Ok(None),
+        };
+        let (count, zero) = (builder.size(site.inputs[rows], 0)?, builder.int(0));
+        let shape = builder.shape_from(&[count])?;
+        let mut operands = site.inputs.to_vec();
+        operands[segments] = builder.broadcast(zero, shape)?;
+        builder.emit_many(site.node.op.clone(), &operands).map(Some)
+    }
+}

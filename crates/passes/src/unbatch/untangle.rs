@@ -1,0 +1,125 @@
+//! Detours through which examples meet without affecting each other. Each is replaced by the direct way.
+
+use smallvec::smallvec;
+use tfport_ir::op::Reduce;
+use tfport_ir::{Builder, Dim, Op, Result, Site, Value, Values};
+
+/// How many row-by-row steps may lie between the two ends of a detour.
+const LONGEST: usize = 16;
+
+pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
+    let x = site.inputs;
+    let direct = match &site.node.op {
+        // Emitters drop these, and one that looks at the whole batch would count as mixing it.
+        Op::Assert(_) => return Ok(Some(Values::new())),
+        Op::Slice { axis: 0, step: 1 } => unpadded(builder, x)?,
+        Op::Gather { axis: 0, batch_dims: 0 } => repeated(builder, x[0], x[1])?,
+        Op::EmbeddingBag(_) => bag_of_repeated(builder, site)?,
+        Op::Reduce { reduce: reduce @ (Reduce::Sum | Reduce::Max), axes, keep_dims: false } if axes == &[1] => {
+            indicator(builder, *reduce, x[0])?
+        }
+        Op::SparseReshape => return Ok(keeps_matrix(builder, x).then(|| smallvec![x[0], x[1]])),
+        _ => None,
+    };
+    Ok(direct.map(|value| smallvec![value]))
+}
+
+/// `f(pad(x))[:len(x)]` is `f(x)`.
+fn unpadded(builder: &mut Builder, slice: &[Value]) -> Result<Option<Value>> {
+    let (Some([end]), Some([0])) = (builder.ty(slice[2]).contents.as_deref(), builder.ints(slice[1]).as_deref()) else {
+        return Ok(None);
+    };
+    let end = end.clone();
+    with_other_rows(builder, slice[0], LONGEST, &|builder, value| {
+        let node = builder.node(value);
+        let amounts = builder.ty(*node.inputs.get(1).filter(|_| node.op == Op::Pad)?).contents.as_ref()?;
+        let only_after = amounts.iter().enumerate().all(|(index, amount)| index == 1 || amount.known() == Some(0));
+        (only_after && builder.ty(node.inputs[0]).shape.as_ref()?.first() == Some(&end)).then(|| node.inputs[0])
+    })
+}
+
+/// `f(distinct(x))[positions]` is `f(x)`.
+fn repeated(builder: &mut Builder, rows: Value, positions: Value) -> Result<Option<Value>> {
+    let positions = uncast(builder, positions);
+    if builder.node(positions).op != Op::Unique || positions.port() != 1 {
+        return Ok(None);
+    }
+    let all = builder.node(positions).inputs[0];
+    with_other_rows(builder, rows, LONGEST, &|_, value| (value == positions.sibling(0)).then_some(all))
+}
+
+fn bag_of_repeated(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Value>> {
+    let Some(rows) = repeated(builder, site.inputs[0], site.inputs[1])? else { return Ok(None) };
+    let count = builder.size(rows, 0)?;
+    let operands = [&[rows, builder.iota(count)?], &site.inputs[2..]].concat();
+    builder.emit(site.node.op.clone(), &operands).map(Some)
+}
+
+fn uncast(builder: &Builder, mut value: Value) -> Value {
+    while matches!(builder.node(value).op, Op::Cast(dtype) if dtype.is_integer()) {
+        value = builder.node(value).inputs[0];
+    }
+    value
+}
+
+/// `value` computed from other rows, if it comes row by row from something that `replace` knows.
+fn with_other_rows(
+    builder: &mut Builder,
+    value: Value,
+    steps: usize,
+    replace: &dyn Fn(&Builder, Value) -> Option<Value>,
+) -> Result<Option<Value>> {
+    if let Some(other) = replace(builder, value) {
+        return Ok(Some(other));
+    }
+    let node = builder.node(value).clone();
+    let (Some(steps), Some(dims)) = (steps.checked_sub(1), node.types[0].shape.as_ref()) else { return Ok(None) };
+    let shape = |input: &Value| builder.ty(*input).shape.as_deref();
+    let has_rows =
+        |input: &Value| shape(input).is_none_or(|own| own.len() == dims.len() && own.first() != Some(&Dim::Known(1)));
+    let with_rows: Vec<usize> = match &node.op {
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
+            (0..node.inputs.len()).filter(|&operand| has_rows(&node.inputs[operand])).collect()
+        }
+        Op::TableLookup if shape(&node.inputs[2]).is_some_and(|own| own.len() < dims.len()) => vec![1],
+        Op::Gather { axis: 0, batch_dims: 0 } => vec![1],
+        Op::Reduce { axes, .. } if !axes.contains(&0) => vec![0],
+        Op::Unsqueeze(1..) | Op::Squeeze(1..) => vec![0],
+        Op::Reshape if shape(&node.inputs[0]).is_some_and(|own| own.get(1..) == dims.get(1..)) => {
+            return with_other_rows(builder, node.inputs[0], steps, replace);
+        }
+        _ => return Ok(None),
+    };
+    let mut operands = node.inputs.to_vec();
+    for &operand in &with_rows {
+        let Some(other) = with_other_rows(builder, operands[operand], steps, replace)? else { return Ok(None) };
+        operands[operand] = other;
+    }
+    if with_rows.is_empty() { Ok(None) } else { builder.emit(node.op, &operands).map(Some) }
+}
+
+/// An indicator column pads its ids with -1 to the batch's longest row, and then counts them.
+fn indicator(builder: &mut Builder, reduce: Reduce, one_hot: Value) -> Result<Option<Value>> {
+    let one_hot = builder.node(one_hot).clone();
+    let Op::OneHot(dtype) = one_hot.op else { return Ok(None) };
+    let dense = builder.node(uncast(builder, one_hot.inputs[0])).clone();
+    let (Op::SparseToDense { .. }, &[indices, shape, ids, filler]) = (&dense.op, &dense.inputs[..]) else {
+        return Ok(None);
+    };
+    if dense.types[0].rank() != Some(2) || !dtype.is_number() || builder.number(filler).is_none_or(|id| id >= 0.0) {
+        return Ok(None);
+    }
+    let (first, count) = (builder.int(0), builder.element(shape, 0)?);
+    let (rows, each) = (builder.gather(indices, first, 1)?, builder.emit(one_hot.op, &[ids, one_hot.inputs[1]])?);
+    let counts = builder.emit(Op::Segment(Reduce::Sum), &[each, rows, count])?;
+    if reduce == Reduce::Sum { Ok(counts) } else { builder.with_number(tfport_ir::op::Binary::Min, counts, 1) }
+        .map(Some)
+}
+
+/// Whether a sparse reshape is from a matrix to a matrix that shares one size, and therefore both.
+fn keeps_matrix(builder: &Builder, operands: &[Value]) -> bool {
+    match [1, 2].map(|operand| builder.ty(operands[operand]).contents.as_deref()) {
+        [Some(from @ [_, _]), Some(to @ [_, _])] => from[0] == to[0] || from[1] == to[1],
+        _ => false,
+    }
+}
