@@ -94,6 +94,14 @@ def complex_numbers(family: Family) -> None:
         family.case(name, partial(on_complex, function), family.floats(2, 3, 5), family.floats(2, 3, 5))
 
 
+def unknown_ranks(family: Family) -> None:
+    def product_of_transpose(x: Any, shape: Any, y: Any) -> Any:
+        x = tf.reshape(x, shape)
+        return tf.matmul(tf.transpose(x, tf.range(tf.rank(x))[::-1]), y, adjoint_b=True)
+
+    family.case("unknown_rank", product_of_transpose, family.floats(24), [4, 3, 1, 2], family.floats(2, 5, 4))
+
+
 def record(family: Family) -> None:
-    for part in (einsums, diagonals, solvers, complex_numbers):
+    for part in (einsums, diagonals, solvers, complex_numbers, unknown_ranks):
         part(family)

@@ -47,6 +47,13 @@ pub fn broadcast<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
 
 pub fn reshape<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
     let [x, shape] = site.wires();
+    // onnxruntime knows an attention mask by its two unsqueezes.
+    if let (Some([batch, length]), Some([a, Dim::Known(1), Dim::Known(1), b])) =
+        (site.ty(0).shape.as_deref(), site.result().shape.as_deref())
+        && (batch, length) == (a, b)
+    {
+        return x.unsqueeze(1).unsqueeze(2);
+    }
     if let Some(sizes) = fixed_shape(site.ty(0).shape.as_deref().unwrap_or_default(), site.result().shape.as_deref()) {
         return x.reshape_to(&sizes);
     }

@@ -22,6 +22,17 @@ pub(super) fn matrix_shape(x: Term<'_>) -> [Term<'_>; 3] {
     [shape.part(0, -2), matrix.at(0), matrix.at(1)]
 }
 
+/// The shape that two batches of matrices broadcast to, and both as `[its product, rows, columns]`.
+pub(super) fn common_batch<'a>(a: Term<'a>, b: Term<'a>) -> (Term<'a>, [Term<'a>; 2]) {
+    let [of_a, of_b] = [a, b].map(|x| x.int(0).broadcast(&[matrix_shape(x)[0]]));
+    let batch = (of_a + of_b).shape();
+    let spread = |x: Term<'a>| {
+        let [_, rows, columns] = matrix_shape(x);
+        x.broadcast(&[batch, rows, columns]).reshape(&[batch.product(), rows, columns])
+    };
+    (batch, [spread(a), spread(b)])
+}
+
 /// For each cell, how far above the main diagonal it is.
 pub(super) fn heights<'a>(rows: Term<'a>, columns: Term<'a>) -> Term<'a> {
     columns.iota() - rows.iota().trailing(1)

@@ -160,5 +160,12 @@ fn batch_matmul(cx: &mut Lowering<'_>) -> Result<Outputs> {
         Some(dtype) => [cx.cast(a, dtype)?, cx.cast(b, dtype)?],
         None => [a, b],
     };
+    if operands.iter().any(|&x| cx.ty(x).rank().is_none()) {
+        return super::formula::outputs(cx, operands, |[a, b]| {
+            let (batch, both) = super::matrices::common_batch(a, b);
+            let product = both[0].op(op, &both[1..]);
+            [product.reshape(&[batch, product.size(1), product.size(2)])]
+        });
+    }
     Ok(cx.emit(op, &operands)?.into())
 }

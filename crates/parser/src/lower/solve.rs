@@ -4,7 +4,7 @@ use tfport_ir::Result;
 use tfport_ir::op::{Reduce, Unary};
 
 use super::formula::{Term, outputs};
-use super::matrices::{heights, matrix_shape};
+use super::matrices::{common_batch, heights, matrix_shape};
 use super::{Lowering, Ops, Outputs};
 
 pub(super) const OPS: Ops = &[
@@ -61,12 +61,10 @@ fn solve(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (operands, adjoint) = (cx.inputs()?, cx.attr_or("adjoint", false)?);
     let lower = (cx.op() == "MatrixTriangularSolve").then(|| cx.attr_or("lower", true)).transpose()?;
     outputs(cx, operands, |[a, b]| {
-        let ([a_batch, rows, columns], [b_batch, b_rows, b_columns]) = (matrix_shape(a), matrix_shape(b));
-        let heights = heights(rows, columns);
+        let (batch, [a, b]) = common_batch(a, b);
+        let heights = heights(a.size(1), a.size(2));
         let a = lower.map_or(a, |lower| a.unless(if lower { heights.greater(0) } else { heights.less(0) }, 0));
-        let batch = (a.zero().broadcast(&[a_batch]) + a.zero().broadcast(&[b_batch])).shape();
-        let (a, b) = (a.broadcast(&[batch, rows, columns]), b.broadcast(&[batch, b_rows, b_columns]));
-        [solved(square(a, adjoint), batched(b), b)]
+        [solved(square(a, adjoint), b.widened(), b).reshape(&[batch, b.size(1), b.size(2)])]
     })
 }
 

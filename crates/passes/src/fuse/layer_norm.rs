@@ -66,7 +66,7 @@ fn normalised(b: &Builder, value: Value) -> Option<(LayerNorm, f64, Value)> {
 /// Reads `mean((x - mean(x))²) + epsilon`, over a last axis of known size.
 fn statistics(b: &Builder, value: Value) -> Option<LayerNorm> {
     let (epsilon, variance) = plus_number(b, value)?;
-    let square = mean_of(b, variance)?;
+    let square = mean_of(b, uncorrected(b, variance).unwrap_or(variance))?;
     let centred = match (operands_of(b, square, Binary::Mul), operands_of(b, square, Binary::Pow)) {
         (Some([left, right]), _) if left == right => left,
         (_, Some([base, power])) if scalar(b, power) == Some(2.0) => base,
@@ -83,6 +83,15 @@ fn statistics(b: &Builder, value: Value) -> Option<LayerNorm> {
         scale: None,
         offset: None,
     })
+}
+
+/// Keras 2 takes `max(mean(c²) - mean(c)², 0)`, though `c` is centred already, so that its mean is only rounding.
+fn uncorrected(b: &Builder, variance: Value) -> Option<Value> {
+    let [difference, floor] = operands_of(b, variance, Binary::Max)?;
+    let [squares, correction] = operands_of(b, difference, Binary::Sub)?;
+    let [residue, again] = operands_of(b, correction, Binary::Mul)?;
+    let is_centred = operands_of(b, mean_of(b, squares)?, Binary::Mul)? == [mean_of(b, residue)?; 2];
+    (scalar(b, floor) == Some(0.0) && residue == again && is_centred).then_some(squares)
 }
 
 fn mean_of(b: &Builder, value: Value) -> Option<Value> {

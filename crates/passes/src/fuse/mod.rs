@@ -24,6 +24,14 @@ pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
 }
 
 fn recognise(b: &mut Builder, site: &Site<'_>) -> Result<Option<Value>> {
+    // A shift changes no softmax. Hugging Face's models add a tiny one, which would hide their attention from engines.
+    if let Op::Softmax { .. } = site.node.op
+        && let Some((shift, x)) = algebra::plus_number(b, site.inputs[0])
+        && shift.abs() < 1e-6
+        && b.ty(x) == b.ty(site.inputs[0])
+    {
+        return b.emit(site.node.op.clone(), &[x]).map(Some);
+    }
     let Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div) = site.node.op else { return Ok(None) };
     if !site.node.types[0].dtype.is_float() {
         return Ok(None);

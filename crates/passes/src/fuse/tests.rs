@@ -129,3 +129,17 @@ fn layer_norm_is_found_on_the_last_axis_only() {
         b.add(scaled, shift)
     });
 }
+
+#[test]
+fn a_corrected_variance_and_a_shifted_softmax_are_seen_through() {
+    check("LayerNorm Softmax", |b, x| {
+        let mean = |b: &mut Builder, x| b.reduce(Reduce::Mean, x, &[3], true);
+        let centred = mean(b, x).and_then(|mean| b.sub(x, mean))?;
+        let (squares, residue) = (b.mul(centred, centred)?, mean(b, centred)?);
+        let (variance, correction) = (mean(b, squares)?, b.mul(residue, residue)?);
+        let variance = b.sub(variance, correction).and_then(|variance| b.with_number(Binary::Max, variance, 0))?;
+        let inverse = b.with_number(Binary::Add, variance, 1e-3).and_then(|sum| b.unary(Unary::Rsqrt, sum))?;
+        let shifted = b.mul(centred, inverse).and_then(|y| b.with_number(Binary::Add, y, 1e-9))?;
+        b.emit(Op::Softmax { log: false }, &[shifted])
+    });
+}

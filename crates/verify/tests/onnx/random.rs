@@ -21,7 +21,7 @@ fn check(seed: u64) -> Result<(), String> {
     }
     let report = |problem: String| format!("seed {seed}, opset {}: {problem}\n{graph}feed {feed:?}", options.opset);
     let want = run(&graph, &feed).map_err(|error| report(error.to_string()))?;
-    let optimised = tfport_passes::lift(&graph, &folder()).and_then(|lifted| tfport_passes::fuse(lifted, &folder()));
+    let optimised = tfport_passes::lift(&graph, &folder()).and_then(|lifted| tfport_passes::fuse(&lifted, &folder()));
     let optimised = optimised.map_err(|error| report(error.to_string()))?;
     let answers = [
         ("the optimised runtime", run(&optimised, &feed)),

@@ -206,7 +206,7 @@ impl<'n> Results<'_, 'n> {
                 let constant = cycle.body.constant(filler.inputs.first().copied().unwrap_or(old))?;
                 Some(states.unless(!real, states.net.constant(constant.uniform()?)))
             }
-            _ => None,
+            _ => Some(states.unless(!real, fixed(cycle, &filler.op)?.wire())),
         }
     }
 }
