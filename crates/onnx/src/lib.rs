@@ -16,7 +16,7 @@ use tfport_ir::{Diagnostic, Graph, Result};
 
 pub use file::Emitted;
 pub use names::CHANNELS_FIRST;
-pub use support::unsupported;
+pub use support::{unsupported, unsupported_ports};
 
 /// The opsets that can be written.
 pub const OPSETS: RangeInclusive<u32> = 15..=21;

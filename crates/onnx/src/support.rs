@@ -24,7 +24,8 @@ pub fn unsupported(graph: &Graph, options: &Options) -> Vec<(NodeId, Diagnostic)
     graph.nodes().filter(|(id, _)| needed[id.index()]).filter_map(|(id, node)| Some((id, problems(node)?))).collect()
 }
 
-pub(crate) fn unsupported_ports(graph: &Graph) -> impl Iterator<Item = Diagnostic> {
+/// What is wrong with the inputs and outputs themselves.
+pub fn unsupported_ports(graph: &Graph) -> Option<Diagnostic> {
     let unranked = graph.inputs().iter().filter(|(_, value)| graph.ty(*value).shape.is_none()).map(|(name, _)| {
         Diagnostic::new(format_args!("ONNX needs the rank of input `{name}`, which the model does not state"))
             .with_help(format_args!("give its shape, such as --shape {name}=?,128"))
@@ -33,7 +34,7 @@ pub(crate) fn unsupported_ports(graph: &Graph) -> impl Iterator<Item = Diagnosti
         Diagnostic::new(format_args!("output `{name}` is {}, not a tensor", graph.ty(*value)))
             .with_help("choose other outputs with --outputs")
     });
-    unranked.chain(others)
+    Diagnostic::all(unranked.chain(others))
 }
 
 fn refusal(what: &str, help: &str) -> Option<Diagnostic> {

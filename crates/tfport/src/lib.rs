@@ -12,7 +12,12 @@
 //! ```
 #![warn(missing_docs)]
 
+mod check;
 mod cut;
+mod inspect;
+mod sample;
+mod trace;
+mod verdict;
 mod manifest;
 mod model;
 mod onnx;
@@ -22,6 +27,8 @@ mod port;
 mod session;
 mod staging;
 
+pub use check::{Checks, check};
+pub use verdict::{Target, Verdict};
 pub use manifest::{Conversion, Manifest};
 pub use model::Model;
 pub use onnx::OnnxOptions;
@@ -45,5 +52,7 @@ pub mod internal {
     pub use tfport_runtime::Profile;
 
     pub use crate::manifest::{Document, Entry, Source};
+    pub use crate::inspect::{Inspection, PortSummary, Problem, inspect};
+    pub use crate::trace::Misses;
     pub use crate::staging::{Staging, write_file};
 }

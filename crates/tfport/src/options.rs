@@ -107,6 +107,10 @@ impl Options {
         self.inputs.is_empty() && !self.outputs.is_empty()
     }
 
+    pub(crate) fn chooses_nothing(&self) -> bool {
+        self.signature.is_none() && self.inputs.is_empty() && self.outputs.is_empty() && self.shapes.is_empty() && self.values.is_empty()
+    }
+
     /// Whether the user gave a size this name.
     pub(crate) fn names_size(&self, name: &str) -> bool {
         self.shapes.iter().any(|(_, sizes)| split_sizes(sizes).any(|size| size == name))

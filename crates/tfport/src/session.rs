@@ -56,8 +56,7 @@ impl Session {
         }
         let bound = feed.bind(&model.ports, &model.unused)?;
         self.compile_for(&bound)?;
-        let inputs: Vec<_> =
-            bound.into_iter().zip(&self.model.0.ports).map(|(t, port)| or_blank(t, port)).try_collect()?;
+        let inputs = self.model.fill_unused(bound)?;
         let session = &mut self.current.as_mut().expect("a plan was just compiled").session;
         let tensors = match profile {
             Some(profile) => session.run_profiled(&inputs, profile),
@@ -117,9 +116,12 @@ impl Session {
     }
 }
 
-/// Something to stand for an input that is neither fed nor needed.
-fn or_blank(tensor: Option<Tensor>, port: &tfport_ir::Port) -> Result<Tensor> {
-    Ok(tensor.map_or_else(|| Tensor::zeros(port.dtype, &[0]), Ok)?)
+impl Model {
+    /// Puts something in the place of each input that is neither fed nor needed.
+    pub(crate) fn fill_unused(&self, bound: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
+        let filled = bound.into_iter().zip(&self.0.ports).map(|(fed, port)| fed.map_or_else(|| Tensor::zeros(port.dtype, &[0]), Ok));
+        Ok(filled.try_collect()?)
+    }
 }
 
 impl Outputs {

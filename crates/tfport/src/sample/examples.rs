@@ -1,0 +1,62 @@
+//! Serialised Examples that have the features which a graph parses.
+
+use std::collections::BTreeMap;
+
+use tfport_ir::op::FeatureKind;
+use tfport_ir::{Graph, NodeId, Op, Value};
+use tfport_proto::Message;
+use tfport_proto::tensorflow::feature::Kind;
+use tfport_proto::tensorflow::{BytesList, Feature, FeatureList, FeatureLists, Features, FloatList, Int64List, SequenceExample};
+use tfport_tensor::{DType, Tensor};
+
+use super::uses::Uses;
+use super::values::{Sampler, row_lengths};
+use crate::Result;
+
+/// An Example is written as a SequenceExample without feature lists, which has the same bytes.
+pub(super) fn serialised(graph: &Graph, parsers: &[NodeId], shape: &[usize], sampler: &mut Sampler) -> Result<Tensor> {
+    let count = shape.iter().product();
+    let mut examples = vec![(BTreeMap::new(), BTreeMap::new()); count];
+    for &parser in parsers {
+        let Op::ParseExample(features) = &graph.node(parser).op else { continue };
+        let mut first_port = 0;
+        for feature in features.iter() {
+            let (values_port, ports) = match feature.kind {
+                FeatureKind::Dense { .. } | FeatureKind::Padded { .. } => (0, 1),
+                FeatureKind::Sparse => (1, 3),
+                FeatureKind::Ragged => (0, 2),
+                FeatureKind::Steps => (0, 4),
+            };
+            let uses = Uses::of(graph, Value::new(parser, first_port + values_port));
+            let key = String::from_utf8_lossy(&feature.key).into_owned();
+            first_port += ports;
+            for ((context, lists), length) in examples.iter_mut().zip(row_lengths(count)) {
+                let mut draw = |count: usize| sampler.tensor(feature.dtype, &[count], &uses).and_then(|values| list_of(&values));
+                let values = match &feature.kind {
+                    FeatureKind::Dense { shape } => draw(shape.iter().product())?,
+                    FeatureKind::Padded { shape } => draw(length * shape.iter().product::<usize>())?,
+                    FeatureKind::Sparse | FeatureKind::Ragged => draw(length)?,
+                    FeatureKind::Steps => {
+                        lists.insert(key.clone(), FeatureList { feature: (0..=length).map(|_| draw(1)).collect::<Result<_>>()? });
+                        continue;
+                    }
+                };
+                context.insert(key.clone(), values);
+            }
+        }
+    }
+    let messages = examples.into_iter().map(|(feature, feature_list)| SequenceExample {
+        context: Some(Features { feature }),
+        feature_lists: (!feature_list.is_empty()).then_some(FeatureLists { feature_list }),
+    });
+    Ok(Tensor::strings(shape, messages.map(|message| message.encode_to_vec()))?)
+}
+
+fn list_of(values: &Tensor) -> Result<Feature> {
+    let kind = match values.dtype() {
+        DType::String => Kind::BytesList(BytesList { value: values.as_strings()?.iter().map(|text| text.to_vec().into()).collect() }),
+        DType::F32 => Kind::FloatList(FloatList { value: values.as_slice()?.to_vec() }),
+        _ => Kind::Int64List(Int64List { value: values.to_i64s()? }),
+    };
+    Ok(Feature { kind: Some(kind) })
+}

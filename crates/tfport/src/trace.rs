@@ -1,0 +1,89 @@
+//! The values inside a model, for comparing it with a conversion or with another model.
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_ir::{Builder, Graph, Label, Op, Origin, Table, Value};
+use tfport_runtime::Plan;
+use tfport_tensor::Tensor;
+
+use crate::{Feed, Model, Result};
+
+/// How many of the keys that reached a table were not in it.
+#[derive(Debug, Clone)]
+pub struct Misses {
+    /// The inputs that the keys come from. Unlike a table's own name, they stay the same from one export to the next.
+    pub source: String,
+    /// How many keys were looked up.
+    pub lookups: usize,
+    /// How many of them were not found.
+    pub unknown: usize,
+}
+
+impl Model {
+    /// The value of each computed tensor whose name is `wanted`, operands first.
+    #[doc(hidden)]
+    pub fn trace(&self, feed: &Feed, wanted: &dyn Fn(&Label) -> bool) -> Result<Vec<(Label, Origin, Tensor)>> {
+        let graph = self.graph()?;
+        let computed = graph.nodes().filter(|(_, node)| !matches!(node.op, Op::Const(_) | Op::Input(_)));
+        let values = computed.flat_map(|(id, node)| (0..node.types.len()).map(move |port| Value::new(id, port)));
+        let labelled = values.filter_map(|value| Some((value, graph.label(value).filter(|label| wanted(label))?)));
+        let (values, labels): (Vec<_>, Vec<_>) = labelled.filter(|(value, _)| graph.ty(*value).is_tensor()).unzip();
+        let tensors = self.evaluate(graph, &values, feed)?;
+        let origins = values.iter().map(|value| graph.node(value.node).origin.clone());
+        Ok(itertools::izip!(labels.into_iter().cloned(), origins, tensors).collect())
+    }
+
+    /// Whether each output depends on the feed.
+    #[doc(hidden)]
+    pub fn outputs_depend_on_feed(&self) -> Vec<bool> {
+        let Ok(graph) = self.graph() else { return vec![true; self.0.interface.outputs.len()] };
+        let fed = graph.descendants(|_, node| matches!(node.op, Op::Input(_)));
+        graph.outputs().iter().map(|(_, value)| fed[value.node.index()]).collect()
+    }
+
+    /// For each group of tables that the same inputs reach, how many lookups miss.
+    #[doc(hidden)]
+    pub fn misses(&self, feed: &Feed) -> Result<Vec<Misses>> {
+        if self.graph().is_err() {
+            return Ok(Vec::new());
+        }
+        let graph = self.target_graph(false, &mut Vec::new())?;
+        let lookups = graph.nodes().filter(|(_, node)| node.op == Op::TableLookup).filter_map(|(_, node)| {
+            if let Op::Table(table) = &graph.node(node.inputs[0].node).op { Some((table, node.inputs[1])) } else { None }
+        });
+        let (tables, keys): (Vec<_>, Vec<_>) = lookups.unzip();
+        let mut groups: Vec<Misses> = Vec::new();
+        for (table, value, tensor) in itertools::izip!(tables, &keys, self.evaluate(&graph, &keys, feed)?) {
+            let reaching = graph.ancestors([value.node]);
+            let source = graph.inputs().iter().filter(|(_, input)| reaching[input.node.index()]).map(|(name, _)| name).join(", ");
+            let (lookups, unknown) = count_misses(table, &tensor)?;
+            match groups.iter_mut().find(|group| group.source == source) {
+                Some(group) => (group.lookups, group.unknown) = (group.lookups + lookups, group.unknown + unknown),
+                None => groups.push(Misses { source, lookups, unknown }),
+            }
+        }
+        Ok(groups)
+    }
+
+    /// Runs `graph`, which has this model's inputs, as far as `values`, with no lifting or fusing.
+    fn evaluate(&self, graph: &Graph, values: &[Value], feed: &Feed) -> Result<Vec<Tensor>> {
+        let mut builder = Builder::new(self.0.pipeline.folder.clone());
+        let input = |(name, value): &(String, Value)| (*value, builder.input(name, graph.ty(*value).clone()));
+        let given: FxHashMap<_, _> = graph.inputs().iter().map(input).collect();
+        let copies = builder.copy(graph, &given, values, &mut |_, _| Ok(None))?;
+        let part = builder.finish(copies.into_iter().map(|value| (String::new(), value)).collect());
+        let plan = Plan::new(&part, self.0.pipeline.options.limits)?;
+        tfport_runtime::Session::new(plan.into()).run(&self.fill_unused(feed.bind(&self.0.ports, &self.0.unused)?)?)
+    }
+}
+
+fn count_misses(table: &Table, keys: &Tensor) -> Result<(usize, usize)> {
+    let width: usize = table.spec.key_shape.iter().product();
+    let rows = |tensor| {
+        let row = move |row: usize| (row * width..(row + 1) * width).map(|at| Tensor::element_bytes(tensor, at)).collect_vec();
+        (0..Tensor::len(tensor) / width).map(row)
+    };
+    let asked: FxHashSet<_> = rows(keys).collect();
+    let found: FxHashSet<_> = rows(&table.entries()?.keys).filter(|key| asked.contains(key)).collect();
+    Ok((keys.len() / width, rows(keys).filter(|key| !found.contains(key)).count()))
+}
