@@ -2,6 +2,7 @@
 
 mod commands;
 mod model_args;
+mod picture;
 mod progress;
 mod terminal;
 
@@ -22,9 +23,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Inspect(commands::inspect::Args),
+    Check(commands::check::Args),
+    Diff(commands::diff::Args),
     Run(commands::run::Args),
     Convert(commands::convert::Args),
     Encode(commands::encode::Args),
+    Verify(commands::verify::Args),
+    Sample(commands::sample::Args),
+    Test(commands::test::Args),
     Bench(commands::bench::Args),
     Completions(commands::completions::Args),
 }
@@ -37,6 +44,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     cli.threads.into_iter().for_each(|threads| tfport::set_threads(threads.get()));
     let result = match cli.command {
+        Command::Inspect(args) => args.run(),
+        Command::Check(args) => args.run(),
+        Command::Diff(args) => args.run(),
+        Command::Verify(args) => args.run(),
+        Command::Sample(args) => args.run(),
+        Command::Test(args) => args.run(),
         Command::Run(args) => args.run(),
         Command::Convert(args) => args.run(),
         Command::Encode(args) => args.run(),

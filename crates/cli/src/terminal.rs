@@ -68,3 +68,8 @@ pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> V
     let line = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).join("");
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }
+
+/// `lines` under a title; nothing if there are none.
+pub fn section(title: &str, lines: Vec<String>) -> Vec<String> {
+    if lines.is_empty() { lines } else { [title.to_owned()].into_iter().chain(lines).collect() }
+}

@@ -91,11 +91,14 @@ fn signature_mismatches(model: &Model) -> Vec<Error> {
         let differs = |(size, &stated): (&crate::Size, &i64)| matches!(size, crate::Size::Fixed(size) if stated >= 0 && *size as i64 != stated);
         // TensorFlow 1 writes an empty shape where it knows none.
         let shapes = port.shape().zip(declared.shape.as_ref().filter(|sizes| !sizes.is_empty()));
-        let wrong_shape = shapes.is_some_and(|(sizes, stated)| sizes.len() != stated.len() || sizes.iter().zip(stated).any(differs));
+        let wrong_shape =
+            shapes.is_some_and(|(sizes, stated)| sizes.len() != stated.len() || sizes.iter().zip(stated).any(differs));
         let (dtype, stated) = (declared.dtype.unwrap_or(port.dtype()), declared.shape.clone().unwrap_or_default());
         (wrong_shape || dtype != port.dtype()).then(|| {
             let (name, inferred) = (port.name(), port.describe_type());
-            Error::new(format_args!("the signature says that `{name}` is {dtype}{stated:?}, but the graph gives {inferred}"))
+            Error::new(format_args!(
+                "the signature says that `{name}` is {dtype}{stated:?}, but the graph gives {inferred}"
+            ))
         })
     };
     chosen.flat_map(|signature| &signature.outputs).filter_map(mismatch).collect()
@@ -116,7 +119,8 @@ fn ids_past_rows(graph: &Graph) -> Vec<Error> {
         if let (Some(&rows), Some(&(id, table))) = (rows, largest.get(&node.inputs[1]))
             && id >= rows as i64
         {
-            let message = format!("the table `{}` gives ids up to {id}, but the embedding has only {rows} rows", table.name);
+            let message =
+                format!("the table `{}` gives ids up to {id}, but the embedding has only {rows} rows", table.name);
             let help = "the vocabulary and the weights may come from different trainings";
             problems.push(Error::new(message).at(&node.origin).with_help(help));
         }
@@ -125,7 +129,11 @@ fn ids_past_rows(graph: &Graph) -> Vec<Error> {
 }
 
 /// Follows ids only through nodes that cannot be a guard against large ones.
-fn largest_id<'a>(graph: &'a Graph, node: &Node, known: &FxHashMap<Value, Largest<'a>>) -> Option<(usize, Largest<'a>)> {
+fn largest_id<'a>(
+    graph: &'a Graph,
+    node: &Node,
+    known: &FxHashMap<Value, Largest<'a>>,
+) -> Option<(usize, Largest<'a>)> {
     let of = |index: usize| known.get(&node.inputs[index]).copied();
     let int = |value: Value| graph.constant(value).filter(|c| c.dtype().is_integer())?.uniform()?.to_i64s().ok()?.pop();
     let found = match &node.op {
@@ -135,7 +143,9 @@ fn largest_id<'a>(graph: &'a Graph, node: &Node, known: &FxHashMap<Value, Larges
         }
         Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) | Op::Transpose(_) | Op::Unique | Op::GatherNd => of(0)?,
         Op::Cast(dtype) if dtype.is_integer() => of(0)?,
-        Op::Binary(Binary::Add) => of(0).zip(int(node.inputs[1])).map(|((id, table), shift)| (id.saturating_add(shift), table))?,
+        Op::Binary(Binary::Add) => {
+            of(0).zip(int(node.inputs[1])).map(|((id, table), shift)| (id.saturating_add(shift), table))?
+        }
         Op::Gather { .. } if !guards_against_large(graph, node.inputs[1]) => of(0)?,
         Op::Select if graph.node(node.inputs[0].node).op == Op::Compare(Compare::Equal) => of(2)?,
         Op::Select if !guards_against_large(graph, node.inputs[0]) => of(2).or(of(1))?,
@@ -147,7 +157,9 @@ fn largest_id<'a>(graph: &'a Graph, node: &Node, known: &FxHashMap<Value, Larges
 
 /// Whether a mask, or the positions that one gives, come from a comparison with anything but zero.
 fn guards_against_large(graph: &Graph, mask: Value) -> bool {
-    let is_zero = |&value: &Value| graph.constant(value).and_then(Constant::uniform).is_some_and(|t| t.bytes().iter().all(|&b| b == 0));
+    let is_zero = |&value: &Value| {
+        graph.constant(value).and_then(Constant::uniform).is_some_and(|t| t.bytes().iter().all(|&b| b == 0))
+    };
     let (mut pending, mut budget) = (vec![mask], 32);
     while let Some(node) = pending.pop().map(|value| graph.node(value.node)) {
         budget -= 1;
@@ -168,7 +180,8 @@ fn largest_value(table: &Table) -> Option<i64> {
 fn damaged_weights(graph: &Graph) -> Vec<Error> {
     let (all, tables) = (graph.constants(), graph.tables());
     let in_tables = tables.iter().flat_map(|table| table.constants().map(|constant| (&table.origin, constant)));
-    let checksums = all.into_iter().chain(in_tables).filter_map(|(origin, c)| Some(Error::from(c.verify().err()?).at(origin)));
+    let checksums =
+        all.into_iter().chain(in_tables).filter_map(|(origin, c)| Some(Error::from(c.verify().err()?).at(origin)));
     // Unused buckets may hold anything, so a table's live values are read.
     let float_tables = tables.iter().filter(|table| table.spec.value.is_float());
     let table_values = float_tables.filter_map(|table| Some((&table.origin, Constant::from(table.values().ok()?))));
@@ -176,7 +189,8 @@ fn damaged_weights(graph: &Graph) -> Vec<Error> {
     let non_finite = values.filter(|(_, constant)| constant.dtype().is_float()).filter_map(|(origin, constant)| {
         let [nan, infinite] = count_non_finite(&constant);
         let message = format!("of {} weights, {nan} are NaN and {infinite} are infinite", constant.len());
-        (nan + infinite > 0).then(|| Error::new(message).at(origin).with_help("the training diverged; use an earlier checkpoint"))
+        (nan + infinite > 0)
+            .then(|| Error::new(message).at(origin).with_help("the training diverged; use an earlier checkpoint"))
     });
     checksums.chain(non_finite).collect()
 }
@@ -186,7 +200,9 @@ fn count_non_finite(constant: &Constant) -> [usize; 2] {
     let mut counts = [0; 2];
     for start in (0..constant.len()).step_by(CHUNK) {
         let shape = [CHUNK.min(constant.len() - start)];
-        let Ok(chunk) = tfport_tensor::Tensor::filled(constant.dtype(), &shape, |out| constant.read(start, out)) else { continue };
+        let Ok(chunk) = tfport_tensor::Tensor::filled(constant.dtype(), &shape, |out| constant.read(start, out)) else {
+            continue;
+        };
         with_element!(chunk.dtype(), T => for value in T::view(chunk.bytes()).iter().map(|value| value.as_f64()) {
             counts[0] += usize::from(value.is_nan());
             counts[1] += usize::from(value.is_infinite());

@@ -139,7 +139,9 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let mut importer = pipeline.importer()?;
     let interface = match pipeline.interface(&mut importer) {
         Ok(interface) => interface,
-        Err(problem) if options.chooses_nothing() => return Ok(Inspection { problems: Problem::all_of(&problem), ..inspection }),
+        Err(problem) if options.chooses_nothing() => {
+            return Ok(Inspection { problems: Problem::all_of(&problem), ..inspection });
+        }
         Err(problem) => return Err(problem),
     };
     let (imported, outline) = importer.import_with_outline(&interface);
@@ -152,7 +154,9 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
 
     let loaded = Model::assemble(pipeline, interface.clone(), imported);
     let inputs = interface.inputs.iter().filter(|input| input.fixed.is_none()).filter_map(|input| match &loaded {
-        Ok(model) => Some(PortSummary::typed(model.inputs().iter().find(|port| port.name() == input.port.name)?, &input.tensor)),
+        Ok(model) => {
+            Some(PortSummary::typed(model.inputs().iter().find(|port| port.name() == input.port.name)?, &input.tensor))
+        }
         Err(_) => Some(PortSummary::typed(&Port::of(&input.port), &input.tensor)),
     });
     inspection.inputs = inputs.collect();
@@ -160,7 +164,8 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let outputs = interface.outputs.iter().enumerate().map(|(index, output)| {
         let inferred = loaded.as_ref().ok().and_then(|model| model.outputs().get(index));
         let declared = || declared?.outputs.iter().find(|port| port.name == output.name).cloned();
-        let untyped = PortSummary { name: output.name.clone(), tensor: output.tensor.clone(), dtype: None, shape: None };
+        let untyped =
+            PortSummary { name: output.name.clone(), tensor: output.tensor.clone(), dtype: None, shape: None };
         inferred.map(|port| PortSummary::typed(port, &output.tensor)).or_else(declared).unwrap_or(untyped)
     });
     inspection.outputs = outputs.collect();
@@ -185,7 +190,8 @@ fn summarise(target: Target, model: Option<&Model>) -> TargetSummary {
 /// The constants that are trained values, rather than axes, sizes and thresholds.
 pub(crate) fn weights(graph: &Graph) -> impl Iterator<Item = (&Origin, &tfport_tensor::Constant)> {
     graph.constants().into_iter().filter(|(origin, constant)| {
-        origin.op.starts_with("Var") || constant.dtype().is_float() && constant.len() > 1 && constant.uniform().is_none()
+        origin.op.starts_with("Var")
+            || constant.dtype().is_float() && constant.len() > 1 && constant.uniform().is_none()
     })
 }
 
@@ -204,7 +210,7 @@ impl Inspection {
                 Kind::SavedModel => "SavedModel",
                 Kind::GraphDef => "GraphDef",
                 Kind::Checkpoint => "checkpoint",
- Kind::ChannelSpec => "channel spec",
+                Kind::ChannelSpec => "channel spec",
             },
             tensorflow_version: version.filter(|version| !version.is_empty()),
             tags: file.tag_sets.clone(),
@@ -231,7 +237,8 @@ impl Inspection {
             bytes: constant.byte_len(),
         });
         self.weights = summaries.sorted_by_key(|weight| std::cmp::Reverse(weight.bytes)).collect();
-        let describe = |dtype, shape: &[usize]| if shape.is_empty() { format!("{dtype}") } else { format!("{dtype}{shape:?}") };
+        let describe =
+            |dtype, shape: &[usize]| if shape.is_empty() { format!("{dtype}") } else { format!("{dtype}{shape:?}") };
         for table in model.target_graph(false, &mut Vec::new())?.tables() {
             self.tables.push(TableSummary {
                 name: table.origin.name.to_string(),

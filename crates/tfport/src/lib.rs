@@ -15,20 +15,19 @@
 mod check;
 mod cut;
 mod inspect;
-mod sample;
-mod trace;
-mod verdict;
 mod manifest;
 mod model;
 mod onnx;
 mod options;
 mod pipeline;
 mod port;
+mod sample;
 mod session;
 mod staging;
+mod trace;
+mod verdict;
 
 pub use check::{Checks, check};
-pub use verdict::{Target, Verdict};
 pub use manifest::{Conversion, Manifest};
 pub use model::Model;
 pub use onnx::OnnxOptions;
@@ -42,6 +41,7 @@ pub use tfport_runtime::{
     set_threads,
 };
 pub use tfport_tensor::{DType, Element, Strings, Tensor, TensorError, bf16, f16};
+pub use verdict::{Target, Verdict};
 
 /// A result with tfport's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -51,8 +51,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub mod internal {
     pub use tfport_runtime::Profile;
 
-    pub use crate::manifest::{Document, Entry, Source};
     pub use crate::inspect::{Inspection, PortSummary, Problem, inspect};
-    pub use crate::trace::Misses;
+    pub use crate::manifest::{Document, Entry, Source};
     pub use crate::staging::{Staging, write_file};
+    pub use crate::trace::Misses;
 }

@@ -73,6 +73,11 @@ impl Model {
         self.0.interface.signature.as_deref()
     }
 
+    /// The names of all the signatures in the model's file.
+    pub fn signatures(&self) -> Vec<String> {
+        tfport_parser::signatures(&self.0.pipeline.file.meta).into_iter().map(|signature| signature.name).collect()
+    }
+
     /// What the model is fed.
     pub fn inputs(&self) -> &[Port] {
         &self.0.inputs

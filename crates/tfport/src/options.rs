@@ -108,7 +108,11 @@ impl Options {
     }
 
     pub(crate) fn chooses_nothing(&self) -> bool {
-        self.signature.is_none() && self.inputs.is_empty() && self.outputs.is_empty() && self.shapes.is_empty() && self.values.is_empty()
+        self.signature.is_none()
+            && self.inputs.is_empty()
+            && self.outputs.is_empty()
+            && self.shapes.is_empty()
+            && self.values.is_empty()
     }
 
     /// Whether the user gave a size this name.

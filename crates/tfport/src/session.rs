@@ -119,7 +119,10 @@ impl Session {
 impl Model {
     /// Puts something in the place of each input that is neither fed nor needed.
     pub(crate) fn fill_unused(&self, bound: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
-        let filled = bound.into_iter().zip(&self.0.ports).map(|(fed, port)| fed.map_or_else(|| Tensor::zeros(port.dtype, &[0]), Ok));
+        let filled = bound
+            .into_iter()
+            .zip(&self.0.ports)
+            .map(|(fed, port)| fed.map_or_else(|| Tensor::zeros(port.dtype, &[0]), Ok));
         Ok(filled.try_collect()?)
     }
 }

@@ -33,6 +33,19 @@ impl Model {
         Ok(itertools::izip!(labels.into_iter().cloned(), origins, tensors).collect())
     }
 
+    /// The inputs that a feed has, typed as the model takes them.
+    #[doc(hidden)]
+    pub fn bind(&self, feed: &Feed) -> Result<crate::Outputs> {
+        let bound = self.0.ports.iter().zip(feed.bind(&self.0.ports, &self.0.unused)?);
+        Ok(bound.filter_map(|(port, tensor)| Some((port.name.clone(), tensor?))).collect())
+    }
+
+    /// The key of the input that is this tensor.
+    #[doc(hidden)]
+    pub fn input_key(&self, tensor: &str) -> Option<&str> {
+        self.0.interface.inputs.iter().find(|input| input.tensor == tensor).map(|input| &*input.port.name)
+    }
+
     /// Whether each output depends on the feed.
     #[doc(hidden)]
     pub fn outputs_depend_on_feed(&self) -> Vec<bool> {
@@ -49,13 +62,22 @@ impl Model {
         }
         let graph = self.target_graph(false, &mut Vec::new())?;
         let lookups = graph.nodes().filter(|(_, node)| node.op == Op::TableLookup).filter_map(|(_, node)| {
-            if let Op::Table(table) = &graph.node(node.inputs[0].node).op { Some((table, node.inputs[1])) } else { None }
+            if let Op::Table(table) = &graph.node(node.inputs[0].node).op {
+                Some((table, node.inputs[1]))
+            } else {
+                None
+            }
         });
         let (tables, keys): (Vec<_>, Vec<_>) = lookups.unzip();
         let mut groups: Vec<Misses> = Vec::new();
         for (table, value, tensor) in itertools::izip!(tables, &keys, self.evaluate(&graph, &keys, feed)?) {
             let reaching = graph.ancestors([value.node]);
-            let source = graph.inputs().iter().filter(|(_, input)| reaching[input.node.index()]).map(|(name, _)| name).join(", ");
+            let source = graph
+                .inputs()
+                .iter()
+                .filter(|(_, input)| reaching[input.node.index()])
+                .map(|(name, _)| name)
+                .join(", ");
             let (lookups, unknown) = count_misses(table, &tensor)?;
             match groups.iter_mut().find(|group| group.source == source) {
                 Some(group) => (group.lookups, group.unknown) = (group.lookups + lookups, group.unknown + unknown),
@@ -80,7 +102,9 @@ impl Model {
 fn count_misses(table: &Table, keys: &Tensor) -> Result<(usize, usize)> {
     let width: usize = table.spec.key_shape.iter().product();
     let rows = |tensor| {
-        let row = move |row: usize| (row * width..(row + 1) * width).map(|at| Tensor::element_bytes(tensor, at)).collect_vec();
+        let row = move |row: usize| {
+            (row * width..(row + 1) * width).map(|at| Tensor::element_bytes(tensor, at)).collect_vec()
+        };
         (0..Tensor::len(tensor) / width).map(row)
     };
     let asked: FxHashSet<_> = rows(keys).collect();

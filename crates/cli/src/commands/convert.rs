@@ -11,6 +11,15 @@ pub enum Target {
     Onnx,
 }
 
+impl Target {
+    /// The target whose emitter does the work.
+    pub fn emitter(self) -> tfport::Target {
+        match self {
+            Self::Onnx => tfport::Target::Onnx,
+        }
+    }
+}
+
 /// Converts a model to ONNX, to a Triton repository or to a Vespa rank profile
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -1,10 +1,16 @@
 //! One file per command: its arguments, and what it prints.
 
 pub mod bench;
+pub mod check;
 pub mod completions;
 pub mod convert;
+pub mod diff;
 pub mod encode;
+pub mod inspect;
 pub mod run;
+pub mod sample;
+pub mod test;
+pub mod verify;
 
 use std::path::Path;
 
@@ -18,4 +24,13 @@ fn deliver(tensors: &Outputs, path: Option<&Path>) -> Outcome {
         Some(path) => Ok(tensors.save(path)?),
         None => terminal::print_with(|out| tensors.write(Format::Json, out)),
     }
+}
+
+fn fail_with(problem: Option<tfport::Error>) -> Outcome {
+    problem.map_or(Ok(()), |problem| Err(problem.into()))
+}
+
+/// Parses a tolerance or a threshold. NaN would pass every comparison.
+fn not_negative(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|number| *number >= 0.0).ok_or_else(|| "expected a number that is not negative".into())
 }

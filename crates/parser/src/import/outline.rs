@@ -18,6 +18,8 @@ use crate::lower;
 pub struct Outline {
     /// Operands come before their users, except round a loop.
     pub nodes: Vec<OutlineNode>,
+    /// The node behind each input's and output's tensor name.
+    pub ports: BTreeMap<String, usize>,
     /// Where the file records another shape than the one that was inferred.
     pub mismatches: Vec<Diagnostic>,
 }
@@ -51,9 +53,18 @@ impl Importer<'_> {
                 }
             }
         }
-        let mut outline = Outline { nodes: Vec::new(), mismatches: mismatches.into_values().flatten().collect() };
+        let mut outline = Outline { mismatches: mismatches.into_values().flatten().collect(), ..Outline::default() };
         order.retain(|&id| self.flat.node(id).role == Role::Op && self.flat.op(id) != "NoOp");
         let positions: FxHashMap<Id, usize> = order.iter().copied().zip(0..).collect();
+        let tensors = interface
+            .inputs
+            .iter()
+            .map(|input| &input.tensor)
+            .chain(interface.outputs.iter().map(|output| &output.tensor));
+        for name in tensors {
+            let node = self.flat.tensor(name).and_then(|tensor| positions.get(&producer(&mut self.flat, tensor.node)));
+            outline.ports.extend(node.map(|&node| (name.clone(), node)));
+        }
         for id in order {
             let edges = self.flat.edges(id).unwrap_or_default();
             let inputs = edges.inputs.iter().filter_map(|input| positions.get(&producer(&mut self.flat, input.node)));

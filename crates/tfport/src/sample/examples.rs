@@ -6,7 +6,9 @@ use tfport_ir::op::FeatureKind;
 use tfport_ir::{Graph, NodeId, Op, Value};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::feature::Kind;
-use tfport_proto::tensorflow::{BytesList, Feature, FeatureList, FeatureLists, Features, FloatList, Int64List, SequenceExample};
+use tfport_proto::tensorflow::{
+    BytesList, Feature, FeatureList, FeatureLists, Features, FloatList, Int64List, SequenceExample,
+};
 use tfport_tensor::{DType, Tensor};
 
 use super::uses::Uses;
@@ -31,13 +33,17 @@ pub(super) fn serialised(graph: &Graph, parsers: &[NodeId], shape: &[usize], sam
             let key = String::from_utf8_lossy(&feature.key).into_owned();
             first_port += ports;
             for ((context, lists), length) in examples.iter_mut().zip(row_lengths(count)) {
-                let mut draw = |count: usize| sampler.tensor(feature.dtype, &[count], &uses).and_then(|values| list_of(&values));
+                let mut draw =
+                    |count: usize| sampler.tensor(feature.dtype, &[count], &uses).and_then(|values| list_of(&values));
                 let values = match &feature.kind {
                     FeatureKind::Dense { shape } => draw(shape.iter().product())?,
                     FeatureKind::Padded { shape } => draw(length * shape.iter().product::<usize>())?,
                     FeatureKind::Sparse | FeatureKind::Ragged => draw(length)?,
                     FeatureKind::Steps => {
-                        lists.insert(key.clone(), FeatureList { feature: (0..=length).map(|_| draw(1)).collect::<Result<_>>()? });
+                        lists.insert(
+                            key.clone(),
+                            FeatureList { feature: (0..=length).map(|_| draw(1)).collect::<Result<_>>()? },
+                        );
                         continue;
                     }
                 };
@@ -54,7 +60,9 @@ pub(super) fn serialised(graph: &Graph, parsers: &[NodeId], shape: &[usize], sam
 
 fn list_of(values: &Tensor) -> Result<Feature> {
     let kind = match values.dtype() {
-        DType::String => Kind::BytesList(BytesList { value: values.as_strings()?.iter().map(|text| text.to_vec().into()).collect() }),
+        DType::String => {
+            Kind::BytesList(BytesList { value: values.as_strings()?.iter().map(|text| text.to_vec().into()).collect() })
+        }
         DType::F32 => Kind::FloatList(FloatList { value: values.as_slice()?.to_vec() }),
         _ => Kind::Int64List(Int64List { value: values.to_i64s()? }),
     };

@@ -40,7 +40,9 @@ impl Model {
             }
         }
         let failure = first_failure.unwrap_or_else(|| Error::new("nothing was tried"));
-        Err(failure.context("no valid feed could be made up").with_help("give one with --feed, or state sizes with --shape"))
+        Err(failure
+            .context("no valid feed could be made up")
+            .with_help("give one with --feed, or state sizes with --shape"))
     }
 
     /// Adds what the user, or the shapes alone, say about ragged and sparse inputs.
@@ -59,9 +61,13 @@ impl Model {
             };
             if options.ragged.iter().any(|names| names[1..].contains(&port.name)) {
                 uses.part = Some(Part::Splits);
-            } else if options.sparse.iter().any(|[name, ..]| *name == port.name) || has_partner(rank_as_indices(port), &rank_as_shape) {
+            } else if options.sparse.iter().any(|[name, ..]| *name == port.name)
+                || has_partner(rank_as_indices(port), &rank_as_shape)
+            {
                 uses.part = Some(Part::Indices);
-            } else if options.sparse.iter().any(|[.., name]| *name == port.name) || has_partner(rank_as_shape(port), &rank_as_indices) {
+            } else if options.sparse.iter().any(|[.., name]| *name == port.name)
+                || has_partner(rank_as_shape(port), &rank_as_indices)
+            {
                 uses.part = Some(Part::Shape);
             }
         }
@@ -70,7 +76,11 @@ impl Model {
 
 /// A model whose batch size is fixed gets that one.
 fn batch_size(ports: &[Port], uses: &[Uses<'_>], asked: usize) -> usize {
-    let firsts = ports.iter().zip(uses).filter(|(_, uses)| uses.part.is_none()).filter_map(|(port, _)| port.shape.as_ref()?.first());
+    let firsts = ports
+        .iter()
+        .zip(uses)
+        .filter(|(_, uses)| uses.part.is_none())
+        .filter_map(|(port, _)| port.shape.as_ref()?.first());
     firsts.map(Dim::size).collect::<Option<Vec<_>>>().and_then(|fixed| fixed.first().copied()).unwrap_or(asked)
 }
 

@@ -64,7 +64,9 @@ impl<'a> Uses<'a> {
             (Op::Gather { axis, .. }, 1) => self.limit(size(0, *axis)),
             (Op::EmbeddingBag(_) | Op::GatherNd, 1) => self.limit(size(0, 0)),
             (Op::OneHot(_) | Op::Bincount { .. }, 0) => self.limit(count(1)),
-            (Op::RaggedGather { ragged_rank }, _) if operand > *ragged_rank => self.limit(size(0, 0).map(|n| n.saturating_sub(1))),
+            (Op::RaggedGather { ragged_rank }, _) if operand > *ragged_rank => {
+                self.limit(size(0, 0).map(|n| n.saturating_sub(1)))
+            }
             (Op::RaggedGather { ragged_rank }, _) if operand < *ragged_rank => self.part = Some(Part::Splits),
             (Op::SegmentIds, 0) => self.part = Some(Part::Splits),
             (Op::Cross(_), _) if operand % 2 == 1 => self.part = Some(Part::Splits),
@@ -72,12 +74,17 @@ impl<'a> Uses<'a> {
                 self.part.get_or_insert(Part::RowIds);
                 self.limit(node.inputs.get(operand + 1).and_then(|_| count(operand + 1)));
             }
-            (Op::SparseReshape | Op::SparseFillEmptyRows | Op::SparseToDense { .. }, 0) if is_matrix(node.inputs[0]) => {
+            (Op::SparseReshape | Op::SparseFillEmptyRows | Op::SparseToDense { .. }, 0)
+                if is_matrix(node.inputs[0]) =>
+            {
                 self.part = Some(Part::Indices);
             }
-            (Op::TableLookup | Op::TableInsert | Op::TableRemove, 1) => self.tables.extend(first_contents(graph, node.inputs[0])),
+            (Op::TableLookup | Op::TableInsert | Op::TableRemove, 1) => {
+                self.tables.extend(first_contents(graph, node.inputs[0]))
+            }
             (Op::Bucketize, 0) => {
-                let boundaries = graph.constant(node.inputs[1]).and_then(|all| all.load().ok()?.to_f64s().ok()).unwrap_or_default();
+                let boundaries =
+                    graph.constant(node.inputs[1]).and_then(|all| all.load().ok()?.to_f64s().ok()).unwrap_or_default();
                 let finite = || boundaries.iter().copied().filter(|boundary| boundary.is_finite());
                 self.range = finite().next().zip(finite().next_back());
             }
@@ -106,7 +113,10 @@ fn first_contents(graph: &Graph, mut table: Value) -> Option<&Table> {
 /// The result in which the elements of an operand turn up again, as they were or nearly.
 fn carried_to(graph: &Graph, node: &Node, operand: usize) -> Option<usize> {
     match (&node.op, operand) {
-        (Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) | Op::Transpose(_) | Op::Broadcast | Op::Tile | Op::Pad, 0)
+        (
+            Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) | Op::Transpose(_) | Op::Broadcast | Op::Tile | Op::Pad,
+            0,
+        )
         | (Op::Slice { .. } | Op::Gather { .. } | Op::GatherNd | Op::Unique | Op::Cast(_) | Op::RaggedToDense, 0)
         | (Op::Text(Text::ChangeCase { .. } | Text::Strip | Text::RegexReplace { .. }), 0)
         | (Op::ListFromTensor | Op::ListGet | Op::Partition(_) | Op::Binary(Binary::Max), 0)

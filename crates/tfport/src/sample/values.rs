@@ -77,12 +77,30 @@ impl Sampler {
                 places(count).map(|[row, _]| row.min(last)).collect()
             }
             (Part::RowIds | Part::Indices, &[count, rank]) => {
-                let index = |[row, column]: [i64; 2]| (0..rank).map(move |axis| if axis == 0 { row } else if axis + 1 == rank { column } else { 0 });
+                let index = |[row, column]: [i64; 2]| {
+                    (0..rank).map(move |axis| {
+                        if axis == 0 {
+                            row
+                        } else if axis + 1 == rank {
+                            column
+                        } else {
+                            0
+                        }
+                    })
+                };
                 places(count).flat_map(index).collect()
             }
-            (Part::Shape, &[rank]) => {
-                (0..rank).map(|axis| if axis == 0 { self.batch as i64 } else if axis + 1 == rank { LONGEST_ROW } else { 1 }).collect()
-            }
+            (Part::Shape, &[rank]) => (0..rank)
+                .map(|axis| {
+                    if axis == 0 {
+                        self.batch as i64
+                    } else if axis + 1 == rank {
+                        LONGEST_ROW
+                    } else {
+                        1
+                    }
+                })
+                .collect(),
             _ => return None,
         })
     }
@@ -91,7 +109,16 @@ impl Sampler {
     fn number(&mut self, uses: &Uses<'_>) -> f64 {
         let (low, high) = uses.range.map_or((0.05, 1.0), |(low, high)| {
             let margin = (high - low).max(1.0) / 4.0;
-            (if low > 0.0 { (low - margin).max(low / 2.0) } else if low == 0.0 { low } else { low - margin }, high + margin)
+            (
+                if low > 0.0 {
+                    (low - margin).max(low / 2.0)
+                } else if low == 0.0 {
+                    low
+                } else {
+                    low - margin
+                },
+                high + margin,
+            )
         });
         low + (high - low) * self.random.f64()
     }
@@ -108,9 +135,15 @@ impl Sampler {
     /// One integer, or all of a vector key.
     fn integers(&mut self, uses: &Uses<'_>) -> Result<Vec<i64>> {
         Ok(match (self.key(uses)?, uses.bound) {
-            (Some((table, Some(row))), None) if table.spec.key.is_integer() => table.entries()?.keys.take_rows(&[row])?.to_i64s()?,
-            (Some((table, _)), None) => (0..table.spec.key_shape.iter().product()).map(|_| self.random.i64(1 << 20..1 << 30)).collect(),
-            (_, Some(bound)) => vec![self.plain.unwrap_or_else(|| self.random.i64(0..bound.max(1) as i64)).min(bound as i64 - 1)],
+            (Some((table, Some(row))), None) if table.spec.key.is_integer() => {
+                table.entries()?.keys.take_rows(&[row])?.to_i64s()?
+            }
+            (Some((table, _)), None) => {
+                (0..table.spec.key_shape.iter().product()).map(|_| self.random.i64(1 << 20..1 << 30)).collect()
+            }
+            (_, Some(bound)) => {
+                vec![self.plain.unwrap_or_else(|| self.random.i64(0..bound.max(1) as i64)).min(bound as i64 - 1)]
+            }
             (None, None) if uses.range.is_some() => vec![self.number(uses) as i64],
             (None, None) => vec![self.plain.unwrap_or_else(|| self.random.i64(0..4))],
         })
@@ -120,7 +153,9 @@ impl Sampler {
         let count = if uses.is_split_into_words { self.random.usize(1..5) } else { 1 };
         let words = (0..count).map(|_| match self.key(uses)? {
             _ if uses.is_parsed_as_number => Ok(self.random.u8(1..100).to_string().into_bytes()),
-            Some((table, Some(row))) if table.spec.key == DType::String => Ok(table.entries()?.keys.element_bytes(row).to_vec()),
+            Some((table, Some(row))) if table.spec.key == DType::String => {
+                Ok(table.entries()?.keys.element_bytes(row).to_vec())
+            }
             _ => Ok((0..6).map(|_| self.random.lowercase() as u8).collect()),
         });
         Ok(words.collect::<Result<Vec<_>>>()?.join(&b' '))

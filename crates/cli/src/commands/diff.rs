@@ -1,0 +1,74 @@
+use std::path::PathBuf;
+
+use tfport::Error;
+use tfport_verify::{Diff, Thresholds};
+
+use super::not_negative;
+use crate::model_args::{FeedFiles, ModelFlags};
+use crate::{Outcome, progress, terminal};
+
+/// Reports what would break a model's callers if another took its place
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tfport diff ranker/1 ranker/2 --feed requests.jsonl --max-drift 0.2")]
+pub struct Args {
+    /// The model in use
+    old: PathBuf,
+    /// The model that is to replace it
+    new: PathBuf,
+    #[command(flatten)]
+    feed: FeedFiles,
+    /// The most drift: the RMS change of an output over its old standard deviation, or the share of labels that change
+    #[arg(long, default_value_t = 0.5, value_name = "X", value_parser = not_negative)]
+    max_drift: f64,
+    /// How many of the highest scores to compare; at most half of them
+    #[arg(long, default_value_t = 10, value_name = "K")]
+    top_k: usize,
+    /// The least share of the old top k that must be in the new one
+    #[arg(long, default_value_t = 0.5, value_name = "SHARE", value_parser = not_negative)]
+    min_overlap: f64,
+    /// The most that an input's rate of unknown keys may rise
+    #[arg(long, default_value_t = 0.05, value_name = "SHARE", value_parser = not_negative)]
+    max_unknown: f64,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let Self { max_drift, top_k, min_overlap, max_unknown, .. } = self;
+        let feed = self.feed.read()?;
+        let old = self.flags.load_for(&self.old, feed.as_ref()).map_err(|error| error.context("the old model"))?;
+        let new = self.flags.load_for(&self.new, feed.as_ref()).map_err(|error| error.context("the new model"))?;
+        let thresholds = Thresholds { max_drift, top_k, min_overlap, max_unknown };
+        let diff = progress::show("comparing", |_| tfport_verify::diff(&old, &new, feed.as_ref(), thresholds))?;
+        if self.flags.json {
+            terminal::print_json(&diff)
+        } else {
+            terminal::print_lines(lines(&diff, feed.is_some()))
+        }?;
+        super::fail_with(Error::all(diff.problems.iter().map(Error::new)))
+    }
+}
+
+fn lines(diff: &Diff, has_feed: bool) -> Vec<String> {
+    let figure = |title: &str, value: Option<f64>| value.map_or(String::new(), |value| format!("{title} {value:.3}"));
+    let outputs = diff.outputs.iter().map(|output| {
+        let (change, overlap) =
+            (figure("largest change", output.largest_change), figure("top-k overlap", output.top_k_overlap));
+        [output.name.clone(), figure("drift", Some(output.drift)), change, overlap]
+    });
+    let tables = diff
+        .tables
+        .iter()
+        .map(|keys| [keys.source.clone(), figure("old", keys.old_rate), figure("new", Some(keys.new_rate))]);
+    let mut lines: Vec<_> = diff.notes.iter().map(|note| format!("note: {note}")).collect();
+    lines.extend(terminal::section("outputs", terminal::columns(outputs)));
+    lines.extend(terminal::section("unknown keys", terminal::columns(tables)));
+    if diff.problems.is_empty() {
+        lines.push(
+            if has_feed { "nothing breaks" } else { "the interface holds; give --feed to compare the answers too" }
+                .into(),
+        );
+    }
+    lines
+}

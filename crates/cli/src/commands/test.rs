@@ -1,0 +1,67 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use tfport::Error;
+use tfport::internal::write_file;
+use tfport_verify::{CaseResult, SuiteResult};
+
+use crate::{Outcome, progress, terminal};
+
+/// Runs suites of models, feeds and expected results
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tfport test tests/ranker.yaml --junit results.xml")]
+pub struct Args {
+    /// YAML files of cases
+    #[arg(required = true, value_name = "SUITE")]
+    suites: Vec<PathBuf>,
+    /// Records the present outputs where the expected ones are missing or differ
+    #[arg(long)]
+    bless: bool,
+    /// Also writes the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Prints the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let results: Vec<_> = progress::show("testing", |bar| {
+            bar.set_length(self.suites.len() as u64);
+            bar.wrap_iter(self.suites.iter())
+                .map(|suite| tfport_verify::run_suite(suite, self.bless))
+                .collect::<tfport::Result<_>>()
+        })?;
+        if let Some(path) = &self.junit {
+            let xml = tfport_verify::junit(&results)?;
+            write_file(path, |file| file.write_all(xml.as_bytes()).map_err(|error| Error::file(path, error)))?;
+        }
+        let cases = || results.iter().flat_map(|suite| &suite.cases);
+        let failed: Vec<_> =
+            cases().filter(|case| case.failure.is_some()).map(|case| format!("`{}`", case.name)).collect();
+        let summary = format!("{} passed, {} failed", cases().count() - failed.len(), failed.len());
+        match self.json {
+            true => terminal::print_json(&results)?,
+            false => terminal::print_lines(results.iter().flat_map(lines).chain([summary]))?,
+        }
+        super::fail_with(
+            (!failed.is_empty()).then(|| Error::new(format_args!("these cases failed: {}", failed.join(", ")))),
+        )
+    }
+}
+
+fn lines(suite: &SuiteResult) -> Vec<String> {
+    let case_lines = |case: &CaseResult| {
+        let verdict = if case.blessed {
+            "blessed"
+        } else if case.failure.is_some() {
+            "FAILED"
+        } else {
+            "ok"
+        };
+        let reasons = case.failure.iter().flat_map(|failure| failure.lines()).map(|line| format!("          {line}"));
+        [format!("  {verdict:7} {}", case.name)].into_iter().chain(reasons).collect::<Vec<_>>()
+    };
+    terminal::section(&suite.suite.to_string_lossy(), suite.cases.iter().flat_map(case_lines).collect())
+}

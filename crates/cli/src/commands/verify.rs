@@ -1,0 +1,56 @@
+use std::path::PathBuf;
+
+use tfport_verify::{Settings, Tolerance, Verification};
+
+use crate::model_args::{FeedFiles, ModelFlags};
+use crate::{Outcome, progress, terminal};
+
+/// Runs a converted model in its real engine, and compares the answers
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tfport verify ranker/ ranker.onnx
+  tfport verify ranker/ app/tfport/ranker/manifest.json --feed request.json --expect scores.npz
+
+Vespa's evaluator needs Java, and its jars in VESPA_CLASSPATH.")]
+pub struct Args {
+    /// The original model
+    model: PathBuf,
+    /// A manifest, or any ONNX file
+    converted: PathBuf,
+    #[command(flatten)]
+    feed: FeedFiles,
+    /// TensorFlow's recorded outputs for the feed [default: compare with tfport's runtime]
+    #[arg(long, value_name = "FILE", requires = "feed")]
+    expect: Option<PathBuf>,
+    /// The relative tolerance for floats
+    #[arg(long, default_value_t = Tolerance::default().rtol, value_parser = super::not_negative)]
+    rtol: f64,
+    /// The absolute tolerance for floats
+    #[arg(long, default_value_t = Tolerance::default().atol, value_parser = super::not_negative)]
+    atol: f64,
+    /// onnxruntime's library [default: ORT_DYLIB_PATH, or the active Python environment's]
+    #[arg(long, value_name = "FILE")]
+    onnxruntime: Option<PathBuf>,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let (model, feed) = self.feed.with_model(&self.model, &self.flags)?;
+        let tolerance = Tolerance { rtol: self.rtol, atol: self.atol };
+        let settings = Settings { tolerance, expected: self.expect, onnxruntime: self.onnxruntime };
+        let report = progress::show("verifying", |_| tfport_verify::verify(&model, &self.converted, &feed, &settings))?;
+        if self.flags.json { terminal::print_json(&report) } else { terminal::print_lines(lines(&report)) }?;
+        super::fail_with(report.failure())
+    }
+}
+
+fn lines(report: &Verification) -> Vec<String> {
+    let outputs = report.outputs.iter().map(|output| {
+        let verdict = if output.comparison.difference.is_some() { "DIFFERS" } else { "agrees" };
+        [output.name.clone(), verdict.into(), format!("worst error {:.1e}", output.comparison.worst_error)]
+    });
+    let heading = [format!("engine:    {}", report.engine), format!("reference: {}", report.reference)];
+    heading.into_iter().chain(terminal::columns(outputs)).collect()
+}

@@ -1,0 +1,8 @@
+//! A picture of a model: a box per layer, drawn as SVG with our own layout, or as DOT for Graphviz's.
+
+mod layers;
+mod layout;
+mod render;
+
+pub use layers::Layers;
+pub use render::{dot, svg};

@@ -1,0 +1,82 @@
+//! An ONNX file in onnxruntime, fed as the original model is. The file may come from any converter.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use tfport::{Error, Feed, Manifest, Model, Outputs, Result, Tensor};
+use tfport_onnx::CHANNELS_FIRST;
+
+use crate::conversion::Converted;
+use crate::onnxruntime::{Engine, Session};
+
+pub(crate) struct OnnxModel {
+    engine: &'static Engine,
+    path: PathBuf,
+    session: Session,
+    manifest: Option<Manifest>,
+    original: Model,
+}
+
+impl OnnxModel {
+    pub fn open(original: &Model, path: &Path, manifest: Option<Manifest>, library: Option<&Path>) -> Result<Self> {
+        std::fs::metadata(path).map_err(|error| Error::file(path, error))?;
+        let engine = Engine::load(library)?;
+        Ok(Self { engine, path: path.into(), session: engine.open(path)?, manifest, original: original.clone() })
+    }
+
+    /// Without a manifest, an input is found by its key or its tensor's name, or by being the only one.
+    fn inputs(&self, feed: &Feed) -> Result<Vec<(String, Tensor)>> {
+        if let Some(manifest) = &self.manifest {
+            return Ok(manifest.encode(feed)?.to_vec());
+        }
+        let (given, wanted) = (self.original.bind(feed)?, self.session.inputs()?);
+        let find = |name: &str| {
+            let by_key = given.get(name).or_else(|error| given.get(self.original.input_key(name).ok_or(error)?));
+            by_key.or_else(|_| match given.iter().exactly_one() {
+                Ok((_, only)) if wanted.len() == 1 => Ok(only),
+                _ => Err(Error::new(format_args!("the ONNX file has an input `{name}`, which the model lacks"))),
+            })
+        };
+        wanted.iter().map(|port| Ok((port.name.clone(), find(&port.name)?.clone()))).collect()
+    }
+}
+
+impl Converted for OnnxModel {
+    fn engine(&self) -> String {
+        format!("onnxruntime ({})", self.engine.library().display())
+    }
+
+    fn run(&mut self, feed: &Feed, outputs: &[&str]) -> Result<Outputs> {
+        let inputs = self.inputs(feed)?;
+        let results: Outputs = self.session.run(&inputs)?.into_iter().collect();
+        let find = |key: &str| {
+            let renamed =
+                self.manifest.as_ref().and_then(|manifest| manifest.document().outputs.get(key)?.name.as_deref());
+            let only = || results.iter().exactly_one().ok().filter(|_| outputs.len() == 1 && self.manifest.is_none());
+            results.get(renamed.unwrap_or(key)).ok().or_else(|| Some(only()?.1)).cloned()
+        };
+        Ok(outputs.iter().filter_map(|&key| Some((key.to_owned(), find(key)?))).collect())
+    }
+
+    fn trace(&mut self, feed: &Feed) -> Result<Outputs> {
+        let is_named = |name: &str| {
+            name.trim_end_matches(CHANNELS_FIRST).rsplit_once(':').is_some_and(|(_, port)| port.parse::<u32>().is_ok())
+        };
+        let tensors = self.engine.open_traced(&self.path, &is_named)?.run(&self.inputs(feed)?)?;
+        let restored = tensors.into_iter().map(|(name, tensor)| match name.strip_suffix(CHANNELS_FIRST) {
+            Some(name) => Ok((name.to_owned(), channels_last(&tensor)?)),
+            None => Ok((name, tensor)),
+        });
+        restored.collect()
+    }
+}
+
+/// `[b, c, space..]` as `[b, space.., c]`.
+fn channels_last(tensor: &Tensor) -> Result<Tensor> {
+    let [batch, channels, space @ ..] = tensor.shape() else { return Ok(tensor.clone()) };
+    let cells: usize = space.iter().product();
+    let order =
+        itertools::iproduct!(0..*batch, 0..cells, 0..*channels).map(|(b, cell, c)| (b * channels + c) * cells + cell);
+    let moved = tensor.reshape(&[tensor.len()])?.take_rows(&order.collect_vec())?;
+    Ok(moved.reshape(&[&[*batch], space, &[*channels]].concat())?)
+}

@@ -1,0 +1,139 @@
+//! The layout of a suite. Users keep these files, so keys may be added but never change their meaning.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde::Deserialize;
+use tfport::{Error, Feed, Options, Result};
+use tfport_feed::Data;
+use tfport_ir::ensure;
+
+use crate::compare::Tolerance;
+
+#[derive(Deserialize)]
+pub(super) struct SuiteFile {
+    #[serde(flatten)]
+    pub loading: Loading,
+    rtol: Option<f64>,
+    atol: Option<f64>,
+    pub cases: Vec<Case>,
+    /// Paths count from here.
+    #[serde(skip)]
+    pub folder: PathBuf,
+    #[serde(skip)]
+    pub text: String,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, Data>,
+}
+
+/// The model and its flags, for a whole suite or for one case.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
+pub(super) struct Loading {
+    pub model: Option<PathBuf>,
+    signature: Option<String>,
+    tags: Option<Vec<String>>,
+    inputs: Option<Vec<String>>,
+    outputs: Option<Vec<String>>,
+    assets: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Case {
+    pub name: Option<String>,
+    #[serde(flatten)]
+    pub loading: Loading,
+    feed: Option<Data>,
+    expect: Option<Data>,
+    #[serde(default, alias = "shape")]
+    pub shapes: BTreeMap<String, Vec<ExpectedSize>>,
+    pub error: Option<String>,
+    rtol: Option<f64>,
+    atol: Option<f64>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, Data>,
+}
+
+/// A number, or anything else for any size.
+#[derive(Deserialize)]
+pub(super) struct ExpectedSize(Data);
+
+impl ExpectedSize {
+    pub fn admits(&self, size: usize) -> bool {
+        !matches!(self.0, Data::Integer(wanted) if wanted >= 0 && wanted != size as i128)
+    }
+}
+
+impl fmt::Display for ExpectedSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Data::Integer(size @ 0..) = self.0 { size.fmt(f) } else { f.write_str("?") }
+    }
+}
+
+impl SuiteFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let parse = || {
+            let text = std::fs::read_to_string(path).map_err(Error::new)?.trim_start_matches('\u{feff}').to_owned();
+            let suite: Self = serde_yaml::from_str(&text).map_err(Error::new)?;
+            // A misspelt `expect` or `atol` would weaken a test without a word.
+            let unknown =
+                suite.unknown.keys().chain(suite.cases.iter().flat_map(|case| case.unknown.keys())).join("`, `");
+            ensure!(unknown.is_empty(), "a suite has no key `{unknown}`");
+            ensure!(!suite.cases.is_empty(), "the suite has no cases");
+            Ok(Self { folder: path.parent().unwrap_or(Path::new("")).into(), text, ..suite })
+        };
+        parse().map_err(|error: Error| error.context(path.display()))
+    }
+
+    pub fn tolerance(&self, case: &Case) -> Tolerance {
+        let default = Tolerance::default();
+        Tolerance {
+            rtol: case.rtol.or(self.rtol).unwrap_or(default.rtol),
+            atol: case.atol.or(self.atol).unwrap_or(default.atol),
+        }
+    }
+}
+
+impl Loading {
+    pub fn or(&self, suite: &Self) -> Self {
+        let (own, suite) = (self.clone(), suite.clone());
+        Self {
+            model: own.model.or(suite.model),
+            signature: own.signature.or(suite.signature),
+            tags: own.tags.or(suite.tags),
+            inputs: own.inputs.or(suite.inputs),
+            outputs: own.outputs.or(suite.outputs),
+            assets: own.assets.or(suite.assets),
+        }
+    }
+
+    pub fn options(&self, folder: &Path) -> Options {
+        let options = Options::new().inputs(self.inputs.iter().flatten()).outputs(self.outputs.iter().flatten());
+        let options = self.tags.iter().fold(self.signature.iter().fold(options, Options::signature), Options::tags);
+        self.assets.iter().map(|assets| folder.join(assets)).fold(options, Options::assets)
+    }
+}
+
+impl Case {
+    pub fn feed(&self, folder: &Path) -> Result<Feed> {
+        Ok(self.feed.as_ref().map(|feed| tensors(feed, folder)).transpose()?.unwrap_or_default())
+    }
+
+    pub fn expected(&self, folder: &Path) -> Result<Option<Feed>> {
+        self.expect.as_ref().map(|expect| tensors(expect, folder)).transpose()
+    }
+
+    /// The file of the expected outputs, unless they stand in the suite.
+    pub fn expected_file(&self, folder: &Path) -> Option<PathBuf> {
+        file(self.expect.as_ref()?, folder)
+    }
+}
+
+fn file(data: &Data, folder: &Path) -> Option<PathBuf> {
+    if let Data::Text(name) = data { Some(folder.join(&*String::from_utf8_lossy(name))) } else { None }
+}
+
+fn tensors(data: &Data, folder: &Path) -> Result<Feed> {
+    file(data, folder).map_or_else(|| Feed::from_value(data.clone()), Feed::read)
+}
