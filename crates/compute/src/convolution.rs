@@ -1,7 +1,16 @@
 //! Convolution over channels-last images, as a product whose rows are read where they lie.
 
+use std::cell::Cell;
+
 use crate::gemm::{Rows, multiply};
 use crate::{Epilogue, PackedMatrix};
+
+/// Below this, a single pixel is too short a run to be worth a pointer.
+const FEW_CHANNELS: usize = 16;
+const MOST_PADDING: usize = 256;
+static ZEROS: [f32; FEW_CHANNELS * MOST_PADDING] = [0.0; _];
+
+thread_local!(static PADDED: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
 
 /// How a window slides along one axis.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -97,6 +106,52 @@ impl Rows for Patches<'_> {
     }
 }
 
+/// Lines that hold their own padding, so that a whole row of the window is one run.
+struct PaddedLines<'a> {
+    window: &'a Window,
+    lines: &'a [f32],
+    length: usize,
+    channels: usize,
+}
+
+impl Rows for PaddedLines<'_> {
+    fn taps_and_depth(&self) -> (usize, usize) {
+        (self.window.0[0].size * self.window.0[1].size, self.window.0[2].size * self.channels)
+    }
+
+    fn locate<'a>(&'a self, row: usize, mut found: impl FnMut(&'a [f32])) {
+        let across = &self.window.0[2];
+        let start = row % across.output * across.stride * self.channels;
+        self.window.for_each_line(row / across.output, |line| {
+            found(line.map_or(&ZEROS, |at| &self.lines[at * self.length + start..]))
+        });
+    }
+}
+
+/// For the first layer of an image model, whose pixels have only a few channels.
+fn convolve_lines(
+    window: &Window,
+    input: &[f32],
+    channels: usize,
+    filter: &PackedMatrix,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+) {
+    let across = &window.0[2];
+    let length =
+        (across.before + across.input).max(across.output.saturating_sub(1) * across.stride + across.size) * channels;
+    let mut lines = PADDED.take();
+    lines.clear();
+    for line in input.chunks_exact(across.input * channels) {
+        let start = lines.len();
+        lines.resize(start + across.before * channels, 0.0);
+        lines.extend_from_slice(line);
+        lines.resize(start + length, 0.0);
+    }
+    multiply(&PaddedLines { window, lines: &lines, length, channels }, filter, epilogue, out, filter.columns, 0);
+    PADDED.set(lines);
+}
+
 /// Convolves `input`, whose pixels have `channels`. Each group's filter is `[taps × its channels, its outputs]`.
 pub fn convolve(
     window: &Window,
@@ -106,10 +161,14 @@ pub fn convolve(
     epilogue: Epilogue<'_>,
     out: &mut [f32],
 ) {
-    static ZEROS: [f32; 4096] = [0.0; 4096];
     let pointwise = |axis: &WindowAxis| (axis.size, axis.stride, axis.before, axis.input) == (1, 1, 0, axis.output);
     if let ([filter], true) = (groups, window.0.iter().all(pointwise)) {
         return crate::matmul(input, filter, epilogue, out);
+    }
+    let WindowAxis { input: pixels, output, size, stride, dilation, before } = window.0[2];
+    let little_padding = size.max(before) <= pixels.min(MOST_PADDING) && output.saturating_mul(stride) <= 2 * pixels;
+    if let ([filter], 1, 1..FEW_CHANNELS, true) = (groups, dilation, channels, little_padding) {
+        return convolve_lines(window, input, channels, filter, epilogue, out);
     }
     let depth = channels / groups.len();
     let more_zeros = vec![0.0; if depth > ZEROS.len() { depth } else { 0 }];
@@ -136,7 +195,7 @@ mod tests {
     #[test]
     fn convolutions_equal_the_naive_ones() {
         let mut random = fastrand::Rng::with_seed(2);
-        for round in 0..40 {
+        for round in 0..80 {
             let [down, across] = [(); 2].map(|()| random_axis(&mut random));
             let window = Window([WindowAxis::UNIT, down, across]);
             let depthwise = round % 2 == 0;

@@ -88,7 +88,7 @@ pub(crate) fn multiply(
             stride,
         };
         // SAFETY: the sizes were checked above, every source has `depth` floats, and blocks do not overlap.
-        unsafe { right.level.run(tiles) };
+        unsafe { tiles.run(right.level) };
         SOURCES.set(sources);
         for row in (0..rows.len()).filter(|_| epilogue.activation.bounds().is_none()) {
             let start = shared.at(offset + row * stride + columns.start);

@@ -118,6 +118,9 @@ pub(crate) trait Simd: Copy {
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn store(self, to: *mut f32);
+    /// Touches only the first `count` floats, or all if that is more than there are. The other lanes are 0.
+    unsafe fn load_first(from: *const f32, count: usize) -> Self;
+    unsafe fn store_first(self, to: *mut f32, count: usize);
     unsafe fn add(self, other: Self) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
@@ -147,6 +150,16 @@ impl Simd for Portable {
         unsafe { to.cast::<[f32; 4]>().write(self.0) }
     }
     #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: the trait's contract.
+        Self(std::array::from_fn(|i| if i < count { unsafe { *from.add(i) } } else { 0.0 }))
+    }
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: the trait's contract.
+        self.0.into_iter().take(count).enumerate().for_each(|(i, value)| unsafe { *to.add(i) = value });
+    }
+    #[inline(always)]
     unsafe fn add(self, other: Self) -> Self {
         Self(std::array::from_fn(|i| self.0[i] + other.0[i]))
     }
@@ -165,7 +178,8 @@ impl Simd for Portable {
 
 macro_rules! x86_register {
     ($name:ident($register:ty), $lanes:expr, $rows:expr,
-     $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $min:ident, $max:ident) => {
+     $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $min:ident, $max:ident,
+     |$count:ident| $mask:expr, $masked_load:expr, $masked_store:ident) => {
         #[cfg(target_arch = "x86_64")]
         #[derive(Clone, Copy)]
         pub(crate) struct $name($register);
@@ -188,6 +202,14 @@ macro_rules! x86_register {
                 $store(to, self.0)
             }
             #[inline(always)]
+            unsafe fn load_first(from: *const f32, $count: usize) -> Self {
+                Self($masked_load(from, $mask))
+            }
+            #[inline(always)]
+            unsafe fn store_first(self, to: *mut f32, $count: usize) {
+                $masked_store(to, $mask, self.0)
+            }
+            #[inline(always)]
             unsafe fn add(self, other: Self) -> Self {
                 Self($add(self.0, other.0))
             }
@@ -206,9 +228,20 @@ macro_rules! x86_register {
 
 x86_register! {
     Avx2(__m256), 8, 6,
-    _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_min_ps, _mm256_max_ps
+    _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_min_ps, _mm256_max_ps,
+    |count| _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
+    _mm256_maskload_ps, _mm256_maskstore_ps
 }
 x86_register! {
     Avx512(__m512), 16, 8,
-    _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_min_ps, _mm512_max_ps
+    _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_min_ps, _mm512_max_ps,
+    |count| ((1u32 << count.min(16)) - 1) as __mmask16,
+    masked_load_512, _mm512_mask_storeu_ps
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn masked_load_512(from: *const f32, mask: __mmask16) -> __m512 {
+    // SAFETY: passed on from the caller.
+    unsafe { _mm512_maskz_loadu_ps(mask, from) }
 }

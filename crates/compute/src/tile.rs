@@ -5,12 +5,10 @@
 
 use std::ops::Range;
 
-use crate::simd::{Simd, Vectorized, prefetch};
+use crate::simd::{Level, Simd, Vectorized, prefetch};
 
 /// The most rows that a tile has under any instruction set.
 pub(crate) const MOST_ROWS: usize = 8;
-/// The widest panel under any instruction set.
-const MOST_COLUMNS: usize = 32;
 /// How far ahead, in floats, weights are requested. They often come straight from memory.
 const LOOKAHEAD: usize = 512;
 
@@ -33,117 +31,157 @@ pub(crate) struct Tiles<'a> {
     pub(crate) stride: usize,
 }
 
-impl Vectorized for Tiles<'_> {
-    #[inline(always)]
-    unsafe fn run<S: Simd>(self) {
-        let width = 2 * S::LANES;
+impl Tiles<'_> {
+    /// # Safety
+    /// The pointers are as the fields describe them, with panels and sources that were laid out for `level`.
+    pub(crate) unsafe fn run(&self, level: Level) {
+        let (lanes, tile_rows) = level.lanes_and_rows();
+        let (width, whole) = (2 * lanes, self.rows / tile_rows * tile_rows);
         let mut column = self.columns.start;
-        // SAFETY: every tile lies inside the block, which the caller vouches for.
-        unsafe {
-            // One or two rows have too few sums to keep the multipliers busy, so they take several panels at once.
-            while self.rows == 1 && column + 4 * width <= self.columns.end {
-                self.tile::<S, 1, 4>(0, column);
-                column += 4 * width;
-            }
-            while self.rows == 2 && column + 2 * width <= self.columns.end {
-                self.tile::<S, 2, 2>(0, column);
-                column += 2 * width;
-            }
-            for column in (column..self.columns.end).step_by(width) {
-                for row in (0..self.rows).step_by(S::ROWS) {
-                    match (self.rows - row).min(S::ROWS) {
-                        1 => self.tile::<S, 1, 1>(row, column),
-                        2 => self.tile::<S, 2, 1>(row, column),
-                        3 => self.tile::<S, 3, 1>(row, column),
-                        4 => self.tile::<S, 4, 1>(row, column),
-                        5 => self.tile::<S, 5, 1>(row, column),
-                        6 => self.tile::<S, 6, 1>(row, column),
-                        7 => self.tile::<S, 7, 1>(row, column),
-                        _ => self.tile::<S, 8, 1>(row, column),
-                    }
+        macro_rules! run {
+            ($height:literal x $panels:literal, $rows:expr) => {{
+                // SAFETY: the strip lies inside the block.
+                unsafe { level.run(Strip::<$height, $panels> { block: self, rows: $rows, column }) }
+            }};
+        }
+        // One or two rows have too few sums to keep the multipliers busy, so they take several panels at once.
+        while self.rows == 1 && column + 4 * width <= self.columns.end {
+            run!(1 x 4, 0..1);
+            column += 4 * width;
+        }
+        while self.rows == 2 && column + 2 * width <= self.columns.end {
+            run!(2 x 2, 0..2);
+            column += 2 * width;
+        }
+        while column < self.columns.end {
+            for rows in [0..whole, whole..self.rows] {
+                match rows.len().min(tile_rows) {
+                    0 => {}
+                    1 => run!(1 x 1, rows),
+                    2 => run!(2 x 1, rows),
+                    3 => run!(3 x 1, rows),
+                    4 => run!(4 x 1, rows),
+                    5 => run!(5 x 1, rows),
+                    6 => run!(6 x 1, rows),
+                    7 => run!(7 x 1, rows),
+                    _ => run!(8 x 1, rows),
                 }
             }
+            column += width;
         }
     }
 }
 
-#[allow(clippy::needless_range_loop, reason = "constant bounds unroll into registers")]
+/// Tiles of one shape, one below the other. Each shape is a function of its own, which leaves it all the registers.
+struct Strip<'a, const ROWS: usize, const PANELS: usize> {
+    block: &'a Tiles<'a>,
+    rows: Range<usize>,
+    column: usize,
+}
+
+impl<const ROWS: usize, const PANELS: usize> Vectorized for Strip<'_, ROWS, PANELS> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(self) {
+        let mut row = self.rows.start;
+        while ROWS <= S::ROWS && row < self.rows.end {
+            // SAFETY: passed on from the caller.
+            unsafe { self.block.tile::<S, ROWS, PANELS>(row, self.column) };
+            row += ROWS;
+        }
+    }
+}
+
+/// A loop over `0..$count`, at most 8, that is unrolled for certain. One that is not would put the sums in memory.
+macro_rules! unrolled {
+    ($index:ident in $count:ident => $body:block) => {
+        unrolled!(@copies $index, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    (@copies $index:ident, $count:ident, $body:block, $($value:literal)*) => {
+        $(if $value < $count {
+            let $index: usize = $value % $count;
+            $body
+        })*
+    };
+}
+
 impl Tiles<'_> {
     #[inline(always)]
     unsafe fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(&self, row: usize, column: usize) {
+        let Self { taps, depth, bias, residual, out, stride, bounds: [low, high], .. } = *self;
         let width = 2 * S::LANES;
-        let panel_length = self.taps * self.depth * width;
-        // SAFETY: a panel holds `taps * depth` rows of `width`, and each source pointer `depth` floats.
+        let panel_length = taps * depth * width;
+        // SAFETY: a panel holds `taps * depth` rows of `width`, and each source pointer `depth` floats. Only the
+        // columns that the block has are read from the bias and the residual, and written.
         unsafe {
             let mut sums = [[[S::splat(0.0); 2]; PANELS]; ROWS];
             let mut weights = self.panels.wrapping_add(column / width * panel_length);
-            for sources in &self.sources[row / S::ROWS * self.taps..][..self.taps] {
-                for k in 0..self.depth {
-                    for panel in 0..PANELS {
-                        let at = weights.add(panel * panel_length);
-                        if PANELS == 1 {
-                            prefetch(at.wrapping_add(LOOKAHEAD));
-                        }
-                        let (left, right) = (S::load(at), S::load(at.add(S::LANES)));
-                        for r in 0..ROWS {
-                            let factor = S::splat(*sources[r].add(k));
-                            sums[r][panel][0] = sums[r][panel][0].add_product(factor, left);
-                            sums[r][panel][1] = sums[r][panel][1].add_product(factor, right);
-                        }
+            for &sources in &self.sources[row / S::ROWS * taps..][..taps] {
+                for k in 0..depth {
+                    if PANELS == 1 {
+                        prefetch(weights.wrapping_add(LOOKAHEAD));
                     }
+                    unrolled!(panel in PANELS => {
+                        let at = weights.add(panel * panel_length);
+                        let (left, right) = (S::load(at), S::load(at.add(S::LANES)));
+                        unrolled!(r in ROWS => {
+                            let factor = S::splat(*sources[r].add(k));
+                            sums[r][panel] = [sums[r][panel][0].add_product(factor, left), sums[r][panel][1].add_product(factor, right)];
+                        });
+                    });
                     weights = weights.add(width);
                 }
             }
-            if PANELS == 1 && column + width > self.columns.end {
-                let mut spilled = [[0.0; MOST_COLUMNS]; ROWS];
-                for r in 0..ROWS {
-                    sums[r][0][0].store(spilled[r].as_mut_ptr());
-                    sums[r][0][1].store(spilled[r].as_mut_ptr().add(S::LANES));
-                }
-                return self.finish_edge(&spilled, row, column);
-            }
-            for r in 0..ROWS {
-                for panel in 0..PANELS {
-                    self.finish(sums[r][panel][0], row + r, column + panel * width);
-                    self.finish(sums[r][panel][1], row + r, column + panel * width + S::LANES);
-                }
-            }
+            let (low, high) = (S::splat(low), S::splat(high));
+            unrolled!(panel in PANELS => {
+                let column = column + panel * width;
+                let count = self.columns.end - column;
+                let bias = match bias {
+                    Some(bias) => load_pair(bias.add(column), count),
+                    None => [S::splat(0.0); 2],
+                };
+                unrolled!(r in ROWS => {
+                    let at = (row + r) * stride + column;
+                    let mut pair = add_pairs(sums[r][panel], bias);
+                    if let Some(residual) = residual {
+                        pair = add_pairs(pair, load_pair(residual.add(at), count));
+                    }
+                    store_pair([pair[0].clamp(low, high), pair[1].clamp(low, high)], out.add(at), count);
+                });
+            });
         }
     }
+}
 
-    #[inline(always)]
-    unsafe fn finish<S: Simd>(&self, mut sum: S, row: usize, column: usize) {
-        // SAFETY: a whole register from `column` on lies inside the block.
-        unsafe {
-            if let Some(bias) = self.bias {
-                sum = sum.add(S::load(bias.add(column)));
-            }
-            if let Some(residual) = self.residual {
-                sum = sum.add(S::load(residual.add(row * self.stride + column)));
-            }
-            sum.clamp(S::splat(self.bounds[0]), S::splat(self.bounds[1]))
-                .store(self.out.add(row * self.stride + column));
+#[inline(always)]
+unsafe fn add_pairs<S: Simd>(a: [S; 2], b: [S; 2]) -> [S; 2] {
+    // SAFETY: passed on from the caller.
+    unsafe { [a[0].add(b[0]), a[1].add(b[1])] }
+}
+
+/// Two registers, of which only the first `count` floats need exist.
+#[inline(always)]
+unsafe fn load_pair<S: Simd>(from: *const f32, count: usize) -> [S; 2] {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if count >= 2 * S::LANES {
+            return [S::load(from), S::load(from.add(S::LANES))];
         }
+        [S::load_first(from, count), S::load_first(from.wrapping_add(S::LANES), count.saturating_sub(S::LANES))]
     }
+}
 
-    /// Finishes a tile that is narrower than its panel.
-    #[inline(never)]
-    unsafe fn finish_edge(&self, sums: &[[f32; MOST_COLUMNS]], row: usize, column: usize) {
-        let count = self.columns.end - column;
-        for (sums, row) in sums.iter().zip(row..) {
-            let at = row * self.stride + column;
-            let mut sums = *sums;
-            let terms = [self.bias.map(|bias| bias.wrapping_add(column)), self.residual.map(|r| r.wrapping_add(at))];
-            for term in terms.into_iter().flatten() {
-                // SAFETY: `count` columns lie inside the block.
-                let term = unsafe { std::slice::from_raw_parts(term, count) };
-                sums.iter_mut().zip(term).for_each(|(sum, term)| *sum += term);
-            }
-            // SAFETY: as above, and no other task writes this block.
-            let out = unsafe { std::slice::from_raw_parts_mut(self.out.add(at), count) };
-            for (out, sum) in out.iter_mut().zip(sums) {
-                *out = crate::math::clamp(sum, self.bounds[0], self.bounds[1]);
-            }
+#[inline(always)]
+unsafe fn store_pair<S: Simd>([left, right]: [S; 2], to: *mut f32, count: usize) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if count < S::LANES {
+            return left.store_first(to, count);
+        }
+        left.store(to);
+        if count >= 2 * S::LANES {
+            right.store(to.add(S::LANES));
+        } else if count > S::LANES {
+            right.store_first(to.add(S::LANES), count - S::LANES);
         }
     }
 }
