@@ -25,6 +25,7 @@ mod sample;
 mod session;
 mod staging;
 mod trace;
+mod triton;
 mod verdict;
 
 pub use check::{Checks, check};
@@ -41,6 +42,7 @@ pub use tfport_runtime::{
     set_threads,
 };
 pub use tfport_tensor::{DType, Element, Strings, Tensor, TensorError, bf16, f16};
+pub use triton::TritonOptions;
 pub use verdict::{Target, Verdict};
 
 /// A result with tfport's [`Error`].

@@ -60,13 +60,18 @@ impl Model {
     pub fn to_onnx(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Conversion> {
         let (path, mut staging) = (path.as_ref(), Staging::default());
         let manifest = path.with_extension("manifest.json");
-        let document = self.stage_onnx(path, options, &mut staging)?;
+        let (document, _) = self.stage_onnx(path, options, &mut staging)?;
         staging.write_bytes(&manifest, &document.to_json())?;
         Ok(Conversion { files: staging.commit()?, manifest, notes: document.notes })
     }
 
-    /// Stages every file but the manifest, which belongs in the same folder.
-    pub(crate) fn stage_onnx(&self, path: &Path, options: &OnnxOptions, staging: &mut Staging) -> Result<Document> {
+    /// Stages every file but the manifest, which belongs in the same folder. Also gives the graph that was written.
+    pub(crate) fn stage_onnx(
+        &self,
+        path: &Path,
+        options: &OnnxOptions,
+        staging: &mut Staging,
+    ) -> Result<(Document, Graph)> {
         let (data_path, preprocess_path) = (path.with_added_extension("data"), path.with_extension("preprocess.pb"));
         let emitter = tfport_onnx::Options { data_file: file_name(&data_path)?, ..options.emitter.clone() };
         let mut notes = Vec::new();
@@ -98,7 +103,7 @@ impl Model {
         document.inputs = emitted.inputs.into_iter().zip(std::mem::take(&mut document.inputs).into_values()).collect();
         document.outputs.values_mut().zip(emitted.outputs).for_each(|(entry, name)| entry.name = Some(name));
         document.notes = [notes, emitted.notes].concat();
-        Ok(document)
+        Ok((document, cut.map_or(whole, |cut| cut.graph)))
     }
 }
 

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use indicatif::ProgressBar;
-use tfport::{Conversion, OnnxOptions};
+use tfport::{Conversion, OnnxOptions, TritonOptions};
 
 use crate::model_args::ModelFlags;
 use crate::{Failure, Outcome, progress, terminal};
@@ -9,13 +9,14 @@ use crate::{Failure, Outcome, progress, terminal};
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Target {
     Onnx,
+    Triton,
 }
 
 impl Target {
     /// The target whose emitter does the work.
     pub fn emitter(self) -> tfport::Target {
         match self {
-            Self::Onnx => tfport::Target::Onnx,
+            Self::Onnx | Self::Triton => tfport::Target::Onnx,
         }
     }
 }
@@ -39,6 +40,9 @@ pub struct Args {
     /// The ONNX file, the Triton repository or the Vespa application package
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// The model's name in Triton or in Vespa
+    #[arg(long, required_if_eq("to", "triton"))]
+    name: Option<String>,
     /// Keeps feature preprocessing that the target cannot express out of it, in a GraphDef that `encode` runs
     #[arg(long)]
     cut: bool,
@@ -48,6 +52,9 @@ pub struct Args {
     /// Drops the guards that make a negative id fail as it does in TensorFlow
     #[arg(long, help_heading = "ONNX")]
     unchecked_ids: bool,
+    /// The most examples in a request, and in a batch of requests; 0 turns batching off
+    #[arg(long, value_name = "N", default_value_t = 1024, help_heading = "Triton")]
+    max_batch_size: u32,
     /// Accepted for tf2onnx's sake; weights past 2 GB always go to a file of their own
     #[arg(long = "large_model", hide = true)]
     _large_model: bool,
@@ -64,6 +71,10 @@ impl Args {
         let model = self.flags.load(self.model.as_ref().or(self.saved_model.as_ref()).expect("clap requires one"))?;
         let conversion = progress::show("converting", |bar| match target {
             Target::Onnx => model.to_onnx(&self.output, &self.onnx_options(bar)),
+            Target::Triton => {
+                let options = TritonOptions::new(self.name.clone().unwrap_or_default());
+                model.to_triton(&self.output, &options.max_batch_size(self.max_batch_size).onnx(self.onnx_options(bar)))
+            }
         })?;
         self.report(&conversion)
     }

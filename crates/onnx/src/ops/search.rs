@@ -37,6 +37,11 @@ pub fn unique(x: Wire<'_>) -> [Wire<'_>; 2] {
 
 pub fn top_k<'n>(site: &Site<'_, 'n>) -> [Wire<'n>; 2] {
     let [x, k] = site.wires();
+    if site.known(1) == Some(0) {
+        // ONNX's checker wants a positive `k`.
+        let none = x.slice(site.rank(0) - 1, 0, 0);
+        return [none, none.cast(I64)];
+    }
     let (values, [positions]) = rankable(x).call("TopK").with(k.flatten()).done_with_indices();
     [unranked(values, x), positions]
 }
