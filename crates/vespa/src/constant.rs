@@ -1,0 +1,246 @@
+//! Constant tensors, and the two file formats that both of Vespa's engines load.
+
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tfport_ordered_type::{CellType, Dimension, OrderedType};
+use tfport_tensor::{Constant, DType, Tensor};
+
+use crate::label::label;
+
+/// How constants are stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ConstantFormat {
+    /// Vespa's binary format, which is a third of the size and loads several times faster.
+    #[default]
+    Binary,
+    /// The format that Vespa documents.
+    Json,
+}
+
+/// The cells of a constant, still unread.
+#[derive(Clone)]
+pub(crate) struct Data {
+    /// All the cells, or with `keys`, rows of them.
+    pub values: Constant,
+    pub keys: Option<Keys>,
+}
+
+/// The labels of a mapped constant, and the row of values that each stands for.
+#[derive(Clone)]
+pub(crate) struct Keys {
+    /// `[n]` or `[n, width]`, of strings or integers.
+    pub labels: Arc<Tensor>,
+    pub rows: Arc<[usize]>,
+}
+
+/// Floats hold TensorFlow's smaller floats and its booleans. Integers need doubles.
+pub(crate) fn cell_type(dtype: DType) -> CellType {
+    if dtype == DType::F64 || dtype.is_integer() { CellType::Double } else { CellType::Float }
+}
+
+impl Data {
+    pub fn cell_type(&self) -> CellType {
+        cell_type(self.values.dtype())
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        let same_keys = match (&self.keys, &other.keys) {
+            (Some(a), Some(b)) => Arc::ptr_eq(&a.labels, &b.labels) && a.rows == b.rows,
+            (a, b) => a.is_none() && b.is_none(),
+        };
+        same_keys && self.values == other.values
+    }
+
+    /// About how large the binary file is.
+    pub fn byte_len(&self) -> u64 {
+        let width = if self.cell_type() == CellType::Float { 4 } else { 8 };
+        let Some(keys) = &self.keys else { return (self.values.len() * width) as u64 };
+        let labels =
+            keys.labels.as_strings().map_or(keys.labels.len() * 12, |strings| strings.byte_len() + strings.len());
+        (labels + keys.rows.len() * self.row_len() * width) as u64
+    }
+
+    fn row_len(&self) -> usize {
+        self.values.shape()[1..].iter().product()
+    }
+
+    /// `count` values from `start` on, in the cell type.
+    fn cells(&self, start: usize, count: usize) -> io::Result<Tensor> {
+        let (dtype, wanted) =
+            (self.values.dtype(), if self.cell_type() == CellType::Float { DType::F32 } else { DType::F64 });
+        let whole = || self.values.load();
+        let part = || Tensor::filled(dtype, &[count], |out| self.values.read(start, out));
+        let cells = if count == self.values.len() { whole() } else { part() };
+        cells
+            .and_then(
+                |cells| {
+                    if dtype == wanted { Ok(cells) } else { Tensor::from_f64s(wanted, &[count], &cells.to_f64s()?) }
+                },
+            )
+            .map_err(io::Error::other)
+    }
+}
+
+/// A constant of the profile, and its file.
+pub struct ConstantFile {
+    pub(crate) name: String,
+    /// From the package's root.
+    pub(crate) path: String,
+    /// In TensorFlow's order, with the mapped dimensions first.
+    pub(crate) ty: OrderedType,
+    pub(crate) data: Data,
+    pub(crate) format: ConstantFormat,
+}
+
+impl ConstantFile {
+    /// Where the file belongs, from the package's root.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// About how large the binary file is.
+    pub fn byte_len(&self) -> u64 {
+        self.data.byte_len()
+    }
+
+    /// Writes the file, holding only a little of it in memory at a time.
+    pub fn write(&self, writer: &mut dyn Write) -> io::Result<()> {
+        let part = |mapped: bool| {
+            let dimensions = self.ty.dimensions().iter().filter(|dimension| dimension.is_mapped() == mapped);
+            OrderedType::new(dimensions.cloned()).map_err(io::Error::other)
+        };
+        let mut file = Writer {
+            file: self,
+            mapped: part(true)?,
+            block: part(false)?,
+            out: BufWriter::with_capacity(1 << 20, writer),
+        };
+        match self.format {
+            ConstantFormat::Binary => file.binary()?,
+            ConstantFormat::Json => file.json()?,
+        }
+        file.out.flush()
+    }
+}
+
+struct Writer<'a> {
+    file: &'a ConstantFile,
+    mapped: OrderedType,
+    block: OrderedType,
+    out: BufWriter<&'a mut dyn Write>,
+}
+
+impl Writer<'_> {
+    /// Calls `write` with each block's number, its labels by sorted dimension, and its cells in TensorFlow's order.
+    fn blocks(&mut self, write: impl Fn(&mut Self, usize, &[String], &Tensor) -> io::Result<()>) -> io::Result<()> {
+        let data = &self.file.data;
+        let Some(keys) = &data.keys else { return write(self, 0, &[], &data.cells(0, data.values.len())?) };
+        let (width, row_len) = (self.mapped.rank(), data.row_len());
+        let order = (0..width).sorted_by_key(|&axis| self.mapped.dimension_map()[axis]).collect_vec();
+        keys.rows.iter().enumerate().try_for_each(|(block, row)| {
+            let labels = order.iter().map(|axis| label(&keys.labels, block * width + axis)).collect_vec();
+            write(self, block, &labels, &data.cells(row * row_len, row_len)?)
+        })
+    }
+
+    fn count(&mut self, count: usize) -> io::Result<()> {
+        match u32::try_from(count) {
+            Ok(small @ ..128) => self.out.write_all(&[small as u8]),
+            Ok(large @ ..0x8000_0000) => self.out.write_all(&(large | 0x8000_0000).to_be_bytes()),
+            _ => Err(io::Error::other("a constant has more than 2^31 rows")),
+        }
+    }
+
+    fn text(&mut self, text: &str) -> io::Result<()> {
+        self.count(text.len()).and_then(|()| self.out.write_all(text.as_bytes()))
+    }
+
+    /// Tag 7 serves sparse tensors too: under their own tag, Java fails on an empty label.
+    fn binary(&mut self) -> io::Result<()> {
+        let (keys, is_float) = (self.file.data.keys.as_ref(), self.file.data.cell_type() == CellType::Float);
+        self.out.write_all(&[if keys.is_some() { 7 } else { 6 }, is_float.into()])?;
+        for ty in keys.map(|_| self.mapped.sorted()).into_iter().chain([self.block.sorted()]) {
+            self.count(ty.rank())?;
+            for dimension in ty.dimensions() {
+                self.text(dimension.name())?;
+                dimension.size().map_or(Ok(()), |size| self.count(size as usize))?;
+            }
+        }
+        keys.map_or(Ok(()), |keys| self.count(keys.rows.len()))?;
+        self.blocks(|file, _, labels, cells| {
+            labels.iter().try_for_each(|label| file.text(label))?;
+            if is_float { file.big_endian::<4>(cells) } else { file.big_endian::<8>(cells) }
+        })
+    }
+
+    fn big_endian<const WIDTH: usize>(&mut self, cells: &Tensor) -> io::Result<()> {
+        let pieces = self.block.remap_in_pieces(cells.bytes().as_chunks::<WIDTH>().0).map_err(io::Error::other)?;
+        for piece in pieces {
+            for part in piece.chunks(1 << 14) {
+                let mut part = part.to_vec();
+                part.iter_mut().for_each(|cell| cell.reverse());
+                self.out.write_all(part.as_flattened())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// C++ reads a flat list for a dense tensor of rank 2 or more as zeros, so those are nested.
+    fn json(&mut self) -> io::Result<()> {
+        let sizes =
+            self.block.sorted().dimensions().iter().filter_map(Dimension::size).map(|size| size as usize).collect_vec();
+        let (names, is_sparse) = (self.mapped.sorted(), sizes.is_empty());
+        let (open, close) = if names.rank() == 1 {
+            ("{", "}")
+        } else if names.rank() > 1 {
+            ("[", "]")
+        } else {
+            ("", "")
+        };
+        let key = if names.rank() == 0 {
+            "values"
+        } else if is_sparse {
+            "cells"
+        } else {
+            "blocks"
+        };
+        write!(self.out, "{{\"{key}\":{open}")?;
+        self.blocks(|file, block, labels, cells| {
+            let cells = cells.to_f64s().map_err(io::Error::other)?;
+            let cells = file.block.remap(&cells).map_err(io::Error::other)?;
+            let quoted = labels.iter().map(|label| serde_json::Value::from(label.as_str())).collect_vec();
+            write!(file.out, "{}", if block == 0 { "" } else { ",\n" })?;
+            let flat = [cells.len()];
+            let flat = if is_sparse { &[][..] } else { &flat };
+            match &quoted[..] {
+                [] => file.nested(&cells, &sizes),
+                [label] => write!(file.out, "{label}:").and_then(|()| file.nested(&cells, flat)),
+                _ => {
+                    let address =
+                        names.dimensions().iter().zip(&quoted).map(|(d, label)| format!("\"{}\":{label}", d.name()));
+                    let key = if is_sparse { "value" } else { "values" };
+                    write!(file.out, "{{\"address\":{{{}}},\"{key}\":", address.format(","))?;
+                    file.nested(&cells, flat).and_then(|()| write!(file.out, "}}"))
+                }
+            }
+        })?;
+        writeln!(self.out, "{close}}}")
+    }
+
+    fn nested(&mut self, cells: &[f64], sizes: &[usize]) -> io::Result<()> {
+        let Some((size, inner)) = sizes.split_first() else {
+            return match cells[0] {
+                cell if !cell.is_finite() => write!(self.out, "\"{}\"", cell.to_string().to_lowercase()),
+                cell if self.file.data.cell_type() == CellType::Float => write!(self.out, "{:?}", cell as f32),
+                cell => write!(self.out, "{cell:?}"),
+            };
+        };
+        for (index, part) in cells.chunks(cells.len() / size).enumerate() {
+            self.out.write_all(if index == 0 { b"[" } else { b"," })?;
+            self.nested(part, inner)?;
+        }
+        self.out.write_all(b"]")
+    }
+}

@@ -1,0 +1,180 @@
+//! Functions of one element from each operand, written with what both of Vespa's engines have.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use itertools::Itertools;
+use tfport_ir::op::{Binary, Compare, Unary};
+use tfport_ir::{Node, Op, Result, Value, bail};
+use tfport_tensor::DType;
+
+use super::{Lowering, Val};
+use crate::constant::cell_type;
+use crate::plan::{Formula, Term};
+
+impl Lowering<'_> {
+    pub(super) fn elementwise(&mut self, node: &Node, x: &[Val]) -> Result<Val> {
+        if let Some(lookup) = self.fold_into_lookup(node, x)? {
+            return Ok(Val::Lookup(lookup));
+        }
+        let (from, to) = (self.graph.ty(node.inputs[0]).dtype, node.types[0].dtype);
+        if matches!(node.op, Op::Cast(_)) && from.is_integer() && matches!(to, DType::I32 | DType::I64) {
+            if self.precision.is_wide(node.inputs[0]) && to == DType::I32 {
+                self.notes.insert("An id past 2^31 that TensorFlow wraps around to int32 is out of range here.");
+            }
+            return Ok(x[0].clone());
+        }
+        if let (Op::Compare(Compare::Equal), [Val::Keys { labels: a, .. }, Val::Keys { labels: b, .. }]) = (&node.op, x)
+        {
+            let last = a.rank().max(b.rank()) - 1;
+            let matches = self.plan.dot(a, b, &[last])?.with_axes(0..last);
+            return self.plan.complete(&matches).map(Val::Number);
+        }
+        self.check_width(node)?;
+        let terms = self.numbers(x)?;
+        let terms = terms.iter().zip(&node.inputs).map(|(term, &input)| self.as_float32(term, input)).collect_vec();
+        Ok(Val::Number(match node.op {
+            Op::Unary(Unary::Not) if from.is_integer() => bail!("Vespa has no bitwise operations"),
+            Op::Unary(unary) => self.plan.map(&terms[0], |x| self::unary(unary, x)),
+            Op::Binary(binary) => {
+                let formula = self::binary(binary, from)?;
+                self.plan.join(&terms[0], &terms[1], formula)?
+            }
+            Op::Compare(Compare::Equal) => self.plan.binary(&terms[0], "==", &terms[1])?,
+            Op::Compare(Compare::Less) => self.plan.binary(&terms[0], "<", &terms[1])?,
+            Op::Compare(Compare::LessEqual) => self.plan.binary(&terms[0], "<=", &terms[1])?,
+            Op::Select => {
+                let condition = self.plan.with_cell(&terms[0], cell_type(to));
+                self.plan.select(&condition, &terms[1], &terms[2])?
+            }
+            _ => self.cast(&terms[0], from, to)?,
+        }))
+    }
+
+    /// A float32 with no more digits than TensorFlow's has, where they could tip a comparison.
+    pub(super) fn as_float32(&mut self, term: &Term, value: Value) -> Term {
+        let is_computed = !self.plan.node(term.node).operands.is_empty();
+        let matters = self.graph.ty(value).dtype == DType::F32 && self.precision.is_decisive(value);
+        if is_computed && matters { self.plan.rounded(term) } else { term.clone() }
+    }
+
+    /// An id that a double rounds is far outside any table, and stays so when small numbers are added or multiplied.
+    fn check_width(&self, node: &Node) -> Result<()> {
+        let wide = node.inputs.iter().filter(|&&input| self.precision.is_wide(input)).count();
+        let allowed = match node.op {
+            Op::Select | Op::Unary(_) | Op::Binary(Binary::Min | Binary::Max) => 2,
+            Op::Compare(_) | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul) => 1,
+            Op::Cast(dtype) => usize::from(!dtype.is_integer()),
+            _ => 0,
+        };
+        if wide > allowed {
+            bail!("Vespa cannot do arithmetic on 64-bit ids, since its numbers are exact only up to 2^53");
+        }
+        Ok(())
+    }
+
+    fn cast(&mut self, x: &Term, from: DType, to: DType) -> Result<Term> {
+        let cast = match to {
+            DType::Bool => self.plan.map(x, |x| x.with("==", 0.0).choose(0.0, 1.0)),
+            DType::F16 | DType::BF16 => bail!("Vespa cannot round to {to}"),
+            _ if from == DType::Bool || to.is_float() => x.clone(),
+            _ if from.is_float() => self.plan.map(x, truncated),
+            _ => {
+                let span = 256f64.powi(to.width().unwrap_or(8) as i32);
+                let lowest = if to.is_unsigned() { 0.0 } else { -span / 2.0 };
+                self.plan.map(x, |x| x - ((x - lowest) / span).call("floor") * span)
+            }
+        };
+        Ok(self.plan.with_cell(&cast, cell_type(to)))
+    }
+}
+
+fn truncated(x: &Formula) -> Formula {
+    x.with("<", 0.0).choose(x.call("ceil"), x.call("floor"))
+}
+
+/// Accurate near 0, where `log(1 + x)` is not.
+fn log1p(x: &Formula) -> Formula {
+    x.call("fabs").with("<", 1e-8).choose(x, (x + 1.0).call("log"))
+}
+
+/// Vespa's C++ has no `abs`, `square`, `round` or `sign`.
+pub(super) fn unary(unary: Unary, x: &Formula) -> Formula {
+    let (one, size) = (Formula::from(1.0), x.call("fabs"));
+    let by_sign = |positive: Formula| x.with("<", 0.0).choose(&positive * -1.0, &positive);
+    match unary {
+        Unary::Abs => size,
+        Unary::Neg => x * -1.0,
+        Unary::Sign => x.with(">", 0.0).choose(1.0, x.with("<", 0.0).choose(-1.0, x)),
+        Unary::Floor => x.call("floor"),
+        Unary::Ceil => x.call("ceil"),
+        Unary::Round => {
+            (x - x.call("floor")).with("==", 0.5).choose((x / 2.0 + 0.5).call("floor") * 2.0, (x + 0.5).call("floor"))
+        }
+        Unary::Reciprocal => one / x,
+        Unary::Sqrt => x.call("sqrt"),
+        Unary::Rsqrt => one / x.call("sqrt"),
+        Unary::Exp => x.call("exp"),
+        Unary::Expm1 => size.with("<", 1e-8).choose(x, x.call("exp") - 1.0),
+        Unary::Log => x.call("log"),
+        Unary::Log1p => log1p(x),
+        Unary::Sin => x.call("sin"),
+        Unary::Cos => x.call("cos"),
+        Unary::Tan => x.call("tan"),
+        Unary::Asin => x.call("asin"),
+        Unary::Acos => x.call("acos"),
+        Unary::Atan => x.call("atan"),
+        Unary::Sinh => x.call("sinh"),
+        Unary::Cosh => x.call("cosh"),
+        Unary::Tanh => x.call("tanh"),
+        Unary::Asinh => by_sign((size + (x * x + 1.0).call("sqrt")).call("log")),
+        Unary::Acosh => (x + (x * x - 1.0).call("sqrt")).call("log"),
+        Unary::Atanh => ((&one + x) / (one - x)).call("log") * 0.5,
+        Unary::Erf => x.call("erf"),
+        Unary::Erfc => one - x.call("erf"),
+        Unary::Sigmoid => x.call("sigmoid"),
+        Unary::Softplus => x.with(">", 30.0).choose(x, log1p(&x.call("exp"))),
+        Unary::Relu => x.call("relu"),
+        Unary::Relu6 => x.call("relu").with("min", 6.0),
+        Unary::Elu => x.call("elu"),
+        Unary::Gelu => x * 0.5 * ((x * FRAC_1_SQRT_2).call("erf") + 1.0),
+        Unary::GeluTanh => {
+            x * 0.5 * (((x + x * x * x * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).call("tanh") + 1.0)
+        }
+        Unary::Not => one - x,
+        Unary::IsNan => x.call("isNan"),
+        Unary::IsInf => size.with(">", f64::MAX),
+    }
+}
+
+fn binary(binary: Binary, dtype: DType) -> Result<fn(&Formula, &Formula) -> Formula> {
+    // Where the second argument of `min` or `max` is NaN, C++ gives the first.
+    fn extreme(name: &'static str, a: &Formula, b: &Formula) -> Formula {
+        match (a, b) {
+            (_, Formula::Number(_)) => a.with(name, b),
+            (Formula::Number(_), _) => b.with(name, a),
+            _ => b.call("isNan").choose(b, a.with(name, b)),
+        }
+    }
+    Ok(match binary {
+        Binary::Add => |a, b| a + b,
+        Binary::Sub => |a, b| a - b,
+        Binary::Mul => |a, b| a * b,
+        Binary::Div if dtype.is_integer() => |a, b| truncated(&(a / b)),
+        Binary::Div => |a, b| a / b,
+        Binary::FloorDiv if dtype != DType::F32 => |a, b| (a / b).call("floor"),
+        // A quotient that float32 rounds up to a whole number stays there.
+        Binary::FloorDiv => |a, b| (a / b + (a / b).call("fabs").with("min", 1e6) * 2f64.powi(-25)).call("floor"),
+        Binary::FloorMod => |a, b| (a % b * b).with("<", 0.0).choose(a % b + b, a % b),
+        Binary::TruncMod => |a, b| a % b,
+        Binary::Pow => |a, b| a.with("pow", b),
+        Binary::Min => |a, b| extreme("min", a, b),
+        Binary::Max => |a, b| extreme("max", a, b),
+        Binary::Atan2 => |a, b| a.with("atan2", b),
+        Binary::And if dtype == DType::Bool => |a, b| a * b,
+        Binary::Or if dtype == DType::Bool => |a, b| a.with("max", b),
+        Binary::Xor if dtype == DType::Bool => |a, b| (a - b).call("fabs"),
+        Binary::And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight => {
+            bail!("Vespa has no bitwise operations")
+        }
+    })
+}

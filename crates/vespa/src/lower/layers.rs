@@ -1,0 +1,202 @@
+//! Reductions, products and the other primitives of a network's layers.
+
+use itertools::Itertools;
+use tfport_ir::op::{Reduce, Unary};
+use tfport_ir::{Node, Result, bail, ensure};
+
+use super::elementwise::unary;
+use super::{Lowering, Val};
+use crate::constant::cell_type;
+use crate::plan::{Aggregator, Extent, Term};
+
+/// Up to this many candidates are ranked by comparing all pairs, which keeps TensorFlow's order among ties.
+const RANKED_BY_PAIRS: usize = 512;
+
+pub(super) fn aggregator(reduce: Reduce) -> Aggregator {
+    match reduce {
+        Reduce::Sum => Aggregator::Sum,
+        Reduce::Mean => Aggregator::Average,
+        Reduce::Prod => Aggregator::Product,
+        Reduce::Min => Aggregator::Min,
+        Reduce::Max => Aggregator::Max,
+    }
+}
+
+fn without(x: &Term, axes: &[usize]) -> Term {
+    x.with_axes((0..x.rank()).filter(|axis| !axes.contains(axis)))
+}
+
+impl Lowering<'_> {
+    pub(super) fn reduce(
+        &mut self,
+        node: &Node,
+        x: &Val,
+        reduce: Reduce,
+        axes: &[usize],
+        keep_dims: bool,
+    ) -> Result<Term> {
+        let (x, dtype) = (self.number(x)?, node.types[0].dtype);
+        let extreme = match (dtype.is_number(), reduce) {
+            (true, _) => f64::INFINITY,
+            (false, Reduce::Min) => 1.0,
+            (false, _) => 0.0,
+        };
+        let mut reduced = self.plan.reduce(aggregator(reduce), &x, axes, extreme)?;
+        if reduce == Reduce::Mean && dtype.is_integer() {
+            reduced = self.plan.map(&reduced, |mean| mean - mean % 1.0);
+        }
+        Ok(if keep_dims { reduced } else { without(&reduced, axes) })
+    }
+
+    /// Vespa's own `argmax` marks every tie, where TensorFlow takes the first.
+    pub(super) fn arg_reduce(&mut self, x: &Val, largest: bool, axis: usize) -> Result<Term> {
+        let x = self.number(x)?;
+        let best =
+            self.plan.reduce(if largest { Aggregator::Max } else { Aggregator::Min }, &x, &[axis], f64::INFINITY)?;
+        let (is_best, positions) = (self.plan.binary(&x, "==", &best)?, self.plan.iota(x.axes[axis].extent)?);
+        let past = f64::from(i32::MAX);
+        let positions =
+            self.plan.join(&is_best, &positions.at(axis, x.rank()), |is_best, at| is_best.choose(at, past))?;
+        Ok(without(&self.plan.reduce(Aggregator::Min, &positions, &[axis], past)?, &[axis]))
+    }
+
+    pub(super) fn cumulative(
+        &mut self,
+        x: &Val,
+        reduce: Reduce,
+        axis: usize,
+        exclusive: bool,
+        reverse: bool,
+    ) -> Result<Term> {
+        let (x, order) = (self.number(x)?, [["<=", "<"], [">=", ">"]][usize::from(reverse)][usize::from(exclusive)]);
+        let running = self.plan.cumulative(aggregator(reduce), &x, axis, order)?;
+        Ok(self.plan.with_cell(&running, self.plan.node(x.node).cell))
+    }
+
+    /// Vespa's own `softmax` does not subtract the maximum, and overflows.
+    pub(super) fn softmax(&mut self, x: &Val, log: bool) -> Result<Term> {
+        let x = self.number(x)?;
+        let last = [x.rank() - 1];
+        let largest = self.plan.reduce(Aggregator::Max, &x, &last, f64::INFINITY)?;
+        let shifted = self.plan.binary(&x, "-", &largest)?;
+        let powers = self.plan.map(&shifted, |x| x.call("exp"));
+        let total = self.plan.sum(&powers, &last)?;
+        if log {
+            self.plan.join(&shifted, &total, |x, total| x - total.call("log"))
+        } else {
+            self.plan.binary(&powers, "/", &total)
+        }
+    }
+
+    /// Both operands in the result's cell type, since only then does Vespa use BLAS.
+    fn factors(&mut self, node: &Node, x: &[Val]) -> Result<Vec<Term>> {
+        Ok(self.numbers(x)?.iter().map(|term| self.plan.with_cell(term, cell_type(node.types[0].dtype))).collect())
+    }
+
+    pub(super) fn matmul(&mut self, node: &Node, x: &[Val], transposed: [bool; 2]) -> Result<Term> {
+        let (factors, rank) = (self.factors(node, x)?, node.types[0].dims()?.len());
+        let [a, b] = [0, 1].map(|side| {
+            // The product's axes are the batch, the rows, the columns, and then the one that is summed.
+            let kept = rank - 2 + side;
+            let last = if transposed[side] == (side == 1) { [kept, rank] } else { [rank, kept] };
+            factors[side].placed((rank - factors[side].rank()..rank - 2).chain(last), rank + 1)
+        });
+        Ok(self.plan.dot(&a, &b, &[rank])?.with_axes(0..rank))
+    }
+
+    pub(super) fn dense(&mut self, node: &Node, x: &[Val], activation: Option<Unary>) -> Result<Term> {
+        let factors = self.factors(node, x)?;
+        let summed = factors[0].rank() - 1;
+        let mut y = without(&self.plan.dot(&factors[0].at(0, summed + 2), &factors[1], &[summed])?, &[summed]);
+        if let Some(bias) = factors.get(2) {
+            y = self.plan.binary(&y, "+", bias)?;
+        }
+        Ok(activation.map_or(y.clone(), |activation| self.plan.map(&y, |y| unary(activation, y))))
+    }
+
+    pub(super) fn layer_norm(&mut self, x: &[Val], epsilon: f64) -> Result<Term> {
+        let terms = self.numbers(x)?;
+        let last = [terms[0].rank() - 1];
+        let mean = self.plan.reduce(Aggregator::Average, &terms[0], &last, 0.0)?;
+        let centred = self.plan.binary(&terms[0], "-", &mean)?;
+        let squares = self.plan.map(&centred, |x| x * x);
+        let variance = self.plan.reduce(Aggregator::Average, &squares, &last, 0.0)?;
+        let deviation = self.plan.map(&variance, |variance| (variance + epsilon).call("sqrt"));
+        let normal = self.plan.binary(&centred, "/", &deviation)?;
+        let scaled = self.plan.binary(&normal, "*", &terms[1])?;
+        self.plan.binary(&scaled, "+", &terms[2])
+    }
+
+    /// A new last axis, with a 1 at each id.
+    pub(super) fn one_hot(&mut self, node: &Node, ids: &Val) -> Result<Term> {
+        let Some(depth) = node.types[0].dims()?.last().and_then(|depth| depth.size()).filter(|&depth| depth > 0) else {
+            bail!("Vespa cannot make a tensor whose shape depends on the data");
+        };
+        let (ids, positions) = (self.number(ids)?, self.plan.iota(Extent::fixed(depth))?);
+        let marks = self.plan.binary(&ids.at(0, ids.rank() + 1), "==", &positions)?;
+        Ok(self.plan.with_cell(&marks, cell_type(node.types[0].dtype)))
+    }
+
+    pub(super) fn bincount(&mut self, node: &Node, x: &[Val], binary: bool) -> Result<Term> {
+        let mut marks = self.one_hot(node, &x[0])?;
+        if let Some(weights) = x.get(2).filter(|_| !binary) {
+            let weights = self.number(weights)?.at(0, 3);
+            marks = self.plan.join(&marks, &weights, |mark, weight| mark.choose(weight, 0.0))?;
+        }
+        let counts = without(&self.plan.sum(&marks, &[1])?, &[1]);
+        Ok(if binary { self.plan.map(&counts, |count| count.with(">", 0.0)) } else { counts })
+    }
+
+    /// Counting the boundaries that a number is not below puts NaN in the last bucket, as TensorFlow does.
+    pub(super) fn bucketize(&mut self, node: &Node, x: &[Val]) -> Result<Term> {
+        let (numbers, boundaries) = (self.number(&x[0])?, self.number(&x[1])?);
+        let (numbers, rank) = (self.as_float32(&numbers, node.inputs[0]), numbers.rank());
+        let passed = self
+            .plan
+            .join(&numbers.at(0, rank + 1), &boundaries, |x, boundary| x.with("<", boundary).choose(0.0, 1.0))?;
+        let buckets = self.plan.sum(&passed, &[rank])?.with_axes(0..rank);
+        Ok(self.plan.with_cell(&buckets, cell_type(node.types[0].dtype)))
+    }
+
+    pub(super) fn search_sorted(&mut self, x: &[Val], right: bool) -> Result<Term> {
+        let terms = self.numbers(x)?;
+        let before =
+            self.plan.binary(&terms[0].placed([0, 2], 3), if right { "<=" } else { "<" }, &terms[1].at(0, 3))?;
+        Ok(self.plan.sum(&before, &[2])?.with_axes(0..2))
+    }
+
+    pub(super) fn top_k(&mut self, node: &Node, x: &Val) -> Result<Vec<Val>> {
+        let (x, places) = (self.number(x)?, self.extents_of(&node.types[0])?);
+        let (x, last) = (self.plan.solid(&x, [x.rank() - 1])?, x.rank() - 1);
+        let (positions, ranks) = (self.plan.iota(x.axes[last].extent)?, self.ranks(&x)?);
+        let places = self.plan.iota(places[last])?;
+        let is_placed = self.plan.binary(&ranks.at(0, last + 2), "==", &places)?;
+        let results =
+            [x.at(0, last + 2), positions.at(last, last + 2)].into_iter().zip(&node.types).map(|(cells, ty)| {
+                let placed = self.plan.join(&is_placed, &cells, |is_placed, cell| is_placed.choose(cell, 0.0))?;
+                let placed = without(&self.plan.sum(&placed, &[last])?, &[last]);
+                Ok(Val::Number(self.plan.with_cell(&placed, cell_type(ty.dtype))))
+            });
+        results.try_collect()
+    }
+
+    /// How many elements along the last axis come before each, largest first.
+    fn ranks(&mut self, x: &Term) -> Result<Term> {
+        let (last, extent) = (x.rank() - 1, x.axes[x.rank() - 1].extent);
+        if extent.length().is_some_and(|length| length > RANKED_BY_PAIRS) {
+            ensure!(
+                x.axes[..last].iter().all(|axis| axis.dim.is_none()),
+                "Vespa cannot rank several long rows at once"
+            );
+            self.notes.insert("Among equal scores, top-k may choose other indices than TensorFlow's lowest.");
+            return Ok(self.plan.cell_order(x));
+        }
+        let (own, other) = (x.at(0, last + 2), x.placed((0..last).chain([last + 1]), last + 2));
+        let positions = self.plan.iota(extent)?;
+        let is_earlier = self.plan.binary(&positions, "<", &positions.at(0, 2))?;
+        let order = self.plan.join(&other, &own, |other, own| other.with(">", own) * 2.0 + other.with("==", own))?;
+        let is_before =
+            self.plan.join(&order, &is_earlier, |order, is_earlier| (order + is_earlier).with(">=", 2.0))?;
+        Ok(self.plan.sum(&is_before, &[last + 1])?.with_axes(0..=last))
+    }
+}

@@ -1,0 +1,226 @@
+//! The primitives that move elements without changing them.
+
+use itertools::Itertools;
+use tfport_ir::{Node, Op, Result, bail, ensure};
+use tfport_ordered_type::CellType;
+use tfport_tensor::DType;
+
+use super::{Lowering, Val};
+use crate::plan::{Extent, Term};
+
+fn with_labels(extents: &[Extent], labels: usize) -> Vec<Extent> {
+    extents.iter().copied().chain(std::iter::repeat_n(Extent::LABELS, labels)).collect()
+}
+
+impl Lowering<'_> {
+    pub(super) fn reshape(&mut self, node: &Node, x: &Val) -> Result<Val> {
+        let dims = node.types[0].dims()?;
+        // A size that was left to be worked out is the one axis of varying length that there is.
+        let mut varying = x.extents().into_iter().filter(|extent| extent.length().is_none());
+        for dim in dims.iter().filter(|dim| dim.known().is_none()) {
+            if let Some(extent) = varying.next().filter(|_| dim.symbol().is_some()) {
+                self.extents.entry(dim.clone()).or_insert(extent);
+            }
+        }
+        let extents = self.extents_of(&node.types[0])?;
+        match (x, extents.split_last()) {
+            (Val::Columns(columns), Some((last, rest))) if last.length() == Some(columns.len()) => {
+                let extents = [rest, &[Extent::UNIT]].concat();
+                columns.iter().map(|column| self.reshaped(column, &extents)).try_collect().map(Val::Columns)
+            }
+            _ => self.reshaped(x, &extents),
+        }
+    }
+
+    pub(super) fn reshaped(&mut self, x: &Val, extents: &[Extent]) -> Result<Val> {
+        self.rearrange(x, &mut |own, term, labels| own.plan.reshape(term, &with_labels(extents, labels)))
+    }
+
+    pub(super) fn transpose(&mut self, x: &Val, order: &[usize]) -> Result<Val> {
+        self.rearrange(x, &mut |_, term, _| Ok(term.with_axes(order.iter().copied().chain(order.len()..term.rank()))))
+    }
+
+    pub(super) fn repeat(&mut self, node: &Node, x: &Val) -> Result<Val> {
+        let extents = self.extents_of(&node.types[0])?;
+        self.rearrange(x, &mut |own, term, labels| {
+            let rank = extents.len() + labels;
+            let mut term = term.at(rank - term.rank(), rank);
+            for (axis, &extent) in extents.iter().enumerate() {
+                let old = term.axes[axis];
+                term = match (old.extent.length(), extent.length()) {
+                    (Some(_), _) if old.dim.is_none() => term.with_extent(axis, extent),
+                    (Some(period), Some(length)) if period != length => {
+                        let indices = own.plan.generate(&[extent], CellType::Double, |index| &index[0] % period as f64);
+                        own.plan.gather(&term, axis, &indices, 0)?
+                    }
+                    _ => term.with_extent(axis, old.extent.join(extent)?),
+                };
+            }
+            Ok(term)
+        })
+    }
+
+    pub(super) fn concat(&mut self, parts: &[Val], axis: usize) -> Result<Val> {
+        let parts =
+            parts.iter().filter(|part| part.as_known().is_none_or(|known| !known.is_empty())).cloned().collect_vec();
+        // Vector keys and sparse indices are taken apart again, and lose their meaning as numbers.
+        let is_column = |part: &Val| part.extents().len() == axis + 1 && part.extents()[axis] == Extent::UNIT;
+        let has_meaning = |part: &Val| matches!(part, Val::Keys { .. } | Val::Positions { .. });
+        if parts.iter().any(has_meaning) && parts.iter().all(|part| is_column(part) && !matches!(part, Val::Lookup(_)))
+        {
+            return Ok(Val::Columns(parts));
+        }
+        let terms = self.numbers(&parts)?;
+        self.plan.concat(&terms, axis).map(Val::Number)
+    }
+
+    pub(super) fn slice(&mut self, node: &Node, x: &[Val], axis: usize, step: i64) -> Result<Val> {
+        let from = self.extents_of(self.graph.ty(node.inputs[0]))?;
+        let (start, extent) = (x[1].ints()?[0], from[axis]);
+        let (Some(size), Some(length)) = (extent.length(), node.types[0].dims()?[axis].size()) else {
+            return self.slice_of_varying(x, axis, extent, step);
+        };
+        ensure!(length > 0, "Vespa has no empty dimensions");
+        let start = if start < 0 { (start + size as i64).max(0) } else { start.min(size as i64 - 1) };
+        if let Val::Columns(columns) = &x[0]
+            && axis + 1 == from.len()
+        {
+            return Ok(Val::Columns(
+                (0..length as i64).map(|i| columns[(start + i * step) as usize].clone()).collect(),
+            ));
+        }
+        self.rearrange(&x[0], &mut |own, term, _| own.plan.slice(term, axis, start, step, length))
+    }
+
+    /// The positions that are left out stay, behind a mask.
+    fn slice_of_varying(&mut self, x: &[Val], axis: usize, extent: Extent, step: i64) -> Result<Val> {
+        ensure!(step == 1, "Vespa cannot take a stride along an axis whose length varies");
+        let (positions, count) = (self.plan.iota(extent)?, self.plan.count(extent)?);
+        let mut bounds = Vec::new();
+        for (bound, order) in self.numbers(&x[1..])?.iter().zip([">=", "<"]) {
+            let bound =
+                self.plan.join(bound, &count, |bound, count| bound.with("<", 0.0).choose(bound + count, bound))?;
+            bounds.push(self.plan.binary(&positions, order, &bound)?);
+        }
+        let kept = self.plan.binary(&bounds[0], "*", &bounds[1])?;
+        let extent = self.filtered(&kept)?;
+        self.rearrange(&x[0], &mut |_, term, _| Ok(term.with_extent(axis, extent)))
+    }
+
+    pub(super) fn pad(&mut self, x: &[Val]) -> Result<Val> {
+        let (mut term, filler) = (self.number(&x[0])?, self.number(&x[2])?);
+        for (axis, amounts) in x[1].ints()?.chunks(2).enumerate() {
+            let border = |amount: i64| {
+                let axes = term.with_extent(axis, Extent::fixed(amount as usize)).extents().into_iter().map(Into::into);
+                (amount > 0).then(|| Term { node: filler.node, axes: axes.collect() })
+            };
+            let parts =
+                [border(amounts[0]), Some(term.clone()), border(amounts[1])].into_iter().flatten().collect_vec();
+            term = self.plan.concat(&parts, axis)?;
+        }
+        Ok(Val::Number(term))
+    }
+
+    pub(super) fn range(&mut self, node: &Node, x: &[Val]) -> Result<Val> {
+        let of = self.extents_of(&node.types[0])?[0];
+        ensure!(
+            x[0].ints()? == [0] && x[2].ints()? == [1],
+            "Vespa cannot make a range whose bounds depend on the data"
+        );
+        Ok(Val::Positions { numbers: self.plan.iota(of)?, of })
+    }
+
+    pub(super) fn gather(&mut self, node: &Node, x: &[Val], axis: usize, batch_dims: usize) -> Result<Val> {
+        let is_last = axis + 1 == self.graph.ty(node.inputs[0]).dims()?.len();
+        match (&x[0], &x[1]) {
+            (Val::Columns(columns), Val::Known(chosen)) if is_last && chosen.shape().len() <= 1 => {
+                let picked = x[1]
+                    .ints()?
+                    .into_iter()
+                    .map(|index| columns.get(index as usize).cloned())
+                    .collect::<Option<Vec<_>>>();
+                let Some(picked) = picked.filter(|picked| !picked.is_empty()) else {
+                    bail!("an index is out of range")
+                };
+                self.reshape(node, &Val::Columns(picked))
+            }
+            (Val::Known(table), indices) if axis == 0 && batch_dims == 0 => self.rows(table, indices, node.inputs[1]),
+            (from, indices) => self.take(from, axis, indices, batch_dims),
+        }
+    }
+
+    /// `x` at `indices` along one axis.
+    pub(super) fn take(&mut self, x: &Val, axis: usize, indices: &Val, batch_dims: usize) -> Result<Val> {
+        let own = x.extents().get(axis).copied();
+        match (x, indices) {
+            (Val::Columns(columns), _) if own.is_some() => columns
+                .iter()
+                .map(|column| self.take(column, axis, indices, batch_dims))
+                .try_collect()
+                .map(Val::Columns),
+            (_, Val::Columns(only)) if only.len() == 1 => self.take(x, axis, &only[0], batch_dims),
+            // The entries stay where they are: only the mask is new.
+            (_, Val::Positions { numbers, of })
+                if own.is_some_and(|own| (own.size, own.mask) == (of.size, of.mask)) && numbers.rank() == 1 =>
+            {
+                self.rearrange(x, &mut |_, term, _| Ok(term.with_extent(axis, numbers.axes[0].extent)))
+            }
+            _ => {
+                if indices.as_known().is_none() {
+                    self.notes.insert(super::lookup::OUT_OF_RANGE);
+                }
+                let indices = self.number(indices)?;
+                self.rearrange(x, &mut |own, term, _| own.plan.gather(term, axis, &indices, batch_dims))
+            }
+        }
+    }
+
+    /// The last axis of `x`, one element at a time, each still with that axis.
+    pub(super) fn columns(&mut self, x: &Val) -> Result<Vec<Val>> {
+        let x = match x {
+            Val::Columns(columns) => return Ok(columns.clone()),
+            Val::Keys { .. } => x.clone(),
+            Val::Known(strings) if strings.dtype() == DType::String => bail!("Vespa has no strings"),
+            _ => Val::Number(self.number(x)?),
+        };
+        let extents = x.extents();
+        let Some(width) = extents.last().and_then(Extent::length) else { bail!("the length of an index varies") };
+        let column =
+            |index| self.rearrange(&x, &mut |own, term, _| own.plan.slice(term, extents.len() - 1, index, 1, 1));
+        (0..width as i64).map(column).collect()
+    }
+
+    pub(super) fn gather_nd(&mut self, x: &Val, indices: &Val) -> Result<Val> {
+        let (columns, own) = (self.columns(indices)?, x.extents());
+        let longer = own.iter().take(columns.len()).positions(|extent| *extent != Extent::UNIT).at_most_one();
+        // Where the other axes have length 1, this is a gather along one axis.
+        if let (Ok(axis), [entries, _], true) = (longer, &columns[0].extents()[..], own.len() >= columns.len()) {
+            let axis = axis.unwrap_or(columns.len() - 1);
+            let column = self.reshaped(&columns[axis], &[*entries])?;
+            let taken = self.take(x, axis, &column, 0)?;
+            return self.rearrange(&taken, &mut |_, term, _| {
+                Ok(term.with_axes([axis].into_iter().chain(columns.len()..term.rank())))
+            });
+        }
+        let indices = self.numbers(&columns)?;
+        let (added, width) = (indices[0].rank() - 1, indices.len());
+        self.rearrange(x, &mut |own, term, _| {
+            let rank = added + term.rank() - width;
+            let indices = indices.iter().map(|index| index.with_axes(0..added).at(0, rank)).collect_vec();
+            own.plan.pick(&term.placed((rank..rank + width).chain(added..), rank + width), &indices)
+        })
+    }
+
+    /// The ids and the number of rows, if `ids` counts negative ones from the end, as Keras 3's `Embedding` does.
+    pub(super) fn unwrapped(&self, ids: tfport_ir::Value, rows: usize) -> Option<Val> {
+        let operands = |value: tfport_ir::Value, op: Op| {
+            Some(self.graph.node(value.node)).filter(|node| node.op == op).map(|node| node.inputs.clone())
+        };
+        let number = |value| self.graph.constant(value)?.uniform()?.to_i64s().ok();
+        let select = operands(ids, Op::Select)?;
+        let less = operands(select[0], Op::Compare(tfport_ir::op::Compare::Less))?;
+        let sum = operands(select[1], Op::Binary(tfport_ir::op::Binary::Add))?;
+        let wraps = [less[0], sum[0]] == [select[2]; 2] && number(less[1])? == [0] && number(sum[1])? == [rows as i64];
+        wraps.then(|| self.values[select[2].node.index()][select[2].port()].clone())
+    }
+}

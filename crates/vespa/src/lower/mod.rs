@@ -1,0 +1,289 @@
+//! Turns the graph for one example into a [`Plan`], with one rule per primitive.
+
+mod elementwise;
+mod entries;
+mod layers;
+mod layout;
+mod lookup;
+mod precision;
+mod value;
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tfport_ir::{Diagnostic, Dim, Fold, Graph, Label, Node, NodeId, Op, Result, Type, Value, bail};
+use tfport_ordered_type::CellType;
+use tfport_tensor::{Constant, DType};
+
+use crate::constant::{Data, cell_type};
+use crate::feature::Form;
+use crate::plan::{Extent, Kind, Plan, Size, Term};
+use precision::Precision;
+use value::Val;
+
+/// A graph as Vespa's operations.
+pub(crate) struct Lowered {
+    pub plan: Plan,
+    /// The values that Vespa is given, by the number that [`Kind::Feature`] has.
+    pub sources: Vec<Value>,
+    /// Empty if anything failed.
+    pub outputs: Vec<Term>,
+    /// The tensors of the user's model that are plain numbers here.
+    pub labelled: Vec<(Label, Term)>,
+    /// The nodes that Vespa cannot express, though it has all their operands.
+    pub failures: Vec<(NodeId, Diagnostic)>,
+    pub notes: BTreeSet<&'static str>,
+}
+
+/// Lowers what the outputs need. The results of nodes that are `outside` are given to Vespa, as inputs are.
+pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool]) -> Lowered {
+    let mut lowering = Lowering {
+        graph,
+        folder,
+        plan: Plan::default(),
+        precision: Precision::of(graph),
+        values: Vec::with_capacity(graph.len()),
+        extents: FxHashMap::default(),
+        filled: FxHashMap::default(),
+        sources: Vec::new(),
+        notes: BTreeSet::new(),
+    };
+    let mut failures = Vec::new();
+    for (id, node) in graph.nodes() {
+        lowering.plan.origin = node.origin.clone();
+        let results = lowering.node(id, node, outside[id.index()]).unwrap_or_else(|problem| {
+            failures.push((id, problem.at(&node.origin)));
+            vec![Val::Failed; node.types.len()]
+        });
+        lowering.values.push(results);
+    }
+    let mut outputs = Vec::new();
+    for (name, value) in graph.outputs().iter().filter(|_| failures.is_empty()).collect_vec() {
+        match lowering.output(*value) {
+            Ok(term) => outputs.push(term),
+            Err(problem) => {
+                let problem = problem.context(format_args!("output `{name}`")).at(&graph.node(value.node).origin);
+                failures.push((value.node, problem.with_help("leave it out with --outputs")));
+            }
+        }
+    }
+    let results = graph.nodes().zip(lowering.values).flat_map(|((_, node), results)| node.labels.iter().zip(results));
+    let labelled = results.filter_map(|(label, result)| match result {
+        Val::Number(term) => Some((label.clone()?, term)),
+        _ => None,
+    });
+    Lowered {
+        labelled: labelled.collect(),
+        plan: lowering.plan,
+        sources: lowering.sources,
+        outputs,
+        failures,
+        notes: lowering.notes,
+    }
+}
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    folder: &'a dyn Fold,
+    plan: Plan,
+    precision: Precision,
+    values: Vec<Vec<Val>>,
+    /// What each size that varies stands for.
+    extents: FxHashMap<Dim, Extent>,
+    /// The sizes of rows that get one entry if they are empty: the extent of their own entries, and whether they are.
+    filled: FxHashMap<Dim, (Extent, Term)>,
+    sources: Vec<Value>,
+    notes: BTreeSet<&'static str>,
+}
+
+impl Lowering<'_> {
+    fn node(&mut self, id: NodeId, node: &Node, is_outside: bool) -> Result<Vec<Val>> {
+        let operands =
+            node.inputs.iter().map(|input| self.values[input.node.index()][input.port()].clone()).collect_vec();
+        let is_known = |operand: &Val| matches!(operand, Val::Known(_) | Val::Table(_));
+        let results = match &node.op {
+            Op::Const(constant) => vec![Val::Known(constant.clone())],
+            Op::Table(table) => vec![Val::Table(table.clone())],
+            Op::Input(_) => vec![self.source(Value::new(id, 0))],
+            _ if is_outside && !operands.iter().all(is_known) => {
+                (0..node.types.len()).map(|port| self.source(Value::new(id, port))).collect()
+            }
+            _ if operands.iter().any(|operand| matches!(operand, Val::Failed)) => vec![Val::Failed; node.types.len()],
+            _ => self.with_filled_rows(node, &operands)?,
+        };
+        let mut settled = Vec::new();
+        for (ty, result) in node.types.iter().zip(results) {
+            for (dim, extent) in
+                ty.shape.iter().flatten().zip(result.extents()).filter(|(dim, _)| dim.known().is_none())
+            {
+                self.extents.entry(dim.clone()).or_insert(extent);
+            }
+            settled.push(
+                self.as_sizes(ty).filter(|_| !matches!(result, Val::Known(_) | Val::Splits { .. })).unwrap_or(result),
+            );
+        }
+        Ok(settled)
+    }
+
+    /// The integers, if the type says that they are numbers and lengths of known axes.
+    fn as_sizes(&self, ty: &Type) -> Option<Val> {
+        let contents = ty.contents.as_ref()?;
+        let is_known =
+            |dim: &Dim| dim.known().is_some() || self.extents.contains_key(dim) || self.filled.contains_key(dim);
+        contents.iter().all(is_known).then(|| Val::Sizes(ty.clone()))
+    }
+
+    /// A value that Vespa is given. It is offered in every form, and its uses decide which are asked of the caller.
+    fn source(&mut self, value: Value) -> Val {
+        let (ty, index) = (self.graph.ty(value), self.sources.len());
+        let is_named = self.graph.label(value).is_some() || matches!(self.graph.node(value.node).op, Op::Input(_));
+        let Some(dims) = ty.shape.as_ref().filter(|dims| is_named && !dims.contains(&Dim::Known(0))) else {
+            return Val::Nothing;
+        };
+        self.sources.push(value);
+        let mut extents = dims.iter().map(|dim| dim.size().map_or(Extent::LABELS, Extent::fixed)).collect_vec();
+        let offer = |plan: &mut Plan, extents: &[Extent]| {
+            let numbers = plan.leaf(Kind::Feature(index, Form::Numbers), extents, cell_type(ty.dtype));
+            let labels =
+                plan.leaf(Kind::Feature(index, Form::Labels), &[extents, &[Extent::LABELS]].concat(), CellType::Float);
+            let has_labels = ty.dtype == DType::String || ty.dtype.is_integer();
+            (Some(numbers).filter(|_| ty.dtype != DType::String), Some(labels).filter(|_| has_labels))
+        };
+        let (numbers, labels) = offer(&mut self.plan, &extents);
+        let any = labels.or(numbers).expect("a tensor has strings or numbers");
+        for (axis, dim) in dims.iter().enumerate().filter(|(_, dim)| dim.size().is_none()) {
+            let others = (0..any.rank()).filter(|&other| other != axis).collect_vec();
+            let sums = self.plan.sum(&any, &others).expect("a feature has all its dimensions");
+            let ones = self.plan.map(&sums, |_| 1.0.into());
+            let ones = self.plan.with_cell(&ones, CellType::Float).node;
+            let numbers =
+                self.plan.leaf(Kind::Feature(index, Form::Positions(axis)), &[Extent::LABELS], CellType::Double);
+            let own = Extent { members: Some([ones, numbers.node]), ..Extent::LABELS };
+            let known = *self.extents.entry(dim.clone()).or_insert(own);
+            extents[axis] = if known.size == Size::Mapped && known.mask.is_none() { known } else { own };
+        }
+        let (numbers, labels) = offer(&mut self.plan, &extents);
+        match (numbers, labels) {
+            (numbers, Some(labels)) => Val::Keys { numbers, labels },
+            (numbers, None) => numbers.map_or(Val::Nothing, Val::Number),
+        }
+    }
+
+    fn output(&mut self, value: Value) -> Result<Term> {
+        let result = self.values[value.node.index()][value.port()].clone();
+        if self.precision.is_wide(value) {
+            bail!("it holds 64-bit ids, and Vespa's numbers are exact only up to 2^53");
+        }
+        let term = self.number(&result)?;
+        if term.axes.iter().any(|axis| axis.extent.mask.is_some()) {
+            bail!("its length depends on the data");
+        }
+        self.plan.solid(&term, 0..term.rank())
+    }
+
+    /// The extents of a type whose sizes are all accounted for.
+    fn extents_of(&self, ty: &Type) -> Result<Vec<Extent>> {
+        let extent = |dim: &Dim| match (dim.size(), self.extents.get(dim)) {
+            (Some(0), _) => bail!("Vespa has no empty dimensions"),
+            (Some(size), _) => Ok(Extent::fixed(size)),
+            (None, Some(extent)) => Ok(*extent),
+            (None, None) => bail!("Vespa cannot make a tensor whose shape depends on the data"),
+        };
+        ty.dims()?.iter().map(extent).collect()
+    }
+
+    fn constant(&mut self, constant: &Constant) -> Result<Term> {
+        if constant.is_empty() || constant.dtype() == DType::String {
+            bail!("Vespa has no {}", if constant.is_empty() { "empty dimensions" } else { "strings" });
+        }
+        let extents = constant.shape().iter().map(|&size| Extent::fixed(size)).collect_vec();
+        Ok(match constant.uniform() {
+            Some(element) => self.filled_with(element.to_f64s()?[0], &extents),
+            None => self.plan.constant(Data { values: constant.clone(), keys: None }, &extents),
+        })
+    }
+
+    fn filled_with(&mut self, number: f64, extents: &[Extent]) -> Term {
+        Term { node: self.plan.number(number).node, axes: extents.iter().map(|&extent| extent.into()).collect() }
+    }
+
+    fn fold(&self, op: &Op, operands: &[Val]) -> Option<Result<Vec<Val>>> {
+        let constants: Vec<_> =
+            operands.iter().map(Val::as_known).collect::<Option<_>>().filter(|_| op.is_deterministic())?;
+        let tensors = constants.iter().map(|constant| constant.load()).collect::<Result<Vec<_>, _>>();
+        let results = tensors.map_err(Into::into).and_then(|tensors| self.folder.fold(op, &tensors));
+        Some(results.map(|results| results.into_iter().map(|tensor| Val::Known(tensor.into())).collect()))
+    }
+
+    fn primitive(&mut self, node: &Node, x: &[Val]) -> Result<Vec<Val>> {
+        if let Some(folded) = self.fold(&node.op, x).filter(|_| !node.op.has_effect()) {
+            return folded;
+        }
+        let is_size = |operand: &Val| matches!(operand, Val::Known(_) | Val::Sizes(_));
+        if let [ty @ Type { contents: Some(contents), .. }] = &node.types[..] {
+            let is_formula = contents
+                .iter()
+                .all(|dim| !dim.mentions(&|s| matches!(s, tfport_ir::Symbol::Opaque { signed: true, .. })));
+            if node.op == Op::Shape || self.as_sizes(ty).is_some() || is_formula && x.iter().all(is_size) {
+                return Ok(vec![Val::Sizes(ty.clone())]);
+            }
+        }
+        let one = match &node.op {
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => self.elementwise(node, x)?,
+            Op::Reshape | Op::Unsqueeze(_) | Op::Squeeze(_) => self.reshape(node, &x[0])?,
+            Op::Transpose(order) => self.transpose(&x[0], order)?,
+            Op::Broadcast | Op::Tile => self.repeat(node, &x[0])?,
+            Op::Concat(axis) => self.concat(x, *axis)?,
+            Op::Slice { axis, step } => self.slice(node, x, *axis, *step)?,
+            Op::Pad => self.pad(x)?,
+            Op::Range => self.range(node, x)?,
+            Op::Gather { axis, batch_dims } => self.gather(node, x, *axis, *batch_dims)?,
+            Op::GatherNd => self.gather_nd(&x[0], &x[1])?,
+            Op::TableLookup => self.table_lookup(node, x)?,
+            Op::TableSize => self.table_size(&x[0])?,
+            Op::Where => self.coordinates(&x[0])?,
+            Op::SegmentIds => self.segment_ids(&x[0])?,
+            Op::RaggedGather { ragged_rank: 1 } => return self.ragged_gather(x),
+            Op::SparseFillEmptyRows => return self.fill_empty_rows(node, x),
+            Op::TopK => return self.top_k(node, &x[0]),
+            Op::Assert(_) => return Ok(Vec::new()),
+            _ => Val::Number(self.numeric(node, x)?),
+        };
+        Ok(vec![one])
+    }
+
+    /// The primitives that always give plain numbers, and those that Vespa has nothing for.
+    fn numeric(&mut self, node: &Node, x: &[Val]) -> Result<Term> {
+        let refuse = |what: &str, help: &str| Err(Diagnostic::new(format_args!("Vespa cannot {what}")).with_help(help));
+        match &node.op {
+            Op::Reduce { reduce, axes, keep_dims } => self.reduce(node, &x[0], *reduce, axes, *keep_dims),
+            Op::ArgReduce { largest, axis } => self.arg_reduce(&x[0], *largest, *axis),
+            Op::Cumulative { reduce, axis, exclusive, reverse } => {
+                self.cumulative(&x[0], *reduce, *axis, *exclusive, *reverse)
+            }
+            Op::Softmax { log } => self.softmax(&x[0], *log),
+            Op::MatMul { transpose_a, transpose_b } => self.matmul(node, x, [*transpose_a, *transpose_b]),
+            Op::Dense { activation } => self.dense(node, x, *activation),
+            Op::LayerNorm { epsilon } => self.layer_norm(x, epsilon.0.into()),
+            Op::OneHot(_) => self.one_hot(node, &x[0]),
+            Op::Bucketize => self.bucketize(node, x),
+            Op::SearchSorted { right } => self.search_sorted(x, *right),
+            Op::Bincount { binary, .. } => self.bincount(node, x, *binary),
+            Op::Segment(reduce) => self.segment(node, x, *reduce),
+            Op::EmbeddingBag(combiner) => self.embedding_bag(node, x, *combiner),
+            Op::RaggedToDense => self.ragged_to_dense(node, x),
+            Op::SparseToDense { .. } => self.scatter(node, &x[0], &x[2], &x[3], None),
+            Op::ScatterNd(reduce) => self.scatter(node, &x[1], &x[2], &x[0], *reduce),
+            Op::Text(_) | Op::Cross(_) => bail!("Vespa cannot hash, split or change strings, or cross features"),
+            Op::ParseExample(_) => bail!("Vespa cannot parse a tf.Example"),
+            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } | Op::Case(_) | Op::While { .. } => {
+                refuse("run convolutions, branches or loops as ranking expressions", "use --engine onnx")
+            }
+            Op::State(_) | Op::Commit(_) | Op::TableInsert | Op::TableRemove => {
+                refuse("write a variable or a table", "choose --outputs that only read")
+            }
+            other => bail!("Vespa has nothing that computes {}", other.name()),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! What the lowering knows of a value. Most kinds put off becoming numbers, since their uses may not need that.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tfport_ir::op::Shared;
+use tfport_ir::{Result, Table, Type, bail};
+use tfport_tensor::{Constant, Tensor};
+
+use super::Lowering;
+use crate::plan::{Extent, Term};
+
+#[derive(Clone)]
+pub(super) enum Val {
+    Known(Constant),
+    Table(Shared<Table>),
+    Number(Term),
+    /// Strings or integers as the caller gave them. `labels` has one more axis, with a 1 at each element's label.
+    Keys {
+        numbers: Option<Term>,
+        labels: Term,
+    },
+    Lookup(Lookup),
+    /// Elements of a constant vector of keys, which may yet be looked up in a table.
+    Picked {
+        from: Constant,
+        indices: Term,
+    },
+    /// Small integers that the type spells as numbers and as the lengths of axes.
+    Sizes(Type),
+    /// For each entry along one axis, its position on an axis of extent `of`, which has the same grid.
+    Positions {
+        numbers: Term,
+        of: Extent,
+    },
+    /// A tensor whose last axis is kept apart: each part has length 1 there.
+    Columns(Vec<Val>),
+    /// Row splits, and the row of each value.
+    Splits {
+        numbers: Term,
+        rows: Term,
+    },
+    /// The entries of a row, or one in their place if there are none.
+    Filled(Box<[Val; 2]>),
+    /// A value that Vespa cannot be given or compute. Using it is a failure.
+    Nothing,
+    /// Comes from a node whose failure has been reported.
+    Failed,
+}
+
+/// A function of keys that is constant but for finitely many, as a table is. Further steps can be folded into it.
+#[derive(Clone)]
+pub(super) struct Lookup {
+    /// As the labels of [`Val::Keys`], with one axis of labels per part of a key.
+    pub keys: Term,
+    /// `[n]`, or `[n, width]`.
+    pub labels: Arc<Tensor>,
+    /// For each label, its row of `values`.
+    pub rows: Arc<[usize]>,
+    pub values: Constant,
+    /// The row for any other label.
+    pub default: Tensor,
+}
+
+impl Lookup {
+    pub fn width(&self) -> usize {
+        self.labels.shape().get(1).copied().unwrap_or(1)
+    }
+
+    pub fn has_scalars(&self) -> bool {
+        self.default.rank() == 0
+    }
+
+    /// The value of each label, and then the default.
+    pub fn results(&self) -> Result<Tensor> {
+        let default = self.default.reshape(&[&[1], self.default.shape()].concat())?;
+        Ok(Tensor::concat_rows(&[self.values.load()?.take_rows(&self.rows)?, default])?)
+    }
+
+    /// The inverse of [`Lookup::results`].
+    pub fn with_results(&self, results: &Tensor) -> Self {
+        let (count, row) = (self.labels.shape()[0], &results.shape()[1..]);
+        let default = results.window(count * row.iter().product::<usize>(), row);
+        Self { rows: (0..count).collect(), values: results.clone().into(), default, ..self.clone() }
+    }
+}
+
+impl Val {
+    pub fn as_known(&self) -> Option<&Constant> {
+        if let Self::Known(constant) = self { Some(constant) } else { None }
+    }
+
+    pub fn ints(&self) -> Result<Vec<i64>> {
+        match self {
+            Self::Known(constant) => Ok(constant.load()?.to_i64s()?),
+            _ => bail!("Vespa cannot make a tensor whose shape depends on the data"),
+        }
+    }
+
+    /// As many of the leading extents as are plain to see.
+    pub fn extents(&self) -> Vec<Extent> {
+        match self {
+            Self::Number(term)
+            | Self::Picked { indices: term, .. }
+            | Self::Positions { numbers: term, .. }
+            | Self::Splits { numbers: term, .. } => term.extents(),
+            Self::Keys { labels, .. } => labels.extents()[..labels.rank() - 1].to_vec(),
+            Self::Lookup(lookup) => lookup.keys.extents()[..lookup.keys.rank() - lookup.width()].to_vec(),
+            Self::Columns(columns) => columns[0].extents().into_iter().dropping_back(1).collect(),
+            Self::Known(constant) => constant.shape().iter().map(|&size| Extent::fixed(size)).collect(),
+            Self::Table(_) | Self::Sizes(_) | Self::Filled(_) | Self::Nothing | Self::Failed => Vec::new(),
+        }
+    }
+}
+
+impl Lowering<'_> {
+    /// The value as plain numbers.
+    pub(super) fn number(&mut self, value: &Val) -> Result<Term> {
+        match value {
+            Val::Known(constant) => self.constant(constant),
+            Val::Number(term)
+            | Val::Keys { numbers: Some(term), .. }
+            | Val::Positions { numbers: term, .. }
+            | Val::Splits { numbers: term, .. } => Ok(term.clone()),
+            Val::Lookup(lookup) => self.look_up(lookup, None),
+            Val::Picked { from, indices } => {
+                let from = self.constant(from)?;
+                self.plan.gather(&from, 0, indices, 0)
+            }
+            Val::Sizes(ty) => self.sizes(ty),
+            Val::Columns(columns) => {
+                let columns = self.numbers(columns)?;
+                self.plan.concat(&columns, columns[0].rank() - 1)
+            }
+            Val::Keys { numbers: None, .. } => bail!("Vespa has no strings, and can only look them up"),
+            Val::Table(_) | Val::Filled(_) | Val::Nothing | Val::Failed => bail!("Vespa has no form for an operand"),
+        }
+    }
+
+    pub(super) fn numbers(&mut self, values: &[Val]) -> Result<Vec<Term>> {
+        values.iter().map(|value| self.number(value)).collect()
+    }
+
+    fn sizes(&mut self, ty: &Type) -> Result<Term> {
+        let mut sizes = Vec::new();
+        for dim in ty.contents.iter().flatten() {
+            let size = match (dim.known(), self.extents.get(dim)) {
+                (Some(size), _) => self.plan.number(size as f64),
+                (None, Some(&extent)) => self.plan.count(extent)?,
+                (None, None) => bail!("Vespa cannot compute with this size, which depends on the data"),
+            };
+            sizes.push(size.at(0, 1));
+        }
+        let extents = self.extents_of(ty)?;
+        let vector = self.plan.concat(&sizes, 0)?;
+        self.plan.reshape(&vector, &extents)
+    }
+
+    /// Applies a change of layout to whatever holds the value's cells. `change` also gets the number of axes of labels
+    /// that follow the value's own, and must leave those be.
+    pub(super) fn rearrange(
+        &mut self,
+        value: &Val,
+        change: &mut dyn FnMut(&mut Self, &Term, usize) -> Result<Term>,
+    ) -> Result<Val> {
+        Ok(match value {
+            Val::Keys { numbers, labels } => Val::Keys {
+                numbers: numbers.as_ref().map(|numbers| change(self, numbers, 0)).transpose()?,
+                labels: change(self, labels, 1)?,
+            },
+            Val::Lookup(lookup) if lookup.has_scalars() => {
+                Val::Lookup(Lookup { keys: change(self, &lookup.keys, lookup.width())?, ..lookup.clone() })
+            }
+            Val::Picked { from, indices } => Val::Picked { from: from.clone(), indices: change(self, indices, 0)? },
+            Val::Positions { numbers, of } => {
+                let changed = change(self, numbers, 0)?;
+                if changed.node == numbers.node {
+                    Val::Positions { numbers: changed, of: *of }
+                } else {
+                    Val::Number(changed)
+                }
+            }
+            Val::Columns(columns) if columns.len() == 1 => self.rearrange(&columns[0], change)?,
+            other => {
+                let term = self.number(other)?;
+                Val::Number(change(self, &term, 0)?)
+            }
+        })
+    }
+}

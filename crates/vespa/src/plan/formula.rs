@@ -1,0 +1,104 @@
+//! Scalar expressions: the bodies of `map`, `join` and tensor lambdas.
+
+use std::hash::{Hash, Hasher};
+use std::ops::{Add, Div, Mul, Rem, Sub};
+
+/// A double, compared by its bits.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Number(pub f64);
+
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Number {}
+
+impl Hash for Number {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Formula {
+    Number(Number),
+    /// The cell of this operand.
+    Cell(usize),
+    /// In a lambda, the index on this dimension.
+    Index(usize),
+    /// In a lambda, the cell of this operand at one index per dimension.
+    Peek(usize, Vec<Formula>),
+    /// An operator such as `+`, a function such as `exp`, or `if`.
+    Apply(&'static str, Vec<Formula>),
+}
+
+impl From<f64> for Formula {
+    fn from(value: f64) -> Self {
+        Self::Number(Number(value))
+    }
+}
+
+impl From<&Self> for Formula {
+    fn from(formula: &Self) -> Self {
+        formula.clone()
+    }
+}
+
+impl Formula {
+    pub fn call(&self, function: &'static str) -> Self {
+        Self::Apply(function, vec![self.clone()])
+    }
+
+    /// An operator or a function of two arguments.
+    pub fn with(&self, operator: &'static str, other: impl Into<Self>) -> Self {
+        Self::Apply(operator, vec![self.clone(), other.into()])
+    }
+
+    pub fn choose(&self, if_true: impl Into<Self>, if_false: impl Into<Self>) -> Self {
+        Self::Apply("if", vec![self.clone(), if_true.into(), if_false.into()])
+    }
+
+    /// A copy in which `replace` has had its say on each cell and index.
+    pub fn substitute(&self, replace: &dyn Fn(&Self) -> Self) -> Self {
+        let all = |parts: &[Self]| parts.iter().map(|part| part.substitute(replace)).collect();
+        match self {
+            Self::Number(_) => self.clone(),
+            Self::Cell(_) | Self::Index(_) => replace(self),
+            Self::Peek(operand, indices) => Self::Peek(*operand, all(indices)),
+            Self::Apply(name, arguments) => Self::Apply(name, all(arguments)),
+        }
+    }
+
+    /// How often the cell of `operand` is read.
+    pub fn uses(&self, operand: usize) -> usize {
+        match self {
+            Self::Number(_) | Self::Index(_) => 0,
+            Self::Cell(own) => usize::from(*own == operand),
+            Self::Peek(_, parts) | Self::Apply(_, parts) => parts.iter().map(|part| part.uses(operand)).sum(),
+        }
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $symbol:literal),*) => {$(
+        impl<T: Into<Formula>> $trait<T> for Formula {
+            type Output = Formula;
+
+            fn $method(self, other: T) -> Formula {
+                Formula::Apply($symbol, vec![self, other.into()])
+            }
+        }
+
+        impl<T: Into<Formula>> $trait<T> for &Formula {
+            type Output = Formula;
+
+            fn $method(self, other: T) -> Formula {
+                self.with($symbol, other)
+            }
+        }
+    )*};
+}
+
+operators!(Add add "+", Sub sub "-", Mul mul "*", Div div "/", Rem rem "%");

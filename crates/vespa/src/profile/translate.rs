@@ -1,0 +1,111 @@
+//! From a plan's nodes to expressions.
+
+use itertools::Itertools;
+use tfport_ordered_type::{Dimension, OrderedType};
+
+use super::expression::{ARGUMENTS, Expr};
+use super::outline::{Outline, is_template};
+use crate::plan::{Aggregator, Formula, Id, Kind, Node, Operand, Plan, Size};
+
+pub(super) struct Translator<'a> {
+    pub plan: &'a Plan,
+    pub outline: &'a Outline,
+    /// For each node that is a function or a constant, how it is referred to.
+    pub references: Vec<Option<String>>,
+}
+
+/// A node's type, with its dimensions in the node's order.
+pub(super) fn type_of(node: &Node, names: &[String]) -> OrderedType {
+    let dimensions = node.dims.iter().zip(names).map(|(size, name)| match *size {
+        Size::Fixed(size) => Dimension::indexed(name, size as u64),
+        Size::Mapped => Dimension::mapped(name),
+    });
+    OrderedType::new(dimensions).expect("the renamer keeps a node's names apart").with_cell_type(node.cell)
+}
+
+pub(super) fn renamed(x: Expr, old: &[String], new: &[String]) -> Expr {
+    let pairs = old.iter().cloned().zip(new.iter().cloned()).filter(|(old, new)| old != new).collect_vec();
+    if pairs.is_empty() { x } else { Expr::Rename(x.into(), pairs) }
+}
+
+impl Translator<'_> {
+    pub fn reference(&self, id: Id) -> Expr {
+        self.references[id.0].clone().map_or_else(|| self.body(id), Expr::Name)
+    }
+
+    pub fn body(&self, id: Id) -> Expr {
+        self.named(self.plan.node(id), &self.outline.names(id))
+    }
+
+    fn operand(&self, operand: &Operand, names: &[String]) -> Expr {
+        let (node, wanted) =
+            (self.plan.node(operand.node), operand.slots.iter().map(|&slot| names[slot].clone()).collect_vec());
+        if is_template(node) {
+            return self.named(node, &wanted);
+        }
+        renamed(self.reference(operand.node), &self.outline.names(operand.node), &wanted)
+    }
+
+    fn named(&self, node: &Node, names: &[String]) -> Expr {
+        let operands = || node.operands.iter().map(|operand| self.operand(operand, names));
+        let first = || Box::new(self.operand(&node.operands[0], names));
+        let both = || Box::new([0, 1].map(|side| self.operand(&node.operands[side], names)));
+        let hidden = || names[node.dims.len()..].to_vec();
+        match &node.kind {
+            Kind::Number(number) => Expr::Number(number.0),
+            Kind::Constant(_) | Kind::Feature(..) => unreachable!("constants and features have references"),
+            Kind::Cellwise(formula) if node.dims.is_empty() || applies_to_tensors(formula) => {
+                self.formula(formula, &operands().collect_vec(), node, names)
+            }
+            Kind::Cellwise(formula) => {
+                let arguments = ARGUMENTS.map(|name| Expr::Name(name.into()));
+                Expr::Cellwise(operands().collect(), self.formula(formula, &arguments, node, names).into())
+            }
+            Kind::Reduce(aggregator) => Expr::Reduce(first(), aggregator_name(*aggregator), hidden()),
+            Kind::Dot => Expr::Reduce(Expr::Apply("*", operands().collect()).into(), "sum", hidden()),
+            Kind::Concat(slot) => Expr::Concat(both(), names[*slot].clone()),
+            Kind::Peek => Expr::Slice(first(), hidden().into_iter().zip(operands().skip(1)).collect()),
+            Kind::Lambda(formula) => Expr::Lambda(type_of(node, names), self.formula(formula, &[], node, names).into()),
+            Kind::Merge => Expr::Merge(both()),
+            Kind::CellCast => Expr::CellCast(first(), node.cell),
+            Kind::CellOrder => Expr::CellOrder(first()),
+        }
+    }
+
+    fn formula(&self, formula: &Formula, cells: &[Expr], node: &Node, names: &[String]) -> Expr {
+        let all = |parts: &[Formula]| parts.iter().map(|part| self.formula(part, cells, node, names)).collect_vec();
+        match formula {
+            Formula::Number(number) => Expr::Number(number.0),
+            Formula::Cell(operand) => cells[*operand].clone(),
+            Formula::Index(dim) => Expr::Name(names[*dim].clone()),
+            Formula::Apply(name, parts) => Expr::Apply(name, all(parts)),
+            Formula::Peek(operand, indices) => {
+                let id = node.operands[*operand].node;
+                let address = self.outline.names(id).into_iter().zip(all(indices)).collect_vec();
+                if address.is_empty() { self.reference(id) } else { Expr::Slice(self.reference(id).into(), address) }
+            }
+        }
+    }
+}
+
+/// Whether the formula reads the same with tensors for its cells: one plain step that uses each once.
+fn applies_to_tensors(formula: &Formula) -> bool {
+    let Formula::Apply(name, parts) = formula else { return false };
+    let is_plain = |part: &Formula| match part {
+        Formula::Cell(_) => true,
+        Formula::Number(number) => number.0 != 0.0 || *name != "*",
+        _ => false,
+    };
+    let is_known = parts.len() == 1 || matches!(*name, "+" | "-" | "*" | "/" | "<" | "<=" | ">" | ">=" | "==");
+    is_known && parts.iter().all(is_plain) && parts.iter().all_unique()
+}
+
+fn aggregator_name(aggregator: Aggregator) -> &'static str {
+    match aggregator {
+        Aggregator::Sum => "sum",
+        Aggregator::Average => "avg",
+        Aggregator::Product => "prod",
+        Aggregator::Min => "min",
+        Aggregator::Max => "max",
+    }
+}
