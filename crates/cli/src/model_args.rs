@@ -114,15 +114,6 @@ pub struct FeedFiles {
 }
 
 impl FeedFiles {
-    /// The model, and the feed or else a sample.
-    pub fn with_model(&self, path: &Path, flags: &ModelFlags) -> tfport::Result<(Model, Feed)> {
-        let given = self.read()?;
-        let model = flags.load_for(path, given.as_ref())?;
-        let sample = || model.sample(crate::commands::sample::DEFAULT_BATCH as usize).map(|sample| Feed::from(&sample));
-        let feed = given.map_or_else(sample, Ok)?;
-        Ok((model, feed))
-    }
-
     /// All the files as one feed; `None` if there are none.
     pub fn read(&self) -> tfport::Result<Option<Feed>> {
         self.feed.iter().try_fold(None, |all: Option<Feed>, path| {

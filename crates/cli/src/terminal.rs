@@ -64,7 +64,7 @@ pub fn print_json(value: &impl Serialize) -> Outcome {
 pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())).collect_vec();
     let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0).min(72));
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).join("");
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }

@@ -41,7 +41,7 @@ pub(crate) fn extension(path: &Path) -> String {
 /// Writes named tensors so that [`Feed::read`](crate::Feed::read) gives them back.
 pub fn write(format: Format, tensors: &[(String, Tensor)], writer: &mut dyn Write) -> Result<()> {
     let text = match format {
-        Format::Npz => return npz::write(tensors, writer),
+        Format::Npz => return npz::write(tensors, &[], writer),
         Format::Json => text::json(tensors),
         Format::JsonLines => text::json_lines(tensors)?,
         Format::Yaml => text::yaml(tensors),

@@ -16,3 +16,4 @@ mod typed;
 pub use data::Data;
 pub use feed::Feed;
 pub use format::{Format, write};
+pub use npz::write as write_npz;

@@ -131,6 +131,14 @@ pub(crate) fn write(tensor: &Tensor) -> Result<Vec<u8>> {
     Ok(out)
 }
 
+pub(crate) fn write_complex(parts: &Tensor) -> Result<Vec<u8>> {
+    match (parts.dtype(), parts.shape()) {
+        (DType::F32, [shape @ .., 2]) => Ok([&header("c8", shape), parts.bytes()].concat()),
+        (DType::F64, [shape @ .., 2]) => Ok([&header("c16", shape), parts.bytes()].concat()),
+        _ => Err(Diagnostic::new("a complex number has two parts of float32 or float64")),
+    }
+}
+
 fn header(code: &str, shape: &[usize]) -> Vec<u8> {
     let sizes = shape.iter().map(|size| format!("{size},")).join(" ");
     let text = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes}), }}");

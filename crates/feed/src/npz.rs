@@ -25,11 +25,13 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Feed> {
     (0..count).map(array).collect()
 }
 
-pub(crate) fn write(tensors: &[(String, Tensor)], writer: &mut dyn Write) -> Result<()> {
+/// The tensors named in `complex` hold real and imaginary parts on their last axis, and are stored as complex.
+pub fn write(tensors: &[(String, Tensor)], complex: &[String], writer: &mut dyn Write) -> Result<()> {
     // In memory, because a zip file's headers are completed after its data, and `writer` may be a pipe.
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, tensor) in tensors {
-        let array = npy::write(tensor).map_err(|error| error.context(format_args!("`{name}`")))?;
+        let array = if complex.contains(name) { npy::write_complex(tensor) } else { npy::write(tensor) };
+        let array = array.map_err(|error| error.context(format_args!("`{name}`")))?;
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         let options = options.large_file(u32::try_from(array.len() + 1).is_err());
         archive.start_file(format!("{name}.npy"), options).map_err(Diagnostic::new)?;

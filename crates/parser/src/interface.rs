@@ -48,6 +48,8 @@ pub struct Input {
 pub struct Output {
     pub name: String,
     pub tensor: String,
+    /// Set by the import. The graph then gives the real and the imaginary part on a last axis of size 2.
+    pub is_complex: bool,
 }
 
 /// One port of a signature, as the file states it.
@@ -224,7 +226,10 @@ impl Importer<'_> {
             declared: signature.is_some() || !request.inputs.is_empty(),
             signature: signature.as_ref().map(|signature| signature.name.clone()),
             inputs: inputs.iter().map(|input| self.input(input, &placeholders)).try_collect()?,
-            outputs: outputs.into_iter().map(|port| Output { name: port.key, tensor: port.tensor }).collect(),
+            outputs: outputs
+                .into_iter()
+                .map(|port| Output { name: port.key, tensor: port.tensor, is_complex: false })
+                .collect(),
         };
         ensure!(!interface.outputs.is_empty(), "the signature has no outputs");
         for (name, shape) in &request.shapes {
@@ -272,11 +277,11 @@ impl Importer<'_> {
     /// The type that a tensor in the middle of the graph has when it is computed from the placeholders.
     fn infer(&mut self, tensor: Ref, port: &Declared, placeholders: &[Declared]) -> Option<(DType, Option<Vec<i64>>)> {
         let inputs = placeholders.iter().filter_map(|placeholder| self.input(placeholder, &[]).ok()).collect();
-        let outputs = vec![Output { name: port.key.clone(), tensor: port.tensor.clone() }];
+        let outputs = vec![Output { name: port.key.clone(), tensor: port.tensor.clone(), is_complex: false }];
         let mut found = None;
         // Whatever else fails, only this tensor's type is wanted.
         let _ = self.import_observed(
-            &Interface { inputs, outputs, ..Interface::default() },
+            &mut Interface { inputs, outputs, ..Interface::default() },
             &mut |_, builder, id, vals| {
                 if let (true, Some(Val::Value(value))) =
                     (id == tensor.node, vals.and_then(|vals| vals.get(tensor.port)))

@@ -30,7 +30,7 @@ impl Importer<'_> {
     /// variables become constants, and each table is filled through a control edge of the nodes that use it.
     pub fn prefix(&mut self, interface: &Interface, tensors: &[Label]) -> Result<Prefix> {
         let mut resources = FxHashMap::default();
-        self.import_observed(interface, &mut |_, _, id, vals| {
+        self.import_observed(&mut interface.clone(), &mut |_, _, id, vals| {
             if let Some([Val::Resource(resource) | Val::Reference(resource), ..]) = vals {
                 resources.insert(id, *resource);
             }

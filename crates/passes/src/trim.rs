@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tfport_ir::{Builder, Fold, Graph, NodeId, Op, Result, Site, Value, Values};
+use tfport_ir::{Builder, Dim, Fold, Graph, NodeId, Op, Result, Site, Type, Value, Values};
+
+const BATCH: &str = "batch";
 
 /// Drops the assertions that need inputs which nothing else does, and gives input sizes that must be equal one
 /// symbol. With `drop_unused`, inputs that nothing needs go too. Names that satisfy `preferred` are kept.
@@ -27,7 +29,16 @@ pub fn settle_inputs(
             if dropped { Ok(Some(Values::new())) } else { trim_node(builder, site) }
         },
     )?;
-    Ok(live.with_unified_sizes(folder, preferred)?.unwrap_or(live))
+    let unified = live.with_unified_sizes(folder, preferred)?.unwrap_or(live);
+    let shapes = || unified.inputs().iter().filter_map(|(_, value)| unified.ty(*value).shape.as_ref());
+    let leading = shapes().filter_map(|dims| dims.first()?.name()).all_equal_value().ok();
+    // If every input that has an open first size has the same one, that is the batch.
+    let Some(batch) = leading.filter(|name| !preferred(name) && !preferred(BATCH)) else { return Ok(unified) };
+    let renamed = |dim: &Dim| if dim.name() == Some(batch) { Dim::named(BATCH) } else { dim.clone() };
+    let mut retype = |_, ty: &Type| {
+        Some(Type::maybe_ranked(ty.dtype, ty.shape.as_ref().map(|dims| dims.iter().map(renamed).collect())))
+    };
+    unified.rewrite_with_inputs(folder, &mut retype, &mut |_, _| Ok(None))
 }
 
 /// Removes the results of branches and the variables of loops that nothing uses.

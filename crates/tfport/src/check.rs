@@ -57,8 +57,8 @@ pub fn check(path: impl AsRef<Path>, options: &Options, checks: &Checks) -> Vec<
 fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut Vec<Error>) -> Result<()> {
     let pipeline = Pipeline::open(path, options)?;
     let mut importer = pipeline.importer()?;
-    let interface = pipeline.interface(&mut importer)?;
-    let (imported, outline) = importer.import_with_outline(&interface);
+    let mut interface = pipeline.interface(&mut importer)?;
+    let (imported, outline) = importer.import_with_outline(&mut interface);
     drop(importer);
     problems.extend(outline.mismatches);
     let model = Model::assemble(pipeline, interface, imported)?;
@@ -68,7 +68,7 @@ fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut
         if !graph.tables().is_empty() {
             let static_tables = graph.tables().into_iter().filter(|table| table.strict);
             problems.extend(static_tables.filter_map(|table| table.entries().err()));
-            problems.extend(ids_past_rows(&model.target_graph(false, &mut Vec::new())?));
+            problems.extend(ids_past_rows(&model.lifted(&mut Vec::new())?));
         }
         if checks.weights {
             problems.extend(damaged_weights(graph));

@@ -137,14 +137,14 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let pipeline = Pipeline::open(path, options)?;
     let mut inspection = Inspection::of_file(&pipeline);
     let mut importer = pipeline.importer()?;
-    let interface = match pipeline.interface(&mut importer) {
+    let mut interface = match pipeline.interface(&mut importer) {
         Ok(interface) => interface,
         Err(problem) if options.chooses_nothing() => {
             return Ok(Inspection { problems: Problem::all_of(&problem), ..inspection });
         }
         Err(problem) => return Err(problem),
     };
-    let (imported, outline) = importer.import_with_outline(&interface);
+    let (imported, outline) = importer.import_with_outline(&mut interface);
     drop(importer);
     let counts = outline.nodes.iter().counts_by(|node| (node.origin.op.clone(), node.supported));
     let ops = counts.into_iter().map(|((op, supported), count)| OpSummary { op: op.to_string(), count, supported });
@@ -239,7 +239,7 @@ impl Inspection {
         self.weights = summaries.sorted_by_key(|weight| std::cmp::Reverse(weight.bytes)).collect();
         let describe =
             |dtype, shape: &[usize]| if shape.is_empty() { format!("{dtype}") } else { format!("{dtype}{shape:?}") };
-        for table in model.target_graph(false, &mut Vec::new())?.tables() {
+        for table in model.lifted(&mut Vec::new())?.tables() {
             self.tables.push(TableSummary {
                 name: table.origin.name.to_string(),
                 key: describe(table.spec.key, &table.spec.key_shape),

@@ -6,7 +6,7 @@ use tfport_parser::Interface;
 use tfport_runtime::Plan;
 
 use crate::pipeline::Pipeline;
-use crate::{Error, Feed, Options, Port, Result, Session};
+use crate::{Error, Feed, Options, Outputs, Port, Result, Session};
 
 /// A loaded model. Its weights stay in their files, which must not change while it is in use.
 ///
@@ -38,8 +38,8 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let pipeline = Pipeline::open(path.as_ref(), options)?;
         let mut importer = pipeline.importer()?;
-        let interface = pipeline.interface(&mut importer)?;
-        let imported = importer.import(&interface);
+        let mut interface = pipeline.interface(&mut importer)?;
+        let imported = importer.import(&mut interface);
         drop(importer);
         Self::assemble(pipeline, interface, imported)
     }
@@ -102,15 +102,23 @@ impl Model {
     /// The graph after lifting, and after fusing too if `fused`, as the targets get it.
     #[doc(hidden)]
     pub fn target_graph(&self, fused: bool, notes: &mut Vec<String>) -> Result<Graph> {
-        let lifted = self.0.pipeline.lift_for_target(self.graph()?, notes)?;
-        if fused { self.0.pipeline.fuse(lifted) } else { Ok(lifted) }
+        if let Some(output) = self.0.interface.outputs.iter().find(|output| output.is_complex) {
+            return Err(Error::new(format_args!("the output `{}` is complex, which no target has", output.name))
+                .with_help("return its real and imaginary parts, or its magnitude"));
+        }
+        self.lifted(notes).and_then(|lifted| if fused { self.0.pipeline.fuse(lifted) } else { Ok(lifted) })
+    }
+
+    /// The graph after lifting, without its assertions.
+    pub(crate) fn lifted(&self, notes: &mut Vec<String>) -> Result<Graph> {
+        self.0.pipeline.lift_for_target(self.graph()?, notes)
     }
 
     /// `feed` with each value as a tensor of its port's type, so that runs have nothing left to convert.
     #[doc(hidden)]
-    pub fn typed(&self, feed: &Feed) -> Result<Feed> {
+    pub fn typed(&self, feed: &Feed) -> Result<Outputs> {
         let bound = self.0.ports.iter().zip(feed.bind(&self.0.ports, &self.0.unused)?);
-        Ok(bound.filter_map(|(port, tensor)| Some((&port.name, tensor?))).collect())
+        Ok(bound.filter_map(|(port, tensor)| Some((port.name.clone(), tensor?))).collect())
     }
 
     pub(crate) fn plan(&self) -> Result<Arc<Plan>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tfport_ir::{Graph, Op, ensure};
+use tfport_parser::Output;
 use tfport_runtime::Profile;
 use tfport_tensor::Tensor;
 
@@ -13,7 +14,7 @@ use crate::{Error, Feed, Format, Model, Result};
 /// Runs a model. It holds the scratch space, and the state of the variables and tables that the model writes.
 pub struct Session {
     model: Model,
-    names: Arc<[String]>,
+    names: Arc<Names>,
     current: Option<Compiled>,
 }
 
@@ -25,15 +26,27 @@ struct Compiled {
 }
 
 /// Named tensors: the results of a run, or an encoded feed.
+///
+/// A complex output is floats, with its real and imaginary parts on a last axis of size 2. Only `.npz` files store
+/// it as complex.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outputs {
-    names: Arc<[String]>,
+    names: Arc<Names>,
     tensors: Vec<Tensor>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Names {
+    all: Vec<String>,
+    complex: Vec<String>,
 }
 
 impl Session {
     pub(crate) fn new(model: Model) -> Self {
-        let names = model.0.interface.outputs.iter().map(|output| output.name.clone()).collect();
+        let named = |wanted: fn(&Output) -> bool| {
+            model.0.interface.outputs.iter().filter(|o| wanted(o)).map(|o| o.name.clone()).collect()
+        };
+        let names = Arc::new(Names { all: named(|_| true), complex: named(|output| output.is_complex) });
         Self { model, names, current: None }
     }
 
@@ -94,7 +107,11 @@ impl Session {
                 input.port.shape = Some(sizes.iter().map(|&size| size.into()).collect());
             }
         }
-        let graph = model.pipeline.importer()?.import(&interface)?;
+        let graph = model.pipeline.importer()?.import(&mut interface)?;
+        ensure!(
+            !interface.outputs.iter().any(|output| output.is_complex),
+            "a complex output needs the inputs' shapes, from --shape"
+        );
         for ((name, value), shape) in graph.inputs().iter().zip(shapes) {
             ensure!(shape.is_some() || !graph.is_used(value.node), "the feed lacks input `{name}`");
         }
@@ -136,19 +153,22 @@ impl Outputs {
             Some((_, tensor)) => Ok(tensor),
             None => Err(Error::new(format_args!("there is no output `{name}`")).with_help(format_args!(
                 "the outputs are {}",
-                self.names.iter().map(|name| format!("`{name}`")).join(", ")
+                self.names.all.iter().map(|name| format!("`{name}`")).join(", ")
             ))),
         }
     }
 
     /// Names and tensors, in the model's order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
-        self.names.iter().map(String::as_str).zip(&self.tensors)
+        self.names.all.iter().map(String::as_str).zip(&self.tensors)
     }
 
     /// Writes the tensors in a format that [`Feed::read`] reads.
     pub fn write(&self, format: Format, writer: &mut dyn Write) -> Result<()> {
-        tfport_feed::write(format, &self.to_vec(), writer)
+        match format {
+            Format::Npz => tfport_feed::write_npz(&self.to_vec(), &self.names.complex, writer),
+            _ => tfport_feed::write(format, &self.to_vec(), writer),
+        }
     }
 
     /// Writes the tensors to a file, whole or not at all, in the format that its extension stands for.
@@ -159,14 +179,14 @@ impl Outputs {
 
     /// Copies the names; the tensors are shared.
     pub fn to_vec(&self) -> Vec<(String, Tensor)> {
-        self.names.iter().cloned().zip(self.tensors.iter().cloned()).collect()
+        self.names.all.iter().cloned().zip(self.tensors.iter().cloned()).collect()
     }
 }
 
 impl FromIterator<(String, Tensor)> for Outputs {
     fn from_iter<I: IntoIterator<Item = (String, Tensor)>>(pairs: I) -> Self {
         let (names, tensors): (Vec<_>, _) = pairs.into_iter().unzip();
-        Self { names: names.into(), tensors }
+        Self { names: Arc::new(Names { all: names, complex: Vec::new() }), tensors }
     }
 }
 

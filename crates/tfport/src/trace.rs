@@ -33,13 +33,6 @@ impl Model {
         Ok(itertools::izip!(labels.into_iter().cloned(), origins, tensors).collect())
     }
 
-    /// The inputs that a feed has, typed as the model takes them.
-    #[doc(hidden)]
-    pub fn bind(&self, feed: &Feed) -> Result<crate::Outputs> {
-        let bound = self.0.ports.iter().zip(feed.bind(&self.0.ports, &self.0.unused)?);
-        Ok(bound.filter_map(|(port, tensor)| Some((port.name.clone(), tensor?))).collect())
-    }
-
     /// The key of the input that is this tensor.
     #[doc(hidden)]
     pub fn input_key(&self, tensor: &str) -> Option<&str> {
@@ -60,7 +53,7 @@ impl Model {
         if self.graph().is_err() {
             return Ok(Vec::new());
         }
-        let graph = self.target_graph(false, &mut Vec::new())?;
+        let graph = self.lifted(&mut Vec::new())?;
         let lookups = graph.nodes().filter(|(_, node)| node.op == Op::TableLookup).filter_map(|(_, node)| {
             if let Op::Table(table) = &graph.node(node.inputs[0].node).op {
                 Some((table, node.inputs[1]))

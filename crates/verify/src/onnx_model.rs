@@ -29,7 +29,7 @@ impl OnnxModel {
         if let Some(manifest) = &self.manifest {
             return Ok(manifest.encode(feed)?.to_vec());
         }
-        let (given, wanted) = (self.original.bind(feed)?, self.session.inputs()?);
+        let (given, wanted) = (self.original.typed(feed)?, self.session.inputs()?);
         let find = |name: &str| {
             let by_key = given.get(name).or_else(|error| given.get(self.original.input_key(name).ok_or(error)?));
             by_key.or_else(|_| match given.iter().exactly_one() {

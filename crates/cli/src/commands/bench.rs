@@ -6,6 +6,7 @@ use serde::Serialize;
 use tfport::internal::Profile;
 use tfport::{Feed, Session};
 
+use super::sample;
 use crate::model_args::{FeedFiles, ModelFlags};
 use crate::{Outcome, progress, terminal};
 
@@ -70,9 +71,9 @@ impl Args {
     pub fn run(self) -> Outcome {
         let feed = self.feed.read()?;
         let (model, load_ms) = timed(|| self.flags.load_for(&self.model, feed.as_ref()))?;
-        let feed = feed.unwrap_or_default();
+        let feed = feed.map_or_else(|| sample::default_feed(&model), Ok)?;
         // Text becomes tensors once, as it would in a server, and not in every run.
-        let feed = model.typed(&feed)?;
+        let feed = Feed::from(&model.typed(&feed)?);
         let report = progress::show("measuring", |_| self.measure(&mut model.session(), &feed, load_ms))?;
         if self.flags.json { terminal::print_json(&report) } else { terminal::print_lines(report.lines()) }
     }

@@ -1,10 +1,16 @@
 use std::path::PathBuf;
 
+use tfport::{Feed, Model};
+
 use crate::model_args::ModelFlags;
 use crate::{Outcome, progress};
 
-/// The batch size of a sample that another command makes for itself.
-pub const DEFAULT_BATCH: u32 = 8;
+const DEFAULT_BATCH: u32 = 8;
+
+/// The feed of a command that was given none.
+pub fn default_feed(model: &Model) -> tfport::Result<Feed> {
+    model.sample(DEFAULT_BATCH as usize).map(|sample| Feed::from(&sample))
+}
 
 /// Makes up a valid feed for a model
 #[derive(clap::Args)]

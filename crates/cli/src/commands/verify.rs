@@ -37,7 +37,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let (model, feed) = self.feed.with_model(&self.model, &self.flags)?;
+        let feed = self.feed.read()?;
+        let model = self.flags.load_for(&self.model, feed.as_ref())?;
+        let feed = feed.map_or_else(|| super::sample::default_feed(&model), Ok)?;
         let tolerance = Tolerance { rtol: self.rtol, atol: self.atol };
         let settings = Settings { tolerance, expected: self.expect, onnxruntime: self.onnxruntime };
         let report = progress::show("verifying", |_| tfport_verify::verify(&model, &self.converted, &feed, &settings))?;

@@ -1,4 +1,4 @@
-//! Groups a model's nodes by their name scopes, at the finest depth that still gives a readable number of boxes.
+//! What each box of a picture says, and which boxes it reads.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,9 +8,7 @@ use tfport::internal::{Inspection, PortSummary};
 use tfport_ir::Type;
 use tfport_parser::OutlineNode;
 
-const MOST_LAYERS: usize = 200;
-/// Deeper scopes are the insides of a layer.
-const DEEPEST_SCOPE: usize = 12;
+use super::groups::groups;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -38,25 +36,15 @@ fn is_stored(node: &OutlineNode, stored: &[bool]) -> bool {
     node.inputs.is_empty() || passes_on && node.inputs.iter().all(|&input| stored.get(input) == Some(&true))
 }
 
-fn scope(name: &str, depth: usize) -> String {
-    let parts = name.split('/').filter(|part| !part.contains("PartitionedCall")).collect_vec();
-    parts[..depth.min(parts.len().saturating_sub(1).max(1)).min(parts.len())].join("/")
+fn is_wire(node: &OutlineNode) -> bool {
+    matches!(&*node.origin.op, "Identity" | "StopGradient")
 }
 
-/// The members of each group, in the order of their last nodes.
-fn group(nodes: &[OutlineNode], computed: &[usize]) -> Vec<(String, Vec<usize>)> {
-    let at = |depth| computed.iter().copied().into_group_map_by(|&node| scope(&nodes[node].origin.name, depth));
-    let depth = (1..=DEEPEST_SCOPE).take_while(|&depth| at(depth).len() <= MOST_LAYERS).last();
-    // A depth at which most boxes hold one or two nodes shows ops, not layers.
-    let shows_layers = |&depth: &usize| at(depth).len() <= 24 || at(depth).len() * 3 <= computed.len();
-    let depth =
-        depth.map(|most| (2..=most).rev().find(|depth| shows_layers(depth) || at(depth - 1).len() < 4).unwrap_or(1));
-    let Some(depth) = depth else {
-        let name = |node: usize| &nodes[node].origin.name;
-        let runs = computed.chunks(computed.len().div_ceil(MOST_LAYERS));
-        return runs.map(|run| (format!("{} … {}", name(run[0]), name(run[run.len() - 1])), run.to_vec())).collect();
-    };
-    at(depth).into_iter().sorted_by_key(|(_, members)| members[members.len() - 1]).collect()
+/// Wires, assertions and arithmetic on shapes would be most of the edges, and show nothing.
+fn is_bookkeeping(node: &OutlineNode) -> bool {
+    let is_size = |ty: &Option<Type>| ty.as_ref().is_some_and(|ty| ty.contents.is_some() && ty.rank() <= Some(1));
+    let asserts = node.origin.name.split('/').any(|part| part.to_ascii_lowercase().starts_with("assert"));
+    node.supported && (is_wire(node) || asserts || !node.types.is_empty() && node.types.iter().all(is_size))
 }
 
 fn port_layer(port: &PortSummary, role: &str, inputs: Vec<usize>) -> Layer {
@@ -89,22 +77,24 @@ impl Layers {
             let passed_on = node.inputs.iter().filter_map(|&input| bytes.get(input)).max().filter(|_| stored[index]);
             bytes.push(*sizes.get(&*node.origin.name).or(passed_on).unwrap_or(&0));
         }
-        // An Identity outside every layer is a function's result, and no box of its own.
-        let is_wire = |node: &OutlineNode| &*node.origin.op == "Identity" && !scope(&node.origin.name, 2).contains('/');
-        let source = |node: usize| {
-            std::iter::successors(Some(node), |&at| {
-                nodes[at].inputs.first().copied().filter(|&i| i < at && is_wire(&nodes[at]))
-            })
-            .last()
-        };
-        let computed = (0..nodes.len())
-            .filter(|&at| !stored[at] && !owner.contains_key(&at) && !is_wire(&nodes[at]))
+        let shown = (0..nodes.len())
+            .map(|at| !stored[at] && !owner.contains_key(&at) && !is_bookkeeping(&nodes[at]))
             .collect_vec();
-        let groups = group(nodes, &computed);
+        let source = |node: usize| {
+            let before = |&at: &usize| {
+                nodes[at]
+                    .inputs
+                    .first()
+                    .copied()
+                    .filter(|&input| input < at && !shown[at] && !stored[at] && is_wire(&nodes[at]))
+            };
+            std::iter::successors(Some(node), before).last().unwrap_or(node)
+        };
+        let operands = |node: usize| nodes[node].inputs.iter().map(move |&input| source(input));
+        let groups = groups(nodes, &shown, &|node| operands(node).collect());
         let prefix = common_scope(groups.iter().map(|(name, _)| name.as_str()));
         for (name, members) in &groups {
-            let operands =
-                || members.iter().flat_map(|&member| &nodes[member].inputs).filter_map(|&input| source(input));
+            let operands = || members.iter().flat_map(|&member| operands(member));
             let inputs = operands().filter_map(|input| owner.get(&input).copied()).unique().collect();
             let weights = operands()
                 .unique()
@@ -115,7 +105,7 @@ impl Layers {
             owner.extend(members.iter().map(|&member| (member, layers.len() - 1)));
         }
         for port in &model.outputs {
-            let producer = outline.ports.get(&port.tensor).and_then(|&node| owner.get(&source(node)?));
+            let producer = outline.ports.get(&port.tensor).and_then(|&node| owner.get(&source(node)));
             layers.push(port_layer(port, "output", producer.copied().into_iter().collect()));
         }
         Self(layers)

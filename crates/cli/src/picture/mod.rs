@@ -1,5 +1,6 @@
 //! A picture of a model: a box per layer, drawn as SVG with our own layout, or as DOT for Graphviz's.
 
+mod groups;
 mod layers;
 mod layout;
 mod render;

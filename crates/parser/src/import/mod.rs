@@ -31,7 +31,7 @@ pub struct Importer<'m> {
 
 impl Importer<'_> {
     /// The graph between the interface's inputs and outputs. The error lists every problem that the outputs reach.
-    pub fn import(&mut self, interface: &Interface) -> Result<Graph> {
+    pub fn import(&mut self, interface: &mut Interface) -> Result<Graph> {
         self.import_observed(interface, &mut |_, _, _, _| {})
     }
 
@@ -42,7 +42,7 @@ impl Importer<'_> {
         })
     }
 
-    pub(crate) fn import_observed(&mut self, interface: &Interface, observer: &mut Observer<'_>) -> Result<Graph> {
+    pub(crate) fn import_observed(&mut self, interface: &mut Interface, observer: &mut Observer<'_>) -> Result<Graph> {
         // Reads before a write must see the last run's value, so a model that writes is lowered twice.
         let (graph, written) = self.lower(interface, &[], observer)?;
         if written.is_empty() { Ok(graph) } else { Ok(self.lower(interface, &written, observer)?.0) }
@@ -51,7 +51,7 @@ impl Importer<'_> {
     /// Also gives the resources that keep a written value from one run to the next.
     fn lower(
         &mut self,
-        interface: &Interface,
+        interface: &mut Interface,
         stateful: &[ResourceId],
         observer: &mut Observer<'_>,
     ) -> Result<(Graph, Vec<ResourceId>)> {
@@ -91,15 +91,15 @@ impl Importer<'_> {
         for (slot, (resource, &state)) in stateful.iter().zip(&states).enumerate() {
             commit(&mut builder, slot, state, world.written[resource].parts()[0])?;
         }
-        let outputs = interface.outputs.iter().zip(results).map(|(output, val)| match val {
+        let outputs = interface.outputs.iter_mut().zip(results).map(|(output, val)| match val {
             Val::Value(value) if builder.ty(value).is_tensor() => Ok((output.name.clone(), value)),
-            Val::Bundle(Bundle::Complex, _) => {
-                Err(Diagnostic::new(format_args!("the output `{}` is complex", output.name))
-                    .with_help("return its real and imaginary parts, or its magnitude"))
+            Val::Bundle(Bundle::Complex, parts) => {
+                output.is_complex = true;
+                Ok((output.name.clone(), builder.stack(&parts, builder.rank(parts[0])?)?))
             }
             _ => bail!("the output `{}` is a list, a variant or a handle, not a tensor", output.name),
         });
-        let outputs = outputs.try_collect()?;
+        let outputs = outputs.collect::<Result<_>>()?;
         let keeps_a_value = |id: &&ResourceId| matches!(world.resources[id.0].initial, Some(Ok(_)));
         Ok((builder.finish(outputs), world.written.keys().filter(keeps_a_value).copied().collect()))
     }

@@ -36,7 +36,7 @@ pub struct OutlineNode {
 
 impl Importer<'_> {
     /// As [`Importer::import`], and the outline, which is there even if the import fails.
-    pub fn import_with_outline(&mut self, interface: &Interface) -> (Result<Graph>, Outline) {
+    pub fn import_with_outline(&mut self, interface: &mut Interface) -> (Result<Graph>, Outline) {
         let (mut types, mut order, mut mismatches) = (FxHashMap::default(), Vec::new(), BTreeMap::new());
         let graph = self.import_observed(interface, &mut |flat, builder, id, vals| {
             let found: Vec<_> = vals.unwrap_or_default().iter().map(|val| tensor_type(builder, val)).collect();

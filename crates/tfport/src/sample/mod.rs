@@ -27,7 +27,7 @@ impl Model {
     /// A feed of `batch` examples on which the model runs: ids within their tables, known and unknown keys, row splits
     /// that fit their values, and Examples that parse. It is the same every time.
     pub fn sample(&self, batch: usize) -> Result<Outputs> {
-        let graph = self.target_graph(false, &mut Vec::new())?;
+        let graph = self.lifted(&mut Vec::new())?;
         let ports = graph.input_ports();
         let mut uses = graph.inputs().iter().map(|(_, value)| Uses::of(&graph, *value)).collect_vec();
         self.mark_parts(&ports, &mut uses);

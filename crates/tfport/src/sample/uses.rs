@@ -1,7 +1,7 @@
 //! What a graph does with a value, as far as that limits what the value may hold.
 
 use rustc_hash::FxHashSet;
-use tfport_ir::op::{Binary, Text};
+use tfport_ir::op::{Binary, Compare, Text};
 use tfport_ir::{Graph, Node, NodeId, Op, Table, Value};
 
 /// A part of a ragged or sparse feature, other than its values.
@@ -26,6 +26,8 @@ pub(super) struct Uses<'a> {
     pub is_parsed_as_number: bool,
     /// The nodes of the outermost graph that parse the elements as Examples.
     pub parsers: Vec<NodeId>,
+    /// The most that was added to the elements on the way to the use at hand.
+    shift: usize,
 }
 
 impl<'a> Uses<'a> {
@@ -36,24 +38,26 @@ impl<'a> Uses<'a> {
     }
 
     fn follow(&mut self, graph: &'a Graph, start: Value, is_outermost: bool) {
-        let (mut pending, mut seen) = (vec![start], FxHashSet::from_iter([start]));
-        while let Some(value) = pending.pop() {
+        let (mut pending, mut seen) = (vec![(start, self.shift)], FxHashSet::from_iter([start]));
+        while let Some((value, shift)) = pending.pop() {
             for user in graph.users(value.node) {
                 let node = graph.node(user);
                 for operand in (0..node.inputs.len()).filter(|&operand| node.inputs[operand] == value) {
                     if is_outermost && operand == 0 && matches!(node.op, Op::ParseExample(_)) {
                         self.parsers.push(user);
                     }
+                    self.shift = shift;
                     self.note(graph, node, operand);
                     let carried = carried_to(graph, node, operand).map(|port| Value::new(user, port));
-                    pending.extend(carried.filter(|&next| seen.insert(next)));
+                    let shift = shift.saturating_add(added(graph, node, operand));
+                    pending.extend(carried.filter(|&next| seen.insert(next)).map(|next| (next, shift)));
                 }
             }
         }
     }
 
     fn limit(&mut self, bound: Option<usize>) {
-        self.bound = self.bound.into_iter().chain(bound).min();
+        self.bound = self.bound.into_iter().chain(bound.map(|bound| bound.saturating_sub(self.shift).max(1))).min();
     }
 
     fn note(&mut self, graph: &'a Graph, node: &'a Node, operand: usize) {
@@ -99,6 +103,13 @@ impl<'a> Uses<'a> {
     }
 }
 
+/// The largest constant that the node adds to an operand. Fields that share one embedding are offset in this way.
+fn added(graph: &Graph, node: &Node, operand: usize) -> usize {
+    let offsets = (node.op == Op::Binary(Binary::Add)).then(|| graph.constant(node.inputs[1 - operand])).flatten();
+    let largest = offsets.and_then(|offsets| offsets.load().ok()?.to_i64s().ok()?.into_iter().max());
+    largest.map_or(0, |largest| largest.max(0) as usize)
+}
+
 /// The table as it was saved, before any write.
 fn first_contents(graph: &Graph, mut table: Value) -> Option<&Table> {
     loop {
@@ -120,10 +131,11 @@ fn carried_to(graph: &Graph, node: &Node, operand: usize) -> Option<usize> {
         | (Op::Slice { .. } | Op::Gather { .. } | Op::GatherNd | Op::Unique | Op::Cast(_) | Op::RaggedToDense, 0)
         | (Op::Text(Text::ChangeCase { .. } | Text::Strip | Text::RegexReplace { .. }), 0)
         | (Op::ListFromTensor | Op::ListGet | Op::Partition(_) | Op::Binary(Binary::Max), 0)
-        | (Op::Select, 1 | 2)
+        | (Op::Select, 2)
         | (Op::SparseToDense { .. }, 2)
         | (Op::Concat(_), _) => Some(0),
-        // Ids are often shifted by a little; the bound is then nearly right.
+        // What replaces a negative id says nothing about the others.
+        (Op::Select, 1) if graph.node(node.inputs[0].node).op != Op::Compare(Compare::Less) => Some(0),
         (Op::Binary(Binary::Add), _) if graph.ty(node.inputs[0]).dtype.is_integer() => Some(0),
         (Op::SparseFillEmptyRows, 1) | (Op::Text(Text::Split { .. } | Text::SplitAny { .. }), 0) => Some(1),
         (Op::RaggedGather { ragged_rank }, _) if operand == *ragged_rank => Some(node.types.len() - 1),

@@ -50,6 +50,10 @@ impl Sampler {
             DType::Bool if shape.is_empty() => Tensor::scalar(false),
             DType::Bool => Tensor::new(shape, (0..count).map(|_| self.random.u8(..4) > 0).collect())?,
             _ if dtype.is_float() && shape.is_empty() => Tensor::from_f64s(dtype, shape, &[1.0])?,
+            // An integer scalar that nothing limits is most often the batch size.
+            _ if shape.is_empty() && uses.bound.is_none() && uses.tables.is_empty() => {
+                Tensor::from_i64s(dtype, shape, &[self.plain.unwrap_or(self.batch as i64)])?
+            }
             _ if dtype.is_float() && uses.bound.is_none() && uses.tables.is_empty() => {
                 Tensor::from_f64s(dtype, shape, &(0..count).map(|_| self.number(uses)).collect_vec())?
             }
