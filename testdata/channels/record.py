@@ -1,4 +1,4 @@
-"""Writes the checkpoint of tagger.yaml with TensorFlow 2.21: `python testdata/channels/record.py`."""
+"""Writes the checkpoint of tagger.yaml with TensorFlow 2.22: `python testdata/channels/record.py`."""
 
 from pathlib import Path
 

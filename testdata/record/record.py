@@ -1,4 +1,4 @@
-"""Records the fixtures in testdata/ops with TensorFlow 2.21: `python testdata/record/record.py [FAMILY ...]`.
+"""Records the fixtures in testdata/ops with TensorFlow 2.22: `python testdata/record/record.py [FAMILY ...]`.
 
 Each module in `families` has a function `record(family)`, which adds its cases.
 """

@@ -7,6 +7,6 @@ mod lift;
 mod trim;
 pub mod unbatch;
 
-pub use fuse::fuse;
+pub use fuse::{fold_symmetry, fuse};
 pub use lift::lift;
 pub use trim::settle_inputs;

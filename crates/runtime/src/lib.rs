@@ -13,6 +13,7 @@ mod list;
 mod memory;
 mod plan;
 mod ragged;
+mod residual;
 mod session;
 mod source;
 mod table;

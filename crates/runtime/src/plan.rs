@@ -3,11 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
-use tfport_ir::{Diagnostic, Graph, Op, Origin, Port, Table};
+use tfport_ir::{Diagnostic, Graph, Node, Op, Origin, Port, Table};
 
 use crate::Limits;
 use crate::error::Result;
 use crate::kernels::Cache;
+use crate::residual::Residuals;
 use crate::table::TableVersion;
 use crate::weight::Weight;
 
@@ -108,6 +109,18 @@ impl Compiler {
         Step { op: op.clone(), operands, results, bodies, cache, origin: origin.clone(), number: self.steps - 1 }
     }
 
+    /// The result of `node`, which runs as `op`, if it is the same in every run and so needs no step.
+    fn fixed(&mut self, op: &Op, node: &Node, operands: &[Operand]) -> Option<Operand> {
+        Some(match op {
+            Op::Const(constant) => Operand::Constant(Weight::stored(constant.clone()).into()),
+            Op::Table(table) => {
+                let lazy = || LazyTable { contents: table.0.clone(), built: OnceLock::new() }.into();
+                Operand::Table(self.tables.entry(Arc::as_ptr(&table.0)).or_insert_with(lazy).clone())
+            }
+            _ => Operand::Constant(Weight::derived(op, node, operands)?.into()),
+        })
+    }
+
     fn compile(&mut self, graph: &Graph) -> Program {
         let first_slot = self.slots;
         self.slots += graph.nodes().map(|(_, node)| node.types.len()).sum::<usize>();
@@ -117,25 +130,19 @@ impl Compiler {
             Operand::Slot { index, .. } => Operand::Slot { index: index + value.port(), last: false },
             fixed => fixed.clone(),
         };
-        for (_, node) in graph.nodes() {
+        let residuals = Residuals::find(graph);
+        for (id, node) in graph.nodes() {
             let slots = next_slot..next_slot + node.types.len();
             next_slot = slots.end;
-            let operands: SmallVec<_> = node.inputs.iter().map(|&value| operand(&firsts, value)).collect();
-            firsts.push(match &node.op {
-                Op::Const(constant) => Operand::Constant(Weight::stored(constant.clone()).into()),
-                Op::Table(table) => {
-                    let lazy = || LazyTable { contents: table.0.clone(), built: OnceLock::new() }.into();
-                    Operand::Table(self.tables.entry(Arc::as_ptr(&table.0)).or_insert_with(lazy).clone())
-                }
-                _ => Weight::derived(node, &operands)
-                    .map_or(Operand::Slot { index: slots.start, last: false }, |weight| {
-                        Operand::Constant(weight.into())
-                    }),
-            });
-            if matches!(firsts.last(), Some(Operand::Slot { .. })) && !matches!(node.op, Op::Input(_)) {
-                let step = self.step(&node.op, &node.origin, operands);
-                steps.push(Step { results: slots.map(Some).collect(), ..step });
+            let fused = residuals.fused.get(&id);
+            let (op, inputs) = fused.map_or((&node.op, &node.inputs), |(op, inputs)| (op, inputs));
+            let operands: SmallVec<_> = inputs.iter().map(|&value| operand(&firsts, value)).collect();
+            let fixed = self.fixed(op, node, &operands);
+            if fixed.is_none() && !matches!(op, Op::Input(_)) && !residuals.absorbed.contains(&id) {
+                steps
+                    .push(Step { results: slots.clone().map(Some).collect(), ..self.step(op, &node.origin, operands) });
             }
+            firsts.push(fixed.unwrap_or(Operand::Slot { index: slots.start, last: false }));
         }
         let mut outputs: Vec<_> = graph.outputs().iter().map(|(_, value)| operand(&firsts, *value)).collect();
         let uses = steps.iter_mut().flat_map(|step| &mut step.operands).chain(&mut outputs);

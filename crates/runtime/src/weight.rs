@@ -36,24 +36,16 @@ impl Weight {
     }
 
     /// The result of `node`, if that is a plain function of weights, such as the transpose of one.
-    pub(crate) fn derived(node: &Node, operands: &[Operand]) -> Option<Self> {
+    pub(crate) fn derived(op: &Op, node: &Node, operands: &[Operand]) -> Option<Self> {
         let ([ty], false) = (&node.types[..], operands.is_empty()) else { return None };
         let depth = operands.iter().try_fold(0, |depth, operand| match operand {
             Operand::Constant(weight) => Some(depth.max(weight.recipe.as_ref().map_or(0, |recipe| recipe.depth) + 1)),
             _ => None,
         })?;
-        (ty.is_tensor() && node.op.is_deterministic() && node.op.bodies().is_empty() && depth <= MOST_DEPTH).then(
-            || {
-                let recipe =
-                    Recipe { op: node.op.clone(), operands: operands.to_vec(), origin: node.origin.clone(), depth };
-                Self {
-                    dtype: ty.dtype,
-                    recipe: Some(recipe.into()),
-                    constant: OnceLock::new(),
-                    loaded: OnceLock::new(),
-                }
-            },
-        )
+        (ty.is_tensor() && op.is_deterministic() && op.bodies().is_empty() && depth <= MOST_DEPTH).then(|| {
+            let recipe = Recipe { op: op.clone(), operands: operands.to_vec(), origin: node.origin.clone(), depth };
+            Self { dtype: ty.dtype, recipe: Some(recipe.into()), constant: OnceLock::new(), loaded: OnceLock::new() }
+        })
     }
 
     #[inline]

@@ -51,7 +51,8 @@ impl Pipeline {
     }
 
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
-        Plan::new(&self.fuse(tfport_passes::lift(graph, &self.folder)?)?, self.options.limits)
+        let fused = self.fuse(tfport_passes::lift(graph, &self.folder)?)?;
+        Plan::new(&tfport_passes::fold_symmetry(fused, &self.folder)?, self.options.limits)
     }
 
     /// The graph that emitters start from. No target can fail a run, so the assertions go, with a note.

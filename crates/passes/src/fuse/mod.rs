@@ -4,11 +4,13 @@ mod absorb;
 mod algebra;
 mod gelu;
 mod layer_norm;
+mod symmetry;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+pub use symmetry::fold_symmetry;
 use tfport_ir::op::Binary;
 use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Value};
 

@@ -20,7 +20,7 @@ fn check(expected: &str, build: impl FnOnce(&mut Builder, Value) -> Result<Value
     let x = b.input("x", Type::tensor(DType::F32, [Dim::fresh(), 4.into(), 4.into(), 3.into()]));
     let y = build(&mut b, x).unwrap();
     let plain = b.finish(vec![("y".into(), y)]);
-    let fused = fuse(&plain, &folder).unwrap();
+    let fused = fold_symmetry(fuse(&plain, &folder).unwrap(), &folder).unwrap();
     let computed = fused.nodes().filter(|(_, node)| !node.inputs.is_empty());
     assert_eq!(computed.map(|(_, node)| node.op.name()).collect::<Vec<_>>().join(" "), expected);
     let [want, got] = [plain, fused].map(|graph| {
@@ -141,5 +141,16 @@ fn a_corrected_variance_and_a_shifted_softmax_are_seen_through() {
         let inverse = b.with_number(Binary::Add, variance, 1e-3).and_then(|sum| b.unary(Unary::Rsqrt, sum))?;
         let shifted = b.mul(centred, inverse).and_then(|y| b.with_number(Binary::Add, y, 1e-9))?;
         b.emit(Op::Softmax { log: false }, &[shifted])
+    });
+}
+
+#[test]
+fn a_dense_layer_reads_one_triangle_of_the_pairwise_products() {
+    check("Reshape MatMul Reshape Gather Concat Dense", |b, x| {
+        let other = b.reshape_to(x, &[-1, 12])?;
+        let pairs = b.emit(Op::MatMul { transpose_a: false, transpose_b: true }, &[x, x])?;
+        let parts = [other, b.reshape_to(pairs, &[-1, 16])?, other];
+        let (joined, weights) = (b.concat(&parts, 1)?, b.constant(random(&[40, 2])));
+        b.matmul(joined, weights)
     });
 }

@@ -1,7 +1,9 @@
 //! Conversions. They pass through short runs of `f64` or `i64`, so there is a loop per type and not per pair.
+//! Only the commonest pairs have their own.
 
 use tfport_tensor::{DType, Element, Tensor, with_element};
 
+use super::elementwise::map;
 use crate::error::{KernelError, Result, ensure};
 use crate::memory::Memory;
 
@@ -32,8 +34,12 @@ fn from_float<T: Element>(value: f64) -> T {
 
 pub(super) fn cast(memory: &mut Memory, x: &Tensor, to: DType) -> Result<Tensor> {
     let from = x.dtype();
-    if from == to {
-        return Ok(x.clone());
+    match (from, to) {
+        _ if from == to => return Ok(x.clone()),
+        (DType::I64, DType::I32) => return map(memory, x, |value: i64| value as i32),
+        (DType::I32, DType::I64) => return map(memory, x, |value: i32| i64::from(value)),
+        (DType::Bool, DType::F32) => return map(memory, x, |value: bool| f32::from(value)),
+        _ => {}
     }
     let (from_width, to_width) = from.width().zip(to.width()).ok_or(KernelError::WrongType(DType::String))?;
     let mut buffer = memory.buffer(to, x.shape())?;

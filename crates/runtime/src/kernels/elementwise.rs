@@ -27,7 +27,11 @@ pub(super) fn activation(unary: Unary) -> Option<Activation> {
     })
 }
 
-fn map<T: Element, U: Element>(memory: &mut Memory, x: &Tensor, function: impl Fn(T) -> U) -> Result<Tensor> {
+pub(super) fn map<T: Element, U: Element>(
+    memory: &mut Memory,
+    x: &Tensor,
+    function: impl Fn(T) -> U,
+) -> Result<Tensor> {
     memory.collect(x.shape(), x.as_slice::<T>()?.iter().map(|&value| function(value)))
 }
 

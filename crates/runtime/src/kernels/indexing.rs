@@ -39,8 +39,9 @@ pub(super) fn take_rows(
     threads::for_rows(
         buffer.slice::<u8>(),
         rows.width,
-        count * (rows.width / 16 + if far { 16 } else { 1 }),
+        count * (rows.width / 16 + if far { 48 } else { 1 }),
         &|first, out| {
+            (first..count).take(if far { AHEAD } else { 0 }).for_each(|index| rows.prefetch(row_at(index), 1));
             for (out, index) in out.chunks_exact_mut(rows.width).zip(first..) {
                 if far && index + AHEAD < count {
                     rows.prefetch(row_at(index + AHEAD), 1);
@@ -67,6 +68,12 @@ pub(super) fn gather(
         check_ids(&ids, rows)?;
     }
     let (per_batch, blocks_per_batch) = (product(&indices.shape()[batch_dims..]), product(&sizes[batch_dims..axis]));
+    if let (Source::Tensor(x), 2.., 1, 0, Some(width @ (4 | 8))) = (x, outer, length, batch_dims, x.dtype().width()) {
+        let mut buffer = memory.buffer(x.dtype(), &shape)?;
+        let pick = if width == 4 { pick_columns::<4> } else { pick_columns::<8> };
+        pick(x.bytes(), rows, &ids, buffer.slice());
+        return Ok(buffer.finish());
+    }
     match ids[..] {
         _ if outer == 1 => take_rows(memory, x, length, &shape, |at| ids[at] as usize),
         [id] => take_rows(memory, x, length, &shape, |block| block * rows + id as usize),
@@ -75,6 +82,20 @@ pub(super) fn gather(
             block * rows + ids[block / blocks_per_batch * per_batch + at % per_batch] as usize
         }),
     }
+}
+
+/// Single elements from each line of `length`, which are read in order and so need no prefetching.
+fn pick_columns<const WIDTH: usize>(from: &[u8], length: usize, ids: &[i64], out: &mut [u8]) {
+    let (from, out) = (from.as_chunks::<WIDTH>().0, out.as_chunks_mut::<WIDTH>().0);
+    threads::for_rows(out, ids.len(), out.len() / 2, &|first, out| {
+        let lines = from[first * length..].chunks_exact(length);
+        if let &[id] = ids {
+            return out.iter_mut().zip(lines).for_each(|(out, line)| *out = line[id as usize]);
+        }
+        for (out, line) in out.chunks_exact_mut(ids.len()).zip(lines) {
+            out.iter_mut().zip(ids).for_each(|(out, &id)| *out = line[id as usize]);
+        }
+    });
 }
 
 /// The row-major position in `sizes` of each of `count` rows of `indices`.

@@ -62,20 +62,30 @@ pub(super) fn with_packed(
 /// The bias and the activation of a product.
 pub(super) struct Finish<'a> {
     bias: Option<Cow<'a, Tensor>>,
+    /// Only the plan adds this operand, and only in float32.
+    residual: Option<&'a Tensor>,
     activation: Option<Unary>,
 }
 
 impl<'a> Finish<'a> {
-    pub(super) fn new(memory: &mut Memory, call: Call<'a>, columns: usize, activation: Option<Unary>) -> Result<Self> {
+    pub(super) fn new(memory: &mut Memory, call: Call<'a>, shape: &[usize], activation: Option<Unary>) -> Result<Self> {
+        let (columns, residual) = (shape[shape.len() - 1], call.source(1).1.get(1).copied());
+        if let Some(other) = residual.map(Tensor::shape).filter(|other| *other != shape) {
+            bail!("shapes {shape:?} and {other:?} cannot be added");
+        }
         let bias = call.source(1).1.first().map(|bias| widen(memory, bias)).transpose()?;
         ensure!(bias.as_ref().is_none_or(|bias| bias.shape() == [columns]), "the bias must have {columns} elements");
-        Ok(Self { bias, activation })
+        Ok(Self { bias, residual, activation })
     }
 
     /// What a float32 product does itself.
     pub(super) fn epilogue(&self) -> Result<Epilogue<'_>> {
         let activation = self.activation.and_then(elementwise::activation).unwrap_or(Activation::None);
-        Ok(Epilogue { bias: self.bias.as_ref().map(|bias| bias.as_slice()).transpose()?, residual: None, activation })
+        Ok(Epilogue {
+            bias: self.bias.as_ref().map(|bias| bias.as_slice()).transpose()?,
+            residual: self.residual.map(Tensor::as_slice).transpose()?,
+            activation,
+        })
     }
 
     /// Does the rest, and narrows the result to `dtype`.
@@ -110,8 +120,9 @@ fn rows_times_matrix(
     };
     let [rows, columns] = if transposed { [second, first] } else { [first, second] };
     ensure!(rows == depth, "shapes {:?} and {:?} cannot be multiplied", x.shape(), [rows, columns]);
-    let (finish, left) = (Finish::new(memory, call, columns, activation)?, widen(memory, x)?);
-    let mut buffer = memory.buffer(left.dtype(), &joined(&[outer, &[columns]]))?;
+    let shape = joined(&[outer, &[columns]]);
+    let (finish, left) = (Finish::new(memory, call, &shape, activation)?, widen(memory, x)?);
+    let mut buffer = memory.buffer(left.dtype(), &shape)?;
     let strides = Matrix::dense(&[], [depth, columns], transposed).strides;
     if let Ok(left) = left.as_slice::<f32>() {
         let epilogue = finish.epilogue()?;

@@ -1,6 +1,6 @@
 //! Kernels that combine rows by a segment number.
 
-use tfport_compute::threads;
+use tfport_compute::{threads, vectorized};
 use tfport_ir::op::{Binary, Combiner, Reduce, Unary};
 use tfport_tensor::{DType, Tensor};
 
@@ -14,6 +14,9 @@ use crate::source::{Source, integers};
 
 fn check_segments(segments: &[i64], rows: usize, count: usize) -> Result<()> {
     ensure!(segments.len() == rows, "there are {} segment ids for {rows} rows", segments.len());
+    if is_sorted(segments) && segments.last().is_none_or(|&last| last < count as i64) {
+        return Ok(());
+    }
     match segments.iter().position(|&segment| segment >= count as i64) {
         Some(at) => bail!("segment id {} at position {at} is not in [0, {count})", segments[at]),
         None => Ok(()),
@@ -39,7 +42,16 @@ pub(super) fn segment(
 
 /// Without a branch per element, so that it vectorises.
 fn is_sorted(values: &[i64]) -> bool {
-    values.iter().zip(values.iter().skip(1)).fold(true, |sorted, (a, b)| sorted & (a <= b))
+    let mut falls = 0;
+    vectorized(
+        #[inline(always)]
+        || {
+            for (a, b) in values.iter().zip(values.get(1..).unwrap_or_default()) {
+                falls |= i64::from(a > b);
+            }
+        },
+    );
+    falls == 0
 }
 
 pub(super) fn count(memory: &mut Memory, segments: &Tensor) -> Result<Tensor> {

@@ -62,8 +62,9 @@ pub(super) fn convolve(
     let fits = groups > 0 && Some(channels) == depth.checked_mul(groups) && outputs % groups == 0;
     ensure!(fits, "a filter of {:?} in {groups} groups does not fit shape {:?}", filter.shape(), x.shape());
     let (window, result_space) = slide(window, space, sizes)?;
-    let (finish, input) = (Finish::new(memory, call, outputs, activation)?, widen(memory, x)?);
-    let mut buffer = memory.buffer(input.dtype(), &joined(&[&[batch], &result_space, &[outputs]]))?;
+    let shape = joined(&[&[batch], &result_space, &[outputs]]);
+    let (finish, input) = (Finish::new(memory, call, &shape, activation)?, widen(memory, x)?);
+    let mut buffer = memory.buffer(input.dtype(), &shape)?;
     match input.as_slice::<f32>() {
         Ok(input) if depth == 1 && outputs == channels => {
             let filter = match call.in_place {

@@ -115,3 +115,21 @@ fn a_long_chain_of_large_constants_needs_no_deep_recursion() {
     });
     assert_eq!(run(&mut Session::new(plan), &[3]).unwrap(), [101]);
 }
+
+#[test]
+fn a_residual_is_added_inside_its_product() {
+    let plan = plan(Limits::default(), |b, x| {
+        let x = b.cast(x, DType::F32).and_then(|x| b.reshape_to(x, &[-1, 2]))?;
+        let operands = [
+            x,
+            b.constant(Tensor::new(&[2, 2], vec![0f32, 1.0, 1.0, 0.0])?),
+            b.constant(Tensor::vector(vec![10f32, -10.0])),
+        ];
+        let sum = b.emit(Op::Dense { activation: None }, &operands).and_then(|y| b.add(y, x))?;
+        b.unary(tfport_ir::op::Unary::Relu, sum)
+    });
+    let mut profile = Profile::default();
+    let outputs = Session::new(plan).run_profiled(&[longs(&[1, 2, 30, 40])], &mut profile).unwrap();
+    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [13.0, 0.0, 80.0, 60.0]);
+    assert!(profile.steps().iter().map(|step| &step.primitive).eq(["Cast", "Reshape", "Dense"]));
+}

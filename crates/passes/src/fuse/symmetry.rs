@@ -1,0 +1,71 @@
+//! A dense layer over all pairwise products `x · xᵀ`, as in DLRM, reads each pair twice. Adding the two rows of weights
+//! for a pair halves its work. That rewrites the weights, so it is for the runtime and not for the emitters.
+
+use std::sync::Arc;
+
+use tfport_ir::op::Reduce;
+use tfport_ir::{Builder, Fold, Graph, Op, Result, Value};
+
+/// Beyond this many features the list of pairs would itself be a large constant.
+const MOST_FEATURES: usize = 1024;
+
+/// Lets each dense layer read only one triangle of the symmetric matrices among its inputs.
+pub fn fold_symmetry(graph: Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
+    if !graph.all_nodes().iter().any(|node| is_gram(&node.op, &node.inputs)) {
+        return Ok(graph);
+    }
+    graph.rewrite(folder, &mut |b, site| match site.node.op {
+        Op::Dense { .. } if b.as_constant(site.inputs[1]).is_some() => fold(b, site.inputs[0], site.inputs[1])?
+            .map(|new| b.emit_many(site.node.op.clone(), &[&new, &site.inputs[2..]].concat()))
+            .transpose(),
+        _ => Ok(None),
+    })
+}
+
+fn is_gram(op: &Op, inputs: &[Value]) -> bool {
+    matches!(op, Op::MatMul { transpose_a, transpose_b } if transpose_a != transpose_b) && inputs[0] == inputs[1]
+}
+
+fn width(b: &Builder, x: Value) -> Option<usize> {
+    b.ty(x).shape.as_ref()?.last()?.size()
+}
+
+/// The side of the symmetric matrix that each row of `x` is.
+fn side(b: &Builder, x: Value) -> Option<usize> {
+    let square = *b.node(x).inputs.first().filter(|_| b.node(x).op == Op::Reshape)?;
+    let side = width(b, square).filter(|side| (2..=MOST_FEATURES).contains(side))?;
+    (is_gram(&b.node(square).op, &b.node(square).inputs) && width(b, x)? == side * side).then_some(side)
+}
+
+/// The narrower input and its weights.
+fn fold(b: &mut Builder, x: Value, weights: Value) -> Result<Option<[Value; 2]>> {
+    let last = b.rank(x)? - 1;
+    let mut parts = if b.node(x).op == Op::Concat(last) { b.node(x).inputs.to_vec() } else { vec![x] };
+    let Some(widths) = parts
+        .iter()
+        .map(|&part| width(b, part).filter(|&width| width <= MOST_FEATURES.pow(2)))
+        .collect::<Option<Vec<_>>>()
+    else {
+        return Ok(None);
+    };
+    if parts.iter().all(|&part| side(b, part).is_none()) {
+        return Ok(None);
+    }
+    // For each old column, the new one that stands for it.
+    let (mut columns, mut count) = (Vec::new(), 0);
+    for (part, width) in parts.iter_mut().zip(widths) {
+        let Some(side) = side(b, *part).map(|side| side as i64) else {
+            columns.extend(count..count + width as i64);
+            count += width as i64;
+            continue;
+        };
+        let lower: Vec<_> = (0..side).flat_map(|row| (0..=row).map(move |column| row * side + column)).collect();
+        let place = |row: i64, column: i64| count + row.max(column) * (row.max(column) + 1) / 2 + row.min(column);
+        columns.extend((0..side * side).map(|at| place(at / side, at % side)));
+        count += lower.len() as i64;
+        let lower = b.int_vector(&lower);
+        *part = b.gather(*part, lower, last)?;
+    }
+    let operands = [weights, b.int_vector(&columns), b.int(count)];
+    Ok(Some([b.concat(&parts, last)?, b.emit(Op::Segment(Reduce::Sum), &operands)?]))
+}
