@@ -2,6 +2,7 @@
 
 mod codegen;
 mod onnx_tests;
+mod op_table;
 mod shell;
 
 use clap::Parser;
@@ -13,11 +14,14 @@ enum Task {
     Codegen(codegen::Arguments),
     /// Installs onnxruntime under target/, and runs converted models in it
     OnnxTests(onnx_tests::Arguments),
+    /// Generates docs/ops.md from the recorded cases
+    OpTable(op_table::Arguments),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Codegen(arguments) => codegen::run(&arguments),
+        Task::OpTable(arguments) => op_table::run(&arguments),
         Task::OnnxTests(arguments) => onnx_tests::run(&arguments),
     }
 }

@@ -17,7 +17,8 @@ pub enum Target {
 }
 
 impl Target {
-    pub(crate) const ALL: &[Self] = &[Self::Onnx];
+    #[doc(hidden)]
+    pub const ALL: &[Self] = &[Self::Onnx];
 }
 
 impl fmt::Display for Target {

@@ -6,7 +6,7 @@ use tfport_ir::{Builder, Dim, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
 use super::{Lowering, Ops, Outputs, axis};
-use crate::import::val::Val;
+use crate::import::val::{Bundle, Val};
 
 pub(super) const OPS: Ops = &[
     ("Shape ShapeN", shape),
@@ -32,8 +32,12 @@ pub(super) const OPS: Ops = &[
     ("RandomUniform RandomStandardNormal", random),
 ];
 
-/// An operand whose shape is wanted; a complex one has that of its parts.
+/// An operand whose shape is wanted; a complex one has that of its parts, and ragged rows that of their starts.
 fn shaped_input(cx: &mut Lowering<'_>, index: usize) -> Result<Value> {
+    if let Val::Bundle(Bundle::RaggedRows, parts) = cx.operand(index)? {
+        let outer = if parts.len() == 1 { parts[0] } else { cx.slice_at(parts[0], 0, 0, -1)? };
+        return cx.size(outer, 0).and_then(|rows| cx.iota(rows));
+    }
     cx.complex(index).map_or_else(|| cx.input(index), |[real, _]| Ok(real))
 }
 
