@@ -15,7 +15,7 @@ fn a_malformed_graph_is_refused_by_name() {
         (vec![relu("y", "z"), relu("z", "y")], "cycle"),
         (vec![relu("y", "gone")], "`gone` names no node"),
         (vec![relu("y", "x"), relu("y", "x")], "two nodes are named `y`"),
-        (vec![relu("y", "x:3")], "output 3"),
+        (vec![relu("z", "x"), relu("y", "z:3")], "output 3"),
         (vec![node("y", "Relu", &["x"], &[("leak", "f: 0.1")])], "attribute `leak`"),
         (vec![floats("w", &[3, 2], &[1.0]), node("y", "MatMul", &["x", "w"], &[])], "inner sizes are 2 and 3"),
         (vec![placeholder("other", FLOAT, &[]), node("y", "Mul", &["x", "other"], &[])], "--set other=VALUE"),
@@ -89,7 +89,7 @@ fn a_vocabulary_is_found_by_name_and_never_outside_its_folder() {
     let ids = |content: &str| {
         std::fs::write(assets.path().join("words.txt"), content).unwrap();
         let outputs = file.load(&Options::new().assets(assets.path()))?.session().run(&feed(r#"{"word": ["b", "a "]}"#))?;
-        tfport::Result::Ok(outputs.get("id")?.to_i64s()?)
+        tfport::Result::<_>::Ok(outputs.get("id")?.to_i64s()?)
     };
     assert_eq!(ids("a \r\nb"), Ok(vec![1, 0]));
     assert!(ids("a\n\nb\n").unwrap_err().message().contains("line 2 is empty"));

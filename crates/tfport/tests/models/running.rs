@@ -53,7 +53,7 @@ fn state_lasts_for_a_session_and_a_failed_run_changes_none() {
     let model = load("counter");
     let run = |session: &mut tfport::Session, keys: &str| {
         let outputs = session.run(&feed(&format!(r#"{{"keys": {keys}}}"#)))?;
-        tfport::Result::Ok(["counts", "total"].map(|name| outputs.get(name).unwrap().to_i64s().unwrap()))
+        tfport::Result::<_>::Ok(["counts", "total"].map(|name| outputs.get(name).unwrap().to_i64s().unwrap()))
     };
     let mut session = model.session();
     assert_eq!(run(&mut session, "[5, 6]"), Ok([vec![101, 1], vec![21]]));

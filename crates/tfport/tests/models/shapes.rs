@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use tfport::{DType, Tensor};
-use tfport_ir::op::Reduce;
+use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Builder, Dim, Op, Result, Type, Value};
 use tfport_runtime::{Folder, Limits, Plan, Session};
 
@@ -16,7 +16,7 @@ fn integer(b: &mut Builder, rng: &mut Rng, x: Value) -> Result<Value> {
         0 => b.add(size, number),
         1 => b.sub(number, size),
         2 => b.min(size, number),
-        3 => b.floor_div(size, number),
+        3 => b.with_number(Binary::FloorDiv, size, rng.u8(1..4)),
         4 => Ok(size),
         _ => Ok(number),
     }
