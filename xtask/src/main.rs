@@ -1,9 +1,11 @@
 //! Development tasks, one per file: `cargo xtask --help` lists them.
 
 mod codegen;
+mod fuzz;
 mod onnx_tests;
 mod op_table;
 mod shell;
+mod tensorflow_tests;
 
 use clap::Parser;
 
@@ -14,6 +16,10 @@ enum Task {
     Codegen(codegen::Arguments),
     /// Installs onnxruntime under target/, and runs converted models in it
     OnnxTests(onnx_tests::Arguments),
+    /// Installs TensorFlow under target/, and has it run the graphs that --cut writes
+    TensorflowTests,
+    /// Feeds the parsers and the importer mutated files
+    Fuzz(fuzz::Arguments),
     /// Generates docs/ops.md from the recorded cases
     OpTable(op_table::Arguments),
 }
@@ -21,6 +27,8 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Codegen(arguments) => codegen::run(&arguments),
+        Task::TensorflowTests => tensorflow_tests::run(),
+        Task::Fuzz(arguments) => fuzz::run(&arguments),
         Task::OpTable(arguments) => op_table::run(&arguments),
         Task::OnnxTests(arguments) => onnx_tests::run(&arguments),
     }

@@ -1,6 +1,5 @@
 //! Installs onnxruntime under target/, and runs the tests that need it.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -16,17 +15,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (environment, kept) = (shell::root().join("target/onnx-venv"), tempfile::tempdir()?);
-    let python = environment.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
-    if !python.exists() {
-        shell::run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
-    }
-    shell::run(Command::new(&python).args(["-m", "pip", "install", "--quiet"]).args(PACKAGES))?;
-
-    let mut tests = Command::new(std::env::var_os("CARGO").map_or(PathBuf::from("cargo"), Into::into));
+    let (python, kept) = (shell::python("onnx", &PACKAGES)?, tempfile::tempdir()?);
+    let environment = python.ancestors().nth(2).expect("an interpreter is two levels inside its environment");
+    let mut tests = shell::cargo();
     tests.args(["test", "--package=tfport-verify", "--features=onnx-tests", "--test=onnx"]).args(&arguments.filter);
     shell::run(
-        tests.env_remove("ORT_DYLIB_PATH").env("VIRTUAL_ENV", &environment).env("TFPORT_KEEP_ONNX", kept.path()),
+        tests.env_remove("ORT_DYLIB_PATH").env("VIRTUAL_ENV", environment).env("TFPORT_KEEP_ONNX", kept.path()),
     )?;
     shell::run(Command::new(&python).arg("xtask/check_onnx_files.py").arg(kept.path()))
 }

@@ -21,6 +21,22 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// The cargo that is running this task.
+pub fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// The interpreter of a Python environment under target/ that has `packages`.
+pub fn python(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let environment = root().join(format!("target/{name}-venv"));
+    let python = environment.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
+    if !python.exists() {
+        run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+    }
+    run(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]).args(packages))?;
+    Ok(python)
+}
+
 /// Writes a generated file or, under `check`, fails unless it is current.
 pub fn update(path: &Path, content: &str, check: bool, task: &str) -> Result<()> {
     if fs::read_to_string(path).is_ok_and(|current| current.replace("\r\n", "\n") == content) {

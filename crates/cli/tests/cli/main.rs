@@ -32,7 +32,8 @@ impl Shell {
     }
 
     fn run(&self, line: &str) -> Outcome {
-        let arguments = line.split_whitespace().map(|word| word.strip_prefix('@').map_or(word.into(), |path| models().join(path)));
+        let arguments =
+            line.split_whitespace().map(|word| word.strip_prefix('@').map_or(word.into(), |path| models().join(path)));
         let output = Command::new(env!("CARGO_BIN_EXE_tfport")).args(arguments).current_dir(&self.0).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Outcome { status: output.status.code().unwrap(), stdout, stderr }
@@ -49,7 +50,12 @@ impl Shell {
     #[track_caller]
     fn fails(&self, line: &str, reason: &str) -> Outcome {
         let outcome = self.run(line);
-        assert!(outcome.status == 1 && outcome.stderr.contains(reason), "{line}: {}: {}", outcome.status, outcome.stderr);
+        assert!(
+            outcome.status == 1 && outcome.stderr.contains(reason),
+            "{line}: {}: {}",
+            outcome.status,
+            outcome.stderr
+        );
         outcome
     }
 

@@ -36,7 +36,10 @@ fn a_picture_has_a_box_per_layer_however_many_nodes_there_are() {
         format!("node {{ name: '{}' op: 'Tanh' input: '{}' }}\n", name(at), name(at - 1))
     };
     let shell = Shell::new();
-    shell.write("model.pbtxt", &[HOSTILE.lines().nth(1).unwrap().into()].into_iter().chain((1..=2000).map(node)).collect::<String>());
+    shell.write(
+        "model.pbtxt",
+        &[HOSTILE.lines().nth(1).unwrap().into()].into_iter().chain((1..=2000).map(node)).collect::<String>(),
+    );
     shell.succeeds("inspect model.pbtxt --graph model.dot");
     let dot = shell.read("model.dot");
     assert_eq!([dot.matches("label=").count(), dot.matches("->").count()], [102, 101]);
@@ -54,7 +57,8 @@ fn diff_lets_a_light_retraining_pass_and_catches_shuffled_rows() {
     shell.succeeds("sample @ranker/model --batch 64 -o feed.npz");
     shell.succeeds("diff @ranker/model @ranker_retrained/model --feed feed.npz");
     shell.fails("diff @ranker/model @ranker_retrained/model --feed feed.npz --max-drift 0", "drifts");
-    let report = shell.fails("diff @ranker/model @ranker_shuffled/model --feed feed.npz --json", "`score` drifts").json();
+    let report =
+        shell.fails("diff @ranker/model @ranker_shuffled/model --feed feed.npz --json", "`score` drifts").json();
     assert!(report["outputs"][0]["top_k_overlap"].as_f64().unwrap() < 0.8);
     assert_eq!(report["tables"][0]["old_rate"], report["tables"][0]["new_rate"]);
 }

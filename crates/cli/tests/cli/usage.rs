@@ -5,7 +5,12 @@ use crate::Shell;
 #[test]
 fn bad_usage_is_status_2_and_a_bad_model_status_1() {
     let shell = Shell::new();
-    for line in ["", "convert @ranker/model -o m.bin", "convert @ranker/model -o m.onnx --opset 9", "run @ranker/model --shape x"] {
+    for line in [
+        "",
+        "convert @ranker/model -o m.bin",
+        "convert @ranker/model -o m.onnx --opset 9",
+        "run @ranker/model --shape x",
+    ] {
         assert_eq!(shell.run(line).status, 2, "{line}");
     }
     shell.write("model.pb", "\n\u{7f}garbage");
@@ -17,11 +22,15 @@ fn bad_usage_is_status_2_and_a_bad_model_status_1() {
 fn every_command_has_an_example_in_its_help() {
     let shell = Shell::new();
     let help = shell.succeeds("--help").stdout;
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    let listed =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
     let commands: Vec<_> = listed.filter(|command| *command != "help").collect();
     assert_eq!(commands.len(), 11);
     for command in commands {
-        assert!(shell.succeeds(&format!("{command} --help")).stdout.contains(&format!("  tfport {command} ")), "{command}");
+        assert!(
+            shell.succeeds(&format!("{command} --help")).stdout.contains(&format!("  tfport {command} ")),
+            "{command}"
+        );
     }
     assert!(shell.succeeds("completions zsh").stdout.contains("--unchecked-ids"));
 }
@@ -29,7 +38,8 @@ fn every_command_has_an_example_in_its_help() {
 #[test]
 fn the_flags_of_tf2onnx_work() {
     let shell = Shell::new();
-    let flags = "--tag serve --signature_def serving_default --opset 15 --large_model --inputs user[2],genre,price[2,1]";
+    let flags =
+        "--tag serve --signature_def serving_default --opset 15 --large_model --inputs user[2],genre,price[2,1]";
     shell.succeeds(&format!("convert --saved-model @ranker/model --output M.ONNX {flags}"));
     let manifest: serde_json::Value = serde_json::from_str(&shell.read("M.manifest.json")).unwrap();
     assert_eq!(manifest["outputs"]["score"]["shape"], serde_json::json!([2, 1]));
@@ -50,7 +60,8 @@ fn a_sample_is_a_feed_in_every_format() {
 #[test]
 fn the_commands_in_the_readme_run() {
     let readme = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../README.md")).unwrap();
-    let commands = readme.lines().filter_map(|line| line.strip_prefix("tfport ").or(line.strip_prefix("cargo run --release -- ")));
+    let commands =
+        readme.lines().filter_map(|line| line.strip_prefix("tfport ").or(line.strip_prefix("cargo run --release -- ")));
     let commands: Vec<_> = commands.filter(|line| !line.starts_with("verify")).collect();
     assert!(commands.len() >= 6);
     let shell = Shell::new();

@@ -36,6 +36,10 @@ pub(super) fn reshaped(x: &Operands<'_>, from: Option<&[Dim]>, wanted: &[Dim]) -
         return (!differ).then_some(dims);
     };
     let mut others = wanted.iter().enumerate().filter(|(axis, _)| *axis != gap).map(|(_, dim)| dim).collect_vec();
+    // A size that only may be the gap is free to be anything when another one is 0.
+    if !is_gap(&wanted[gap]) && others.iter().any(|dim| dim.known().is_none()) {
+        return Some(dims);
+    }
     let mut remaining = from.iter().collect_vec();
     if others.contains(&&Dim::Known(0)) {
         if total.known().is_some_and(|total| total != 0) {

@@ -7,7 +7,8 @@ use crate::{load, recorded_feed, testdata};
 
 fn listing(folder: &Path) -> Vec<(String, Vec<u8>)> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap());
-    let mut files: Vec<_> = entries.map(|e| (e.file_name().into_string().unwrap(), fs::read(e.path()).unwrap_or_default())).collect();
+    let mut files: Vec<_> =
+        entries.map(|e| (e.file_name().into_string().unwrap(), fs::read(e.path()).unwrap_or_default())).collect();
     files.sort();
     files
 }
@@ -33,7 +34,9 @@ fn a_cut_model_is_fed_through_its_manifest() {
 #[test]
 fn converting_again_gives_the_same_bytes_and_leaves_nothing_stale() {
     let folder = tempfile::tempdir().unwrap();
-    let convert = |name| load(name).to_onnx(folder.path().join("m.onnx"), &OnnxOptions::new().cut(true)).map(|_| listing(folder.path()));
+    let convert = |name| {
+        load(name).to_onnx(folder.path().join("m.onnx"), &OnnxOptions::new().cut(true)).map(|_| listing(folder.path()))
+    };
     assert_eq!(convert("hashed").unwrap(), convert("hashed").unwrap());
     convert("ranker").unwrap();
     assert_eq!(names(folder.path()), ["m.manifest.json", "m.onnx"]);

@@ -38,7 +38,8 @@ fn every_unsupported_op_that_is_needed_is_listed_and_no_other() {
         node("b", "Relu", &["a", "^logged"], &[]),
         unknown("y", "AcmeTwo", "b"),
     ];
-    let ops: Vec<_> = refusal(&nodes, &[]).split().iter().map(|problem| problem.node().unwrap().op.to_string()).collect();
+    let ops: Vec<_> =
+        refusal(&nodes, &[]).split().iter().map(|problem| problem.node().unwrap().op.to_string()).collect();
     assert_eq!(ops, ["AcmeOne", "AcmeTwo"]);
 }
 
@@ -68,7 +69,11 @@ fn inlining_stops_at_its_limits() {
 
 #[test]
 fn a_vast_constant_is_refused_before_it_is_allocated() {
-    let nodes = [placeholder("x", FLOAT, &[]), floats("vast", &[1 << 21, 1 << 21], &[0.5]), node("y", "Mul", &["x", "vast"], &[])];
+    let nodes = [
+        placeholder("x", FLOAT, &[]),
+        floats("vast", &[1 << 21, 1 << 21], &[0.5]),
+        node("y", "Mul", &["x", "vast"], &[]),
+    ];
     let model = GraphFile::new(&nodes, &[]).load(&Options::new()).unwrap();
     assert!(model.session().run(&feed(r#"{"x": 2}"#)).unwrap_err().to_string().contains("memory"));
 }
@@ -80,7 +85,12 @@ fn a_vocabulary_is_found_by_name_and_never_outside_its_folder() {
         placeholder("word", "type: DT_STRING", &[-1]),
         node("table", "HashTableV2", &[], &[("key_dtype", "type: DT_STRING"), ("value_dtype", "type: DT_INT64")]),
         node("path", "Const", &[], &[("value", path)]),
-        node("fill", "InitializeTableFromTextFileV2", &["table", "path"], &[("key_index", "i: -2"), ("value_index", "i: -1")]),
+        node(
+            "fill",
+            "InitializeTableFromTextFileV2",
+            &["table", "path"],
+            &[("key_index", "i: -2"), ("value_index", "i: -1")],
+        ),
         crate::text_graph::ints("unknown", &[], &[-1]),
         node("id", "LookupTableFindV2", &["table", "word", "unknown"], &[]),
     ];
@@ -88,7 +98,8 @@ fn a_vocabulary_is_found_by_name_and_never_outside_its_folder() {
     assert!(file.load(&Options::new()).unwrap_err().help().unwrap().contains("--assets"));
     let ids = |content: &str| {
         std::fs::write(assets.path().join("words.txt"), content).unwrap();
-        let outputs = file.load(&Options::new().assets(assets.path()))?.session().run(&feed(r#"{"word": ["b", "a "]}"#))?;
+        let outputs =
+            file.load(&Options::new().assets(assets.path()))?.session().run(&feed(r#"{"word": ["b", "a "]}"#))?;
         tfport::Result::<_>::Ok(outputs.get("id")?.to_i64s()?)
     };
     assert_eq!(ids("a \r\nb"), Ok(vec![1, 0]));

@@ -4,7 +4,10 @@ use crate::text_graph::{FLOAT, GraphFile, dims, floats, node, placeholder};
 use crate::{load, testdata};
 
 fn problems(name: &str, checks: Checks) -> Vec<String> {
-    check(testdata(name).join("model"), &Options::new(), &checks).iter().map(|problem| problem.message().into()).collect()
+    check(testdata(name).join("model"), &Options::new(), &checks)
+        .iter()
+        .map(|problem| problem.message().into())
+        .collect()
 }
 
 #[test]
@@ -17,8 +20,14 @@ fn sound_models_have_no_problems() {
 #[test]
 fn ids_past_an_embedding_are_found_without_the_weights_and_nan_with_them() {
     let found = problems("ranker_broken", Checks::new());
-    assert!(matches!(&found[..], [only] if only.contains("ids up to 6, but the embedding has only 4 rows")), "{found:?}");
-    assert_eq!(problems("ranker_broken", Checks::new().weights(true))[1], "of 200 weights, 1 are NaN and 0 are infinite");
+    assert!(
+        matches!(&found[..], [only] if only.contains("ids up to 6, but the embedding has only 4 rows")),
+        "{found:?}"
+    );
+    assert_eq!(
+        problems("ranker_broken", Checks::new().weights(true))[1],
+        "of 200 weights, 1 are NaN and 0 are infinite"
+    );
 }
 
 #[test]

@@ -14,7 +14,8 @@ fn models_give_the_answers_of_tensorflow_lifted_and_unlifted() {
         assert_recorded_answers(name, &model.session().run(&feed).unwrap());
 
         let inputs: Vec<_> = model.typed(&feed).unwrap().iter().map(|(_, tensor)| tensor.clone()).collect();
-        let unlifted = Session::new(Arc::new(Plan::new(model.graph().unwrap(), Limits::default()).unwrap())).run(&inputs);
+        let unlifted =
+            Session::new(Arc::new(Plan::new(model.graph().unwrap(), Limits::default()).unwrap())).run(&inputs);
         let names = model.outputs().iter().map(|port| port.name().to_owned());
         assert_recorded_answers(name, &names.zip(unlifted.unwrap()).collect());
     }
@@ -24,7 +25,11 @@ fn models_give_the_answers_of_tensorflow_lifted_and_unlifted() {
 fn what_tensorflow_spells_out_is_lifted() {
     let primitives = |name| {
         let graph = load(name).target_graph(false, &mut Vec::new()).unwrap();
-        graph.nodes().filter(|(_, node)| !matches!(node.op, Op::Const(_) | Op::Input(_))).map(|(_, n)| n.op.name()).collect::<Vec<_>>()
+        graph
+            .nodes()
+            .filter(|(_, node)| !matches!(node.op, Op::Const(_) | Op::Input(_)))
+            .map(|(_, n)| n.op.name())
+            .collect::<Vec<_>>()
     };
     assert_eq!(primitives("sharded"), ["Gather", "Gather", "Table", "TableLookup"]);
     let bags = primitives("bags");
@@ -73,9 +78,14 @@ fn sizes_that_must_be_equal_share_a_name() {
 
 #[test]
 fn any_tensor_can_be_an_input_or_an_output() {
-    let options = Options::new().inputs(["StatefulPartitionedCall/features/concat"]).outputs(["StatefulPartitionedCall/hidden/Relu"]);
+    let options = Options::new()
+        .inputs(["StatefulPartitionedCall/StatefulPartitionedCall/features/concat"])
+        .outputs(["StatefulPartitionedCall/StatefulPartitionedCall/hidden/Relu"]);
     let model = Model::load_with(testdata("ranker/model"), &options).unwrap();
-    assert_eq!([&model.inputs()[0], &model.outputs()[0]].map(|port| port.describe_type()), ["float32[batch, 9]", "float32[batch, 8]"]);
+    assert_eq!(
+        [&model.inputs()[0], &model.outputs()[0]].map(|port| port.describe_type()),
+        ["float32[batch, 9]", "float32[batch, 8]"]
+    );
 }
 
 #[test]
@@ -112,7 +122,9 @@ fn a_long_chain_and_deep_calls_need_no_deep_stack() {
     nodes.extend((1..=20_000).map(|at| node(&format!("n{at}"), "AddV2", &[&format!("n{}", at - 1), "one"], &[])));
     nodes.push(call("y", "f90", "n20000"));
     let mut functions = vec![function("f0", &[node("minus", "Neg", &["x"], &[])], "minus:y:0")];
-    functions.extend((1..=90).map(|at| function(&format!("f{at}"), &[call("c", &format!("f{}", at - 1), "x")], "c:output:0")));
+    functions.extend(
+        (1..=90).map(|at| function(&format!("f{at}"), &[call("c", &format!("f{}", at - 1), "x")], "c:output:0")),
+    );
     let model = GraphFile::new(&nodes, &functions).load(&Options::new()).unwrap();
     let feed = Feed::from_iter([("n0", Tensor::scalar(0f32))]);
     assert_eq!(model.session().run(&feed).unwrap().get("y").unwrap(), &Tensor::scalar(-20_000f32));

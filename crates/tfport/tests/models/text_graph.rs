@@ -7,7 +7,8 @@ use tfport::{Model, Options, Result};
 pub const FLOAT: &str = "type: DT_FLOAT";
 
 pub fn node(name: &str, op: &str, inputs: &[&str], attrs: &[(&str, &str)]) -> String {
-    let attrs: String = attrs.iter().map(|(key, value)| format!("attr {{ key: {key:?} value {{ {value} }} }} ")).collect();
+    let attrs: String =
+        attrs.iter().map(|(key, value)| format!("attr {{ key: {key:?} value {{ {value} }} }} ")).collect();
     format!("name: {name:?} op: {op:?} input: {inputs:?} {attrs}")
 }
 
@@ -50,7 +51,8 @@ impl GraphFile {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("graph.pbtxt");
         let nodes: String = nodes.iter().map(|node| format!("node {{ {node} }}\n")).collect();
-        std::fs::write(&path, format!("{nodes} library {{ {} }} versions {{ producer: 1645 }}", functions.concat())).unwrap();
+        std::fs::write(&path, format!("{nodes} library {{ {} }} versions {{ producer: 1645 }}", functions.concat()))
+            .unwrap();
         Self { folder, path }
     }
 

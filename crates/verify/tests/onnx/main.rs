@@ -5,6 +5,7 @@ mod generator;
 mod primitives;
 mod random;
 mod shape;
+mod verification;
 
 use std::fs::File;
 use std::path::Path;

@@ -1,0 +1,64 @@
+//! `verify` on whole models: sound conversions pass, and a planted fault is traced to its node.
+
+use std::path::{Path, PathBuf};
+
+use tfport::{Feed, Model, OnnxOptions, Options};
+use tfport_verify::{Settings, verify};
+
+fn testdata(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(path)
+}
+
+fn converted(name: &str, options: Options) -> (Model, tempfile::TempDir, PathBuf) {
+    let (model, folder) =
+        (Model::load_with(testdata(name).join("model"), &options).unwrap(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("m.onnx");
+    model.to_onnx(&path, &OnnxOptions::new().cut(true)).unwrap();
+    (model, folder, path)
+}
+
+fn failure(model: &Model, path: &Path, feed: &Feed, settings: &Settings) -> Option<tfport::Error> {
+    verify(model, path, feed, settings).unwrap().failure()
+}
+
+fn sample(model: &Model) -> Feed {
+    Feed::from(&model.sample(8).unwrap())
+}
+
+#[test]
+fn conversions_give_the_answers_of_tensorflow_and_of_the_runtime() {
+    for name in ["ranker", "hashed", "sharded", "bags"] {
+        let (model, _folder, path) = converted(name, Options::new());
+        let recorded = Settings { expected: Some(testdata(name).join("answers.json")), ..Settings::default() };
+        let feed = Feed::read(testdata(name).join("feed.json")).unwrap();
+        assert_eq!(failure(&model, &path.with_extension("manifest.json"), &feed, &recorded), None, "{name}");
+        assert_eq!(failure(&model, &path, &sample(&model), &Settings::default()), None, "{name}");
+    }
+    let (model, _folder, path) = converted("bags", Options::new().signature("examples"));
+    assert_eq!(failure(&model, &path, &sample(&model), &Settings::default()), None);
+}
+
+#[test]
+fn a_planted_fault_is_traced_to_its_node() {
+    for (shape, node) in [(&[50, 4][..], "user_embedding/Gather"), (&[9, 8], "hidden/Relu")] {
+        let (model, _folder, path) = converted("ranker", Options::new());
+        std::fs::remove_file(path.with_extension("manifest.json")).unwrap();
+        let (_, weights) = model.graph().unwrap().constants().into_iter().find(|(_, c)| c.shape() == shape).unwrap();
+        let (mut file, weights) = (std::fs::read(&path).unwrap(), weights.contiguous().unwrap());
+        let start = file.windows(weights.len()).position(|window| window == weights).unwrap();
+        file[start..][..weights.len()].rotate_left(4);
+        std::fs::write(&path, file).unwrap();
+        let error = failure(&model, &path, &sample(&model), &Settings::default()).unwrap();
+        assert!(error.node().unwrap().name.ends_with(node), "{error}");
+    }
+}
+
+#[test]
+fn outputs_that_never_vary_or_are_all_nan_prove_nothing() {
+    let (model, _folder, path) = converted("ranker", Options::new());
+    for (prices, reason) in [("[[1], [1]]", "never varies"), ("[[NaN], [NaN]]", "all NaN")] {
+        let feed = Feed::from_json(&format!(r#"{{"user": [1, 1], "genre": ["a", "a"], "price": {prices}}}"#)).unwrap();
+        let report = verify(&model, &path, &feed, &Settings::default()).unwrap();
+        assert!(report.inconclusive.as_ref().unwrap().contains(reason) && report.failure().is_some());
+    }
+}
