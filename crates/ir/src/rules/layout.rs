@@ -36,8 +36,8 @@ pub(super) fn reshaped(x: &Operands<'_>, from: Option<&[Dim]>, wanted: &[Dim]) -
         return (!differ).then_some(dims);
     };
     let mut others = wanted.iter().enumerate().filter(|(axis, _)| *axis != gap).map(|(_, dim)| dim).collect_vec();
-    // A size that only may be the gap is free to be anything when another one is 0.
-    if !is_gap(&wanted[gap]) && others.iter().any(|dim| dim.known().is_none()) {
+    // Beside a size that may be 0, the count of elements says nothing if it is 0 too, or if this may not be the gap.
+    if (!is_gap(&wanted[gap]) || total == Dim::Known(0)) && others.iter().any(|dim| dim.known().is_none()) {
         return Some(dims);
     }
     let mut remaining = from.iter().collect_vec();

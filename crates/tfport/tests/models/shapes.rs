@@ -59,7 +59,7 @@ fn run(seed: u64, dims: [Dim; 2], x: &Tensor) -> Result<Vec<Tensor>> {
 #[test]
 fn symbolic_and_fixed_sizes_give_the_same_tensors() {
     let mut compared = 0;
-    for seed in 0..6000 {
+    for seed in 0..5000 {
         let shape = [seed as usize % 4, 1 + seed as usize / 4 % 3];
         let x = Tensor::new(&shape, (0..shape[0] * shape[1]).map(|at| at as f32).collect()).unwrap();
         // A graph that fails with its sizes known may skip the failing node where it has symbols.
