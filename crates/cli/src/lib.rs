@@ -5,6 +5,7 @@ mod model_args;
 mod picture;
 mod progress;
 mod terminal;
+mod vespa_args;
 
 use std::ffi::OsString;
 

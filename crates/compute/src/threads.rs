@@ -32,6 +32,11 @@ pub fn set_limit(threads: usize) {
     LIMIT.store(threads.max(1), Relaxed);
 }
 
+/// How many threads may work at once.
+pub fn limit() -> usize {
+    cores().min(LIMIT.load(Relaxed))
+}
+
 fn cores() -> usize {
     static CORES: OnceLock<usize> = OnceLock::new();
     *CORES.get_or_init(|| thread::available_parallelism().map_or(1, usize::from))
@@ -43,7 +48,7 @@ pub fn tasks_for(nanoseconds: usize) -> usize {
     if nanoseconds < WORTH_SHARING || IN_TASK.get() {
         return 1;
     }
-    match cores().min(LIMIT.load(Relaxed)) {
+    match limit() {
         1 => 1,
         threads => (threads * TASKS_PER_THREAD).min(2 * nanoseconds / WORTH_SHARING),
     }

@@ -26,5 +26,5 @@ pub use plan::Plan;
 pub use ragged::RaggedTensor;
 pub use session::{Folder, Profile, Session, StepTime};
 pub use table::{ShardExport, ShardedTable, TableOptions};
-pub use tfport_compute::threads::set_limit as set_threads;
+pub use tfport_compute::threads::{limit as thread_limit, set_limit as set_threads};
 pub use tfport_tensor::Tensor;

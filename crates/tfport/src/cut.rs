@@ -60,7 +60,7 @@ pub(crate) fn frontier(graph: &Graph, refused: &[(NodeId, Error)]) -> Result<Vec
 }
 
 /// Whether the node is a layer, or reads trained weights.
-fn is_trained(graph: &Graph, node: &Node) -> bool {
+pub(crate) fn is_trained(graph: &Graph, node: &Node) -> bool {
     let is_weight = |&input: &Value| graph.constant(input).is_some_and(|c| c.dtype().is_float() && c.len() > SMALL);
     let inner = || node.op.bodies().into_iter().any(|body| body.nodes().any(|(_, node)| is_trained(body, node)));
     match &node.op {

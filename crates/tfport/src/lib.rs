@@ -27,6 +27,7 @@ mod staging;
 mod trace;
 mod triton;
 mod verdict;
+mod vespa;
 
 pub use check::{Checks, check};
 pub use manifest::{Conversion, Manifest};
@@ -44,6 +45,7 @@ pub use tfport_runtime::{
 pub use tfport_tensor::{DType, Element, Strings, Tensor, TensorError, bf16, f16};
 pub use triton::TritonOptions;
 pub use verdict::{Target, Verdict};
+pub use vespa::VespaOptions;
 
 /// A result with tfport's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;

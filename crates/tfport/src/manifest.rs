@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use tfport_ir::{Graph, Type, bail, ensure};
 use tfport_parser::files;
 use tfport_tensor::DType;
+use tfport_vespa::Encoding;
 
 use crate::cut::Cut;
 use crate::port::dtype_name;
+use crate::vespa::{Documents, Rows};
 use crate::{Error, Feed, Model, Options, Outputs, Result, Size};
 
 /// The version of the layout below. Keys may be added without a new one; nothing may change its meaning.
@@ -27,10 +29,22 @@ pub struct Document {
     /// The ONNX file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// The Vespa rank profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    /// The Vespa schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<String>,
+    /// How documents get the fields that a Vespa profile reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub documents: Option<Documents>,
     pub preprocess: Option<String>,
     pub inputs: IndexMap<String, Entry>,
     pub outputs: IndexMap<String, Entry>,
     pub notes: Vec<String>,
+    /// For each of the original's tensors that a Vespa function equals, that function and its `dimensions`.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub functions: IndexMap<String, (String, Vec<Option<String>>)>,
 }
 
 /// The original model.
@@ -62,14 +76,44 @@ pub struct Entry {
     /// An output's name in the ONNX file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// How one of the original's inputs is divided among the examples that Vespa scores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<Rows>,
+    /// The original's tensor that gives the value, which is stored with each document.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored: Option<String>,
+    /// The Vespa function that reads an input, or gives an output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// For a Vespa output, the dimension of each of TensorFlow's axes; `None` where it is dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dimensions: Option<Vec<Option<String>>>,
+    /// How the value becomes that of a Vespa feature.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<Encoding>,
+    /// The name and the type of the field that a Vespa schema needs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<(String, String)>,
 }
 
 impl Entry {
     pub(crate) fn of(ty: &Type) -> Self {
-        Self { dtype: ty.dtype, shape: Size::all_of(ty.shape.as_deref()), input: None, tensor: None, name: None }
+        Self {
+            dtype: ty.dtype,
+            shape: Size::all_of(ty.shape.as_deref()),
+            input: None,
+            tensor: None,
+            name: None,
+            rows: None,
+            stored: None,
+            function: None,
+            dimensions: None,
+            encoding: None,
+            field: None,
+        }
     }
 
-    fn port(&self, name: &str) -> tfport_ir::Port {
+    pub(crate) fn port(&self, name: &str) -> tfport_ir::Port {
         let shape = self.shape.as_ref().map(|sizes| sizes.iter().map(Size::to_dim).collect());
         tfport_ir::Port { name: name.into(), dtype: self.dtype, shape }
     }
@@ -103,6 +147,10 @@ impl Document {
                 inputs: needed,
             },
             model: None,
+            profile: None,
+            schema: None,
+            documents: None,
+            functions: IndexMap::new(),
             preprocess: None,
             inputs: inputs.collect(),
             outputs: converted
@@ -127,6 +175,8 @@ pub struct Conversion {
     pub(crate) files: Vec<PathBuf>,
     pub(crate) manifest: PathBuf,
     pub(crate) notes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fields: Vec<String>,
 }
 
 impl Conversion {
@@ -143,6 +193,11 @@ impl Conversion {
     /// Each known difference from TensorFlow.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// The fields that a Vespa schema needs, as it declares them.
+    pub fn fields(&self) -> &[String] {
+        &self.fields
     }
 }
 
@@ -193,10 +248,8 @@ impl Manifest {
 
     /// The converted model's input tensors for a feed of the original's, after any preprocessing that was cut off.
     pub fn encode(&self, feed: &Feed) -> Result<Outputs> {
-        let source = &self.document.source;
-        let ports = source.inputs.iter().map(|(name, entry)| entry.port(name)).collect_vec();
-        let given: Outputs =
-            source.inputs.keys().cloned().zip(feed.bind(&ports, &source.ignored)?.into_iter().flatten()).collect();
+        ensure!(self.target() != "vespa", "a Vespa package takes its examples one at a time");
+        let given = self.given(feed)?;
         let computed = self.preprocess(&given)?;
         let inputs = self.document.inputs.iter().map(|(name, entry)| match (&entry.input, &entry.tensor) {
             (Some(input), _) => Ok((name.clone(), given.get(input)?.clone())),
@@ -206,7 +259,14 @@ impl Manifest {
         inputs.collect()
     }
 
-    fn preprocess(&self, given: &Outputs) -> Result<Outputs> {
+    /// The inputs of the original that are needed.
+    pub(crate) fn given(&self, feed: &Feed) -> Result<Outputs> {
+        let source = &self.document.source;
+        let ports = source.inputs.iter().map(|(name, entry)| entry.port(name)).collect_vec();
+        Ok(source.inputs.keys().cloned().zip(feed.bind(&ports, &source.ignored)?.into_iter().flatten()).collect())
+    }
+
+    pub(crate) fn preprocess(&self, given: &Outputs) -> Result<Outputs> {
         let Some(file) = &self.document.preprocess else { return Ok(Outputs::from_iter([])) };
         let fed =
             || self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)));

@@ -62,7 +62,7 @@ impl Model {
         let manifest = path.with_extension("manifest.json");
         let (document, _) = self.stage_onnx(path, options, &mut staging)?;
         staging.write_bytes(&manifest, &document.to_json())?;
-        Ok(Conversion { files: staging.commit()?, manifest, notes: document.notes })
+        Ok(Conversion { files: staging.commit()?, manifest, notes: document.notes, fields: Vec::new() })
     }
 
     /// Stages every file but the manifest, which belongs in the same folder. Also gives the graph that was written.

@@ -14,13 +14,13 @@ use crate::Result;
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Options {
-    signature: Option<String>,
+    pub(crate) signature: Option<String>,
     pub(crate) tags: Option<Vec<String>>,
     inputs: Vec<String>,
     outputs: Vec<String>,
     shapes: Vec<(String, String)>,
     pub(crate) values: Vec<(String, String)>,
-    pub(crate) ragged: Vec<Vec<String>>,
+    pub(crate) ragged: Vec<[String; 2]>,
     pub(crate) sparse: Vec<[String; 3]>,
     pub(crate) assets: Option<PathBuf>,
     pub(crate) limits: Limits,
@@ -74,7 +74,7 @@ impl Options {
 
     /// Says that two inputs are one ragged feature, where their use does not show it.
     pub fn ragged(mut self, values: impl Into<String>, splits: impl Into<String>) -> Self {
-        self.ragged.push(vec![values.into(), splits.into()]);
+        self.ragged.push([values.into(), splits.into()]);
         self
     }
 

@@ -70,7 +70,7 @@ impl Model {
         staging.write_bytes(&manifest, &document.to_json())?;
         // A server that polls the repository loads the model once this is there, so it comes last.
         staging.write_bytes(&folder.join("config.pbtxt"), config.as_bytes())?;
-        Ok(Conversion { files: staging.commit()?, manifest, notes: document.notes })
+        Ok(Conversion { files: staging.commit()?, manifest, notes: document.notes, fields: Vec::new() })
     }
 
     fn allows_batching(&self, graph: &Graph, document: &Document) -> bool {

@@ -14,17 +14,20 @@ use crate::{Error, Model, Result};
 pub enum Target {
     /// An ONNX file, on its own or in a Triton repository.
     Onnx,
+    /// Native ranking expressions in a Vespa rank profile.
+    Vespa,
 }
 
 impl Target {
     #[doc(hidden)]
-    pub const ALL: &[Self] = &[Self::Onnx];
+    pub const ALL: &[Self] = &[Self::Onnx, Self::Vespa];
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Onnx => "onnx",
+            Self::Vespa => "vespa",
         })
     }
 }
@@ -49,6 +52,7 @@ impl Model {
 
     fn find_verdict(&self, target: Target) -> Result<Verdict> {
         match target {
+            Target::Vespa => self.vespa_verdict(),
             Target::Onnx => {
                 let (graph, options) = (self.target_graph(true, &mut Vec::new())?, tfport_onnx::Options::default());
                 let refused = tfport_onnx::unsupported(&graph, &options);

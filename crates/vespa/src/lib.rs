@@ -17,7 +17,7 @@ use tfport_ir::{Diagnostic, Fold, Graph, NodeId, Result, Value};
 
 pub use constant::{ConstantFile, ConstantFormat};
 pub use feature::{Encoder, Encoding, Form};
-pub use profile::{Function, Input, Profile, identifier};
+pub use profile::{Function, Input, Profile, argument_of, identifier};
 
 /// How a profile is written.
 #[derive(Debug, Clone, Default)]

@@ -4,12 +4,14 @@ use indicatif::ProgressBar;
 use tfport::{Conversion, OnnxOptions, TritonOptions};
 
 use crate::model_args::ModelFlags;
+use crate::vespa_args::VespaFlags;
 use crate::{Failure, Outcome, progress, terminal};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Target {
     Onnx,
     Triton,
+    Vespa,
 }
 
 impl Target {
@@ -17,6 +19,7 @@ impl Target {
     pub fn emitter(self) -> tfport::Target {
         match self {
             Self::Onnx | Self::Triton => tfport::Target::Onnx,
+            Self::Vespa => tfport::Target::Vespa,
         }
     }
 }
@@ -41,7 +44,7 @@ pub struct Args {
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// The model's name in Triton or in Vespa
-    #[arg(long, required_if_eq("to", "triton"))]
+    #[arg(long, required_if_eq_any([("to", "triton"), ("to", "vespa")]))]
     name: Option<String>,
     /// Keeps feature preprocessing that the target cannot express out of it, in a GraphDef that `encode` runs
     #[arg(long)]
@@ -60,6 +63,8 @@ pub struct Args {
     _large_model: bool,
     #[command(flatten)]
     flags: ModelFlags,
+    #[command(flatten)]
+    vespa: VespaFlags,
 }
 
 impl Args {
@@ -68,9 +73,14 @@ impl Args {
         let Some(target) = self.to.or(ends_in_onnx.then_some(Target::Onnx)) else {
             return Err(Failure::usage("give --to, or an output that ends in .onnx"));
         };
+        if target != Target::Vespa && self.vespa.are_given() {
+            return Err(Failure::usage("--schema and the flags that go with it need --to vespa"));
+        }
         let model = self.flags.load(self.model.as_ref().or(self.saved_model.as_ref()).expect("clap requires one"))?;
         let conversion = progress::show("converting", |bar| match target {
             Target::Onnx => model.to_onnx(&self.output, &self.onnx_options(bar)),
+            Target::Vespa => model
+                .to_vespa(&self.output, &self.vespa.options(self.name.as_deref().unwrap_or_default()).cut(self.cut)),
             Target::Triton => {
                 let options = TritonOptions::new(self.name.clone().unwrap_or_default());
                 model.to_triton(&self.output, &options.max_batch_size(self.max_batch_size).onnx(self.onnx_options(bar)))
@@ -94,6 +104,10 @@ impl Args {
             return terminal::print_json(conversion);
         }
         let files = conversion.files().iter().map(|file| format!("wrote {}", file.display()));
-        terminal::print_lines(files.chain(conversion.notes().iter().map(|note| format!("note: {note}"))))
+        let fields = conversion.fields().iter().flat_map(|field| field.lines()).map(|line| format!("    {line}"));
+        let title = (!conversion.fields().is_empty()).then(|| "the schema's document needs these fields:".to_owned());
+        terminal::print_lines(
+            files.chain(conversion.notes().iter().map(|note| format!("note: {note}"))).chain(title).chain(fields),
+        )
     }
 }

@@ -7,7 +7,7 @@ use super::identifier;
 use crate::feature::Form;
 
 /// The `x` of `kind(x)`.
-pub(super) fn argument_of<'a>(kind: &str, expression: &'a str) -> Option<&'a str> {
+pub fn argument_of<'a>(kind: &str, expression: &'a str) -> Option<&'a str> {
     let name = expression.trim().strip_prefix(kind)?.trim_start().strip_prefix('(')?.strip_suffix(')')?.trim();
     (identifier(name) == name).then_some(name)
 }

@@ -18,6 +18,7 @@ use crate::feature::{Encoding, Form};
 use crate::lower::Lowered;
 use crate::plan::{Id, Kind, Term};
 use crate::{OnnxModel, Options};
+pub use binding::argument_of;
 use expression::Expr;
 use outline::Outline;
 use translate::{Translator, renamed, type_of};
@@ -253,7 +254,9 @@ impl Writer<'_> {
             let is_feature = |expression: &&str| {
                 ["query", "attribute"].iter().any(|kind| binding::argument_of(kind, expression).is_some())
             };
-            match self.binding(*value).filter(|expression| !is_feature(expression)).map(str::to_owned) {
+            let node = self.graph.node(value.node);
+            let given = if matches!(node.op, Op::Cast(_)) { node.inputs[0] } else { *value };
+            match self.binding(given).filter(|expression| !is_feature(expression)).map(str::to_owned) {
                 Some(expression) => {
                     self.profile.notes.retain(|note| !note.starts_with("The expression that gives"));
                     self.define(name, &expression, OrderedType::default());
@@ -291,7 +294,7 @@ impl Writer<'_> {
             .iter()
             .map(|file| format!("{} {}: file: {}", file.name, file.ty.sorted(), file.path));
         let mut text = format!(
-            "# Written by tfport. Converting again replaces this file: inherit the profile to add to it.\nrank-profile {} {{\n",
+            "rank-profile {} {{\n    # Written by tfport. Converting again replaces this file: inherit the profile to add to it.\n",
             self.options.name
         );
         for (title, lines) in

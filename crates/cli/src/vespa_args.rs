@@ -1,0 +1,58 @@
+//! The flags of `convert --to vespa`.
+
+use tfport::VespaOptions;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Engine {
+    /// Ranking expressions
+    Native,
+    /// An ONNX file of fixed sizes, fed by native tables and bags
+    Onnx,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Constants {
+    /// Vespa's binary format: a third of the size, and quicker to load
+    Binary,
+    /// The format that Vespa documents
+    Json,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Vespa")]
+pub struct VespaFlags {
+    /// The schema that gets the rank profile
+    #[arg(long, required_if_eq("to", "vespa"))]
+    schema: Option<String>,
+    /// Reads an input from attribute(FIELD), query(NAME) or any expression; may be given more than once
+    #[arg(long, value_name = "PORT=FEATURE", value_parser = binding, requires = "schema")]
+    bind: Vec<(String, String)>,
+    /// Stores what depends only on attributes in a tensor field, which `encode --documents` fills
+    #[arg(long, requires = "bind")]
+    precompute: bool,
+    /// What runs the layers
+    #[arg(long, default_value = "native", requires = "schema")]
+    engine: Engine,
+    /// How weights are stored
+    #[arg(long, value_name = "FORMAT", default_value = "binary", requires = "schema")]
+    constants: Constants,
+}
+
+fn binding(text: &str) -> Result<(String, String), &'static str> {
+    let (port, feature) = text.split_once('=').ok_or("write PORT=FEATURE, as in price=attribute(price)")?;
+    Ok((port.trim().into(), feature.trim().into()))
+}
+
+impl VespaFlags {
+    pub fn are_given(&self) -> bool {
+        self.schema.is_some()
+    }
+
+    pub fn options(&self, name: &str) -> VespaOptions {
+        let options = VespaOptions::new(name, self.schema.clone().unwrap_or_default())
+            .precompute(self.precompute)
+            .onnx_engine(self.engine == Engine::Onnx)
+            .json_constants(self.constants == Constants::Json);
+        self.bind.iter().fold(options, |options, (port, feature)| options.bind(port, feature))
+    }
+}

@@ -1,0 +1,175 @@
+//! Conversion to a rank profile in a Vespa application package.
+
+mod divide;
+mod documents;
+mod encode;
+mod engine;
+mod options;
+mod package;
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use tfport_ir::{Graph, Label, Op, Value};
+use tfport_parser::Prefix;
+use tfport_passes::unbatch::{Batching, Composite, Part};
+use tfport_vespa::Profile;
+
+use crate::manifest::{Document, Entry};
+use crate::onnx::while_verifying;
+use crate::{Conversion, Error, Model, Result, Verdict};
+use divide::Division;
+pub use documents::Documents;
+pub use encode::Rows;
+pub use options::VespaOptions;
+use package::Package;
+
+/// The model for one example, and how its inputs are divided among examples.
+struct Unbatched {
+    graph: Graph,
+    parts: Vec<Part>,
+    notes: Vec<String>,
+}
+
+impl Model {
+    /// Adds the rank profile `schemas/SCHEMA/NAME.profile` and the folder `tfport/NAME/` to an application package, or
+    /// makes a minimal one. Converting again replaces those, and a failure leaves earlier files as they were.
+    ///
+    /// ```no_run
+    /// let options = tfport::VespaOptions::new("ranker", "item").bind("price", "attribute(price)");
+    /// let conversion = tfport::Model::load("ranker/")?.to_vespa("app/", &options)?;
+    /// println!("the schema needs:\n{}", conversion.fields().join("\n"));
+    /// # Ok::<(), tfport::Error>(())
+    /// ```
+    pub fn to_vespa(&self, application: impl AsRef<Path>, options: &VespaOptions) -> Result<Conversion> {
+        options.check()?;
+        let (folder, whole) = (&self.0.pipeline.folder, self.unbatched(options.onnx_engine)?);
+        let mut package = Package::new(application.as_ref(), options);
+        let engine =
+            options.onnx_engine.then(|| engine::split(&whole.graph, folder, &package.onnx_path())).transpose()?;
+        let graph = engine.as_ref().map_or(&whole.graph, |engine| &engine.native);
+        let stem = format!("{}_{}", options.name, &self.fingerprint()?[..8]);
+        let division = Division::of(graph, &**folder, options, &whole.parts)?;
+        let profile = division.emit(&**folder, options, engine.as_ref().map(|engine| engine.model.clone()), &stem)?;
+
+        let cut = profile
+            .inputs
+            .iter()
+            .filter(|input| input.field.is_none())
+            .filter_map(|input| computed(graph, input.value));
+        let cut = cut.cloned().unique().collect_vec();
+        let prefix =
+            (!cut.is_empty()).then(|| self.0.pipeline.importer()?.prefix(&self.0.interface, &cut)).transpose()?;
+        let mut document = self.describe(&whole, graph, &profile, prefix.as_ref())?;
+        document.documents = Documents::describe(self, options, &document);
+        if let Some(engine) = &engine {
+            document.notes.extend(engine.emitted.notes.iter().cloned());
+        }
+        while_verifying(&whole.graph, || package.write(&profile, engine.as_ref(), prefix.as_ref(), &mut document))?;
+        package.commit(document)
+    }
+
+    pub(crate) fn vespa_verdict(&self) -> Result<Verdict> {
+        let whole = self.unbatched(false)?;
+        let divided = |cut| {
+            Division::of(&whole.graph, &*self.0.pipeline.folder, &VespaOptions::new("m", "m").cut(cut), &whole.parts)
+        };
+        match divided(false) {
+            Ok(_) => Ok(Verdict::Whole),
+            Err(problems) => divided(true).map(|_| Verdict::NeedsCut(problems)),
+        }
+    }
+
+    fn unbatched(&self, fused: bool) -> Result<Unbatched> {
+        let (options, folder) = (&self.0.pipeline.options, &self.0.pipeline.folder);
+        let ragged = options
+            .ragged
+            .iter()
+            .map(|[values, splits]| Composite::Ragged { values: values.clone(), splits: splits.clone() });
+        let sparse =
+            options.sparse.iter().cloned().map(|[indices, values, shape]| Composite::Sparse { indices, values, shape });
+        let mut notes = Vec::new();
+        let lifted = self.target_graph(false, &mut notes)?;
+        if let Some((_, write)) = lifted.nodes().find(|(_, node)| matches!(node.op, Op::Commit(_))) {
+            let problem = Error::new("Vespa cannot write a variable or a table").at(&write.origin);
+            return Err(problem.with_help("choose --outputs that only read"));
+        }
+        let batching = Batching::of(&lifted, &ragged.chain(sparse).collect_vec(), folder)?;
+        let graph = batching.one_example(folder)?;
+        let graph = if fused { self.0.pipeline.fuse(graph)? } else { graph };
+        Ok(Unbatched { graph, parts: batching.parts().to_vec(), notes })
+    }
+
+    fn describe(
+        &self,
+        whole: &Unbatched,
+        graph: &Graph,
+        profile: &Profile,
+        prefix: Option<&Prefix>,
+    ) -> Result<Document> {
+        let (original, mut document) = (self.graph()?, Document::new("vespa", self, &whole.graph, None)?);
+        let placeholder = |name: &str| Some(prefix?.placeholders.iter().find(|(key, _)| key == name)?.1.clone());
+        let read = graph.ancestors(profile.inputs.iter().map(|input| input.value.node));
+        let is_read = |index: usize| {
+            let (name, value) = &graph.inputs()[index];
+            read[value.node.index()] || placeholder(name).is_some()
+        };
+        // A feature's parts are divided together, and something must tell how many examples there are.
+        let owner = |index: usize| match whole.parts[index] {
+            Part::Values(owner) | Part::Shape(owner) => owner,
+            _ => index,
+        };
+        let counts =
+            (0..whole.parts.len()).filter(|&i| whole.parts[i] != Part::Shared).max_by_key(|&index| is_read(index));
+        let is_needed = |index: usize| {
+            (0..whole.parts.len()).any(|i| owner(i) == owner(index) && (is_read(i) || Some(i) == counts))
+        };
+        let mut needed = IndexMap::new();
+        for (index, (name, value)) in original.inputs().iter().enumerate() {
+            if is_needed(index) {
+                let rows = Rows::of(whole.parts[index], |owner| original.inputs()[owner].0.clone());
+                needed
+                    .insert(name.clone(), Entry { tensor: placeholder(name), rows, ..Entry::of(original.ty(*value)) });
+            } else {
+                document.source.ignored.push(name.clone());
+            }
+        }
+        document.source.inputs = needed;
+        document.inputs =
+            profile.inputs.iter().map(|input| (input.feature.clone(), input_entry(graph, input))).collect();
+        for ((entry, function), (_, value)) in
+            document.outputs.values_mut().zip(&profile.outputs).zip(original.outputs())
+        {
+            let dimensions = Some(function.dimensions.clone());
+            *entry = Entry { function: Some(function.name.clone()), dimensions, ..Entry::of(original.ty(*value)) };
+        }
+        let traces = profile
+            .traces
+            .iter()
+            .map(|(label, function)| (label.to_string(), (function.name.clone(), function.dimensions.clone())));
+        document.functions = traces.collect();
+        document.notes = [&whole.notes[..], &profile.notes].concat();
+        Ok(document)
+    }
+}
+
+/// The user's tensor that `value` is, unless it is an input.
+fn computed(graph: &Graph, value: Value) -> Option<&Label> {
+    graph.label(value).filter(|_| !matches!(graph.node(value.node).op, Op::Input(_)))
+}
+
+fn input_entry(graph: &Graph, input: &tfport_vespa::Input) -> Entry {
+    let tensor = computed(graph, input.value).map(ToString::to_string);
+    let port = graph.inputs().iter().find(|(_, value)| *value == input.value).map(|(name, _)| name.clone());
+    let (stored, tensor) = if input.field.is_some() { (tensor, None) } else { (None, tensor) };
+    Entry {
+        input: port,
+        tensor,
+        stored,
+        function: Some(input.function.clone()),
+        encoding: Some(input.encoding.clone()),
+        field: input.field.clone(),
+        ..Entry::of(graph.ty(input.value))
+    }
+}
