@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use tfport_tensor::TensorError;
 
-const UNKNOWN_RANK: &str = "the rank of an operand is not known before a run";
-
 /// A result whose error is for the user.
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
@@ -37,6 +35,7 @@ struct Parts {
     from: Option<String>,
     help: Option<String>,
     more: Vec<Diagnostic>,
+    needs_sizes: bool,
 }
 
 impl Diagnostic {
@@ -51,14 +50,18 @@ impl Diagnostic {
         Self::new(format_args!("{}: {problem}", path.display()))
     }
 
-    /// The refusal of an op that needs a rank which only a feed can show.
-    pub(crate) fn unknown_rank() -> Self {
-        Self::new(UNKNOWN_RANK).with_help("state the inputs' shapes with --shape NAME=?,128, or fix a value with --set")
+    /// The refusal of an op that needs `what` at import, where only the shapes of a feed can show it.
+    #[doc(hidden)]
+    pub fn needing_sizes(what: impl fmt::Display) -> Self {
+        let mut refusal = Self::new(format_args!("{what} is not known before a run"));
+        refusal.0.needs_sizes = true;
+        refusal.with_help("state the inputs' shapes with --shape NAME=?,128, or fix a value with --set")
     }
 
+    /// Whether the problem may go away once the shapes of the inputs are known.
     #[doc(hidden)]
-    pub fn is_unknown_rank(&self) -> bool {
-        self.message() == UNKNOWN_RANK
+    pub fn needs_sizes(&self) -> bool {
+        self.0.needs_sizes
     }
 
     /// All of `problems` as one, or `None` if there are none.
@@ -129,7 +132,7 @@ impl Diagnostic {
 /// Safe for a terminal. Further problems follow, each under its own `error:`.
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Parts { message, node, from, help, more } = &*self.0;
+        let Parts { message, node, from, help, more, .. } = &*self.0;
         f.write_str(&printable(message))?;
         let node = node.as_ref().map(|node| format!("{} ({})", node.name, node.op));
         for (title, text) in [("node", &node), ("from", from), ("help", help)] {

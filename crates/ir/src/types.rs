@@ -86,7 +86,7 @@ impl Type {
 
     /// The sizes, for the many ops that need a rank.
     pub fn dims(&self) -> Result<&[Dim]> {
-        self.shape.as_deref().ok_or_else(Diagnostic::unknown_rank)
+        self.shape.as_deref().ok_or_else(|| Diagnostic::needing_sizes("the rank of an operand"))
     }
 
     /// The shape, if every size is a number.

@@ -17,7 +17,7 @@ pub struct Model(pub(crate) Arc<Loaded>);
 pub(crate) struct Loaded {
     pub pipeline: Pipeline,
     pub interface: Interface,
-    /// An error only if the ranks inside depend on the feed, so that each feed needs an import of its own.
+    /// An error only if some op needs sizes that only a feed shows, so that each feed needs an import of its own.
     pub graph: Result<Graph>,
     /// What a feed is bound to, in the order of the graph's inputs.
     pub ports: Vec<tfport_ir::Port>,
@@ -48,7 +48,7 @@ impl Model {
         let free = || interface.inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port);
         let graph = match imported {
             Ok(graph) => Ok(pipeline.settle(&graph, &interface)?),
-            Err(problems) if problems.clone().split().iter().all(Error::is_unknown_rank) => Err(problems),
+            Err(problems) if problems.clone().split().iter().all(Error::needs_sizes) => Err(problems),
             Err(problems) => return Err(problems),
         };
         let ports = graph.as_ref().map_or_else(|_| free().cloned().collect(), Graph::input_ports);

@@ -6,7 +6,7 @@ use tfport_tensor::DType;
 use super::Types;
 use super::operands::{Operands, at_least, common_dtype, expect, index, index_vector, ranked, rows};
 use crate::op::Reduce;
-use crate::{Dim, Result, Type, bail, ensure};
+use crate::{Diagnostic, Dim, Result, Type, ensure};
 
 /// More partitions than this are a damaged attribute.
 const MAX_PARTITIONS: usize = 1 << 16;
@@ -31,7 +31,7 @@ pub(super) fn gather(x: &mut Operands<'_>, axis: usize, batch_dims: usize) -> Re
 fn addressed<'a>(a: &'a Type, indices: &'a Type) -> Result<(&'a [Dim], &'a [Dim])> {
     let dims = at_least(index(indices)?, 1)?;
     let (outer, last) = dims.split_at(dims.len() - 1);
-    let Some(depth) = last[0].size() else { bail!("the last size of the indices, {indices}, must be known") };
+    let depth = last[0].size().ok_or_else(|| Diagnostic::needing_sizes("the last size of the indices"))?;
     Ok((outer, &at_least(a, depth)?[depth..]))
 }
 

@@ -1,7 +1,7 @@
 //! Ops that move blocks of space to the batch or to the channels, and back.
 
 use itertools::Itertools;
-use tfport_ir::{Result, Value, bail, ensure};
+use tfport_ir::{Diagnostic, Result, Value, ensure};
 use tfport_tensor::DType::I64;
 
 use super::formula::{formula, outputs};
@@ -22,7 +22,7 @@ fn operands(cx: &mut Lowering<'_>) -> Result<([Value; 3], usize)> {
     }
     let [x, block, amounts] = cx.inputs()?;
     let Some(axes) = cx.ty(block).count().or(cx.ty(amounts).count().map(|count| count / 2)) else {
-        bail!("the length of the block's shape must be known; state it with --shape");
+        return Err(Diagnostic::needing_sizes("the length of the block's shape"));
     };
     ensure!(axes < cx.rank(x)?, "{} does not have {axes} spatial axes", cx.ty(x));
     Ok(([x, cx.to_i64(block)?, amounts], axes))

@@ -142,7 +142,7 @@ impl Sparse {
     pub fn rank(self, b: &Builder) -> Result<usize> {
         const MOST: usize = 254;
         let rank = b.dims(self.shape)?[0].size().or(b.dims(self.indices)?[1].size()).ok_or_else(|| {
-            Diagnostic::new("the rank of a sparse tensor is not known before a run")
+            Diagnostic::needing_sizes("the rank of a sparse tensor")
                 .with_help("state the shape of its indices, such as --shape NAME=?,2")
         })?;
         ensure!(rank <= MOST, "a tensor has at most {MOST} axes, not {rank}");

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use smallvec::smallvec;
-use tfport_ir::{Builder, Diagnostic, Result, Value, Values, bail, ensure};
+use tfport_ir::{Builder, Diagnostic, Dim, Result, Symbol, Value, Values, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
 use super::Lower;
@@ -201,6 +201,10 @@ impl<'a> Lowering<'a> {
     /// An operand that must be known at import; `what` names it for the refusal.
     pub fn known_tensor(&self, x: Value, what: &str) -> Result<Tensor> {
         let Some(constant) = self.as_constant(x) else {
+            let is_data = |dim: &Dim| dim.mentions(&|symbol| matches!(symbol, Symbol::Opaque { .. }));
+            if self.ty(x).contents.as_ref().is_some_and(|contents| !contents.iter().any(is_data)) {
+                return Err(Diagnostic::needing_sizes(format_args!("the {what}")));
+            }
             return Err(Diagnostic::new(format_args!("{} is supported only with a constant {what}", self.op))
                 .with_help("fix the inputs that it depends on with --set, or their sizes with --shape"));
         };

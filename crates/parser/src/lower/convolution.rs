@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tfport_ir::op::{Reduce, Window};
-use tfport_ir::{Builder, Op, Result, Value, bail, ensure};
+use tfport_ir::{Builder, Diagnostic, Op, Result, Value, ensure};
 
 use super::formula::{formula, outputs};
 use super::windows::{Format, patches};
@@ -49,7 +49,7 @@ fn depthwise(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ([x, filter], (format, window)) = (cx.inputs()?, layout(cx, 2, "dilations")?);
     let (x, filter) = (format.enter(cx, x)?, cx.with_rank(filter, 4)?);
     let Some(groups) = known_size(cx, filter, 2).or(known_size(cx, x, 3)) else {
-        bail!("the number of channels must be known; state it with --shape");
+        return Err(Diagnostic::needing_sizes("the number of channels"));
     };
     let [filter] = formula(cx, [filter], |[f]| [f.reshape(&[f.size(0), f.size(1), f.int(1), f.size(2) * f.size(3)])])?;
     let y = cx.emit(Op::Conv { window, groups, activation: None }, &[x, filter])?;

@@ -1,7 +1,7 @@
 //! Scatters that give a new tensor.
 
 use tfport_ir::op::Reduce;
-use tfport_ir::{Dim, Op, Result, bail, ensure};
+use tfport_ir::{Diagnostic, Dim, Op, Result, ensure};
 use tfport_tensor::DType;
 
 use super::formula::outputs;
@@ -27,7 +27,7 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
         // A vector holds one index per update.
         [_] => 1,
         [.., Dim::Known(depth)] => *depth,
-        _ => bail!("the last size of the indices, {}, must be known", cx.ty(operands[1])),
+        _ => return Err(Diagnostic::needing_sizes("the last size of the indices")),
     };
     // Booleans add up to whether any is true.
     let reduce = reduce

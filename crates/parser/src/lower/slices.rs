@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Reduce};
-use tfport_ir::{Builder, Op, Result, Value, bail, ensure};
+use tfport_ir::{Builder, Diagnostic, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
 use super::arrays::{ranked_by, rearrange, vector_input};
@@ -52,7 +52,7 @@ fn slice(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn strided(cx: &mut Lowering<'_>, mut x: Value) -> Result<Value> {
     let bounds = [vector_input(cx, 1)?, vector_input(cx, 2)?, vector_input(cx, 3)?];
     let Some(count) = bounds.iter().find_map(|&bound| cx.ty(bound).count()).filter(|&count| count < 64) else {
-        bail!("the number of sliced axes must be known");
+        return Err(Diagnostic::needing_sizes("the number of sliced axes"));
     };
     let mask = |name| cx.attr_or(name, 0i64).map(|bits| move |entry: usize| bits >> entry & 1 == 1);
     let (open_start, open_end, shrinks) = (mask("begin_mask")?, mask("end_mask")?, mask("shrink_axis_mask")?);
