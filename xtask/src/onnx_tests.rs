@@ -18,7 +18,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (python, kept) = (shell::python("onnx", &PACKAGES)?, tempfile::tempdir()?);
     let environment = python.ancestors().nth(2).expect("an interpreter is two levels inside its environment");
     let mut tests = shell::cargo();
-    tests.args(["test", "--package=tfport-verify", "--features=onnx-tests", "--test=onnx"]).args(&arguments.filter);
+    tests.args(["test", "--package=tfport-verify", "--package=tfport-cli", "--features=onnx-tests"]);
+    tests.args(["--test=onnx", "--test=onnx_guides", "--no-fail-fast"]).args(&arguments.filter);
     shell::run(
         tests.env_remove("ORT_DYLIB_PATH").env("VIRTUAL_ENV", environment).env("TFPORT_KEEP_ONNX", kept.path()),
     )?;
