@@ -13,7 +13,7 @@ pub(super) fn infer(graph: &Graph, id: NodeId, x: &[Relation], sizes: &mut Sizes
     let inherited = x.iter().find(|relation| matches!(relation, Mixed(_)));
     let found = match inherited {
         _ if node.op == Op::Shape => Some(vec![Relation::Sizes]),
-        Some(_) => None,
+        Some(_) => site.of_sizes().map(|relation| vec![relation]),
         None if x.iter().all(|relation| *relation == Shared) => Some(vec![Shared; node.types.len()]),
         None => site.of_sizes().map(|relation| vec![relation]).or_else(|| site.rule()),
     };
@@ -106,7 +106,10 @@ impl<'a> Site<'a> {
 
     fn of_sizes(&self) -> Option<Relation> {
         let is_small = matches!(&self.node.types[..], [ty] if ty.contents.is_some());
-        (is_small && (0..self.x.len()).all(|operand| self.is_size(operand))).then_some(Relation::Sizes)
+        // A sparse shape with the longest row's length in it still tells the number of rows.
+        let is_size =
+            |operand| self.is_size(operand) || matches!(self.x[operand], Mixed(_)) && self.contents(operand).is_some();
+        (is_small && (0..self.x.len()).all(is_size)).then_some(Relation::Sizes)
     }
 
     /// `None` where the node mixes examples.
@@ -134,7 +137,8 @@ impl<'a> Site<'a> {
             Op::GatherNd => self.gather_nd()?,
             Op::Where => {
                 let axis = self.leading_rows(0)?;
-                Positions { axis: 0, into: self.dims(0)?[axis].clone(), column: Some((1, axis)) }
+                let column = (self.dims(0)?.len() > 1).then_some((1, axis));
+                Positions { axis: 0, into: self.dims(0)?[axis].clone(), column }
             }
             Op::Pad | Op::OneHot(_) | Op::Bucketize => self.rows_apart_from(&[])?,
             Op::Cumulative { axis, .. } => self.rows_apart_from(&[*axis])?,
@@ -195,13 +199,22 @@ impl<'a> Site<'a> {
         let may_be_one = |a: &Dim, b: &Dim| a == b || [a, b].iter().any(|dim| self.sizes.growth(dim) == Growth::Fixed);
         match (binary, self.x) {
             (Binary::Sub, [Positions { axis, column: None, into }, Positions { column: None, into: other, .. }])
-                if self.x[1].axis() == Some(*axis) && may_be_one(into, other) =>
+                if self.x[1].axis() == Some(*axis) && (may_be_one(into, other) || self.subtracts_row_starts()) =>
             {
                 Some(Rows(*axis))
             }
             (Binary::Mul, [Splits { .. }, Shared]) if self.dims(1)?.is_empty() => Some(Splits { into: Dim::fresh() }),
             _ => None,
         }
+    }
+
+    /// Whether the node is `range(n) - splits[row_ids(splits)]`, each entry's position in its row.
+    fn subtracts_row_starts(&self) -> bool {
+        let [all, starts] = [0, 1].map(|side| self.graph.node(self.node.inputs[side].node));
+        let is_row_ids = |rows: &Node| rows.op == Op::SegmentIds && rows.inputs[0] == starts.inputs[0];
+        all.op == Op::Range
+            && matches!(starts.op, Op::Gather { .. })
+            && is_row_ids(self.graph.node(starts.inputs[1].node))
     }
 
     fn holds_lengths(&self) -> bool {

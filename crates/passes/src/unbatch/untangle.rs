@@ -1,7 +1,7 @@
 //! Detours through which examples meet without affecting each other. Each is replaced by the direct way.
 
 use smallvec::smallvec;
-use tfport_ir::op::Reduce;
+use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Builder, Dim, Op, Result, Site, Value, Values};
 
 /// How many row-by-row steps may lie between the two ends of a detour.
@@ -18,6 +18,7 @@ pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Valu
         Op::Reduce { reduce: reduce @ (Reduce::Sum | Reduce::Max), axes, keep_dims: false } if axes == &[1] => {
             indicator(builder, *reduce, x[0])?
         }
+        Op::SparseToDense { .. } => dense_cross(builder, x)?,
         Op::SparseReshape => return Ok(keeps_matrix(builder, x).then(|| smallvec![x[0], x[1]])),
         _ => None,
     };
@@ -112,8 +113,31 @@ fn indicator(builder: &mut Builder, reduce: Reduce, one_hot: Value) -> Result<Op
     let (first, count) = (builder.int(0), builder.element(shape, 0)?);
     let (rows, each) = (builder.gather(indices, first, 1)?, builder.emit(one_hot.op, &[ids, one_hot.inputs[1]])?);
     let counts = builder.emit(Op::Segment(Reduce::Sum), &[each, rows, count])?;
-    if reduce == Reduce::Sum { Ok(counts) } else { builder.with_number(tfport_ir::op::Binary::Min, counts, 1) }
-        .map(Some)
+    if reduce == Reduce::Sum { Ok(counts) } else { builder.with_number(Binary::Min, counts, 1) }.map(Some)
+}
+
+/// A cross of dense columns has as many values for each example, though it is spelt as a sparse tensor.
+fn dense_cross(builder: &mut Builder, operands: &[Value]) -> Result<Option<Value>> {
+    let (values, cross) = (operands[2], builder.node(operands[2]));
+    let first_operand = |value: Value| builder.node(value).inputs.first().copied();
+    let rows = first_operand(operands[0]).and_then(first_operand).map(|rows| builder.node(rows));
+    let is_own_shape =
+        builder.ty(operands[1]).contents.as_ref().is_some_and(|sizes| sizes.len() == 2 && sizes[1].known().is_none());
+    let are_own_rows = rows.is_some_and(|rows| rows.op == Op::SegmentIds && rows.inputs[0] == values.sibling(1));
+    if !(matches!(cross.op, Op::Cross(_)) && is_own_shape && are_own_rows) {
+        return Ok(None);
+    }
+    let width = |splits: &Value| match builder.node(*splits) {
+        node if node.op == Op::Binary(Binary::Mul) && builder.node(node.inputs[0]).op == Op::Range => {
+            builder.number(node.inputs[1])
+        }
+        node => (node.op == Op::Range).then_some(1.0),
+    };
+    let Some(width) = cross.inputs.iter().skip(1).step_by(2).map(width).product::<Option<f64>>() else {
+        return Ok(None);
+    };
+    let sizes = [builder.element(operands[1], 0)?, builder.int(width as i64)];
+    builder.reshape_from(values, &sizes).map(Some)
 }
 
 /// Whether a sparse reshape is from a matrix to a matrix that shares one size, and therefore both.

@@ -118,10 +118,8 @@ impl Lowering<'_> {
         let stays: Option<Dim> = node.types.iter().find_map(filled);
         let met = stays.clone().or_else(|| node.inputs.iter().find_map(|&input| filled(self.graph.ty(input))));
         let Some(dim) = met.filter(|_| node.op != Op::Shape) else {
-            ensure!(
-                !x.iter().any(|operand| matches!(operand, Val::Filled(_))),
-                "Vespa lost track of a row that was filled"
-            );
+            let is_plain = node.op == Op::Shape || !x.iter().any(|operand| matches!(operand, Val::Filled(_)));
+            ensure!(is_plain, "Vespa cannot follow these entries, since empty rows were filled");
             return self.primitive(node, x);
         };
         let [own, stand_in] = [0, 1].map(|side| {

@@ -7,6 +7,19 @@ use super::expression::{ARGUMENTS, Expr};
 use super::outline::{Outline, is_template};
 use crate::plan::{Aggregator, Formula, Id, Kind, Node, Operand, Plan, Size};
 
+/// The operators that take tensors, and what each becomes when its operands change places.
+const MIRRORS: [(&str, Option<&str>); 9] = [
+    ("+", Some("+")),
+    ("*", Some("*")),
+    ("==", Some("==")),
+    ("<", Some(">")),
+    ("<=", Some(">=")),
+    (">", Some("<")),
+    (">=", Some("<=")),
+    ("-", None),
+    ("/", None),
+];
+
 pub(super) struct Translator<'a> {
     pub plan: &'a Plan,
     pub outline: &'a Outline,
@@ -54,8 +67,11 @@ impl Translator<'_> {
         match &node.kind {
             Kind::Number(number) => Expr::Number(number.0),
             Kind::Constant(_) | Kind::Feature(..) => unreachable!("constants and features have references"),
-            Kind::Cellwise(formula) if node.dims.is_empty() || applies_to_tensors(formula) => {
+            Kind::Cellwise(formula) if node.dims.is_empty() => {
                 self.formula(formula, &operands().collect_vec(), node, names)
+            }
+            Kind::Cellwise(formula) if let Some(step) = as_tensor_step(formula, node) => {
+                self.formula(&step, &operands().collect_vec(), node, names)
             }
             Kind::Cellwise(formula) => {
                 let arguments = ARGUMENTS.map(|name| Expr::Name(name.into()));
@@ -88,16 +104,25 @@ impl Translator<'_> {
     }
 }
 
-/// Whether the formula reads the same with tensors for its cells: one plain step that uses each once.
-fn applies_to_tensors(formula: &Formula) -> bool {
-    let Formula::Apply(name, parts) = formula else { return false };
+/// The formula, if it reads the same with tensors for its cells: one plain step that uses each once.
+fn as_tensor_step(formula: &Formula, node: &Node) -> Option<Formula> {
+    let Formula::Apply(name, parts) = formula else { return None };
     let is_plain = |part: &Formula| match part {
         Formula::Cell(_) => true,
         Formula::Number(number) => number.0 != 0.0 || *name != "*",
         _ => false,
     };
-    let is_known = parts.len() == 1 || matches!(*name, "+" | "-" | "*" | "/" | "<" | "<=" | ">" | ">=" | "==");
-    is_known && parts.iter().all(is_plain) && parts.iter().all_unique()
+    let is_tensor =
+        |part: &Formula| matches!(part, Formula::Cell(operand) if !node.operands[*operand].slots.is_empty());
+    let mirrored = MIRRORS.iter().find(|(operator, _)| operator == name).map(|(_, mirrored)| *mirrored);
+    match (&parts[..], mirrored) {
+        _ if !parts.iter().all(is_plain) || !parts.iter().all_unique() => None,
+        ([_], _) => Some(formula.clone()),
+        ([left, _], Some(_)) if is_tensor(left) => Some(formula.clone()),
+        // Java's evaluator fails on a scalar to the left of a function that gives a tensor.
+        ([left, right], Some(Some(mirrored))) => Some(right.with(mirrored, left)),
+        _ => None,
+    }
 }
 
 fn aggregator_name(aggregator: Aggregator) -> &'static str {
