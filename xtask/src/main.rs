@@ -1,9 +1,12 @@
 //! Development tasks, one per file: `cargo xtask --help` lists them.
 
+mod bench;
 mod codegen;
 mod fuzz;
-mod onnx_tests;
 mod op_table;
+mod installs;
+mod onnx_tests;
+mod python_tests;
 mod shell;
 mod tensorflow_tests;
 
@@ -12,6 +15,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Times loading, running and converting generated models, at one and ten times their size
+    Bench(bench::Arguments),
+    /// Tries each way of installing tfport, outside the checkout
+    Installs,
+    /// Builds the Python package, and runs pytest and mypy on it
+    PythonTests,
     /// Generates crates/proto/src/generated from proto/
     Codegen(codegen::Arguments),
     /// Installs onnxruntime under target/, and runs converted models in it
@@ -26,6 +35,9 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Bench(arguments) => bench::run(&arguments),
+        Task::Installs => installs::run(),
+        Task::PythonTests => python_tests::run(),
         Task::Codegen(arguments) => codegen::run(&arguments),
         Task::TensorflowTests => tensorflow_tests::run(),
         Task::Fuzz(arguments) => fuzz::run(&arguments),

@@ -28,12 +28,17 @@ pub fn cargo() -> Command {
 
 /// The interpreter of a Python environment under target/ that has `packages`.
 pub fn python(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    let environment = root().join(format!("target/{name}-venv"));
+    let python = interpreter(&root().join(format!("target/{name}-venv")))?;
+    run(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]).args(packages))?;
+    Ok(python)
+}
+
+/// The interpreter of a Python environment, which is made if need be.
+pub fn interpreter(environment: &Path) -> Result<PathBuf> {
     let python = environment.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
     if !python.exists() {
-        run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+        run(Command::new("python3").args(["-m", "venv"]).arg(environment))?;
     }
-    run(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]).args(packages))?;
     Ok(python)
 }
 

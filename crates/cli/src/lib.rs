@@ -1,6 +1,7 @@
 //! The `tfport` command: arguments and printing. Only this crate prints.
 
 mod commands;
+mod embedded;
 mod model_args;
 mod picture;
 mod progress;
@@ -10,6 +11,7 @@ mod vespa_args;
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
+pub use embedded::{capture, model_options};
 
 /// Checks, runs and converts TensorFlow models without TensorFlow.
 #[derive(Parser)]
@@ -39,25 +41,27 @@ enum Command {
 
 /// Runs a command line, and returns its exit status: 0 for done, 1 for a problem, 2 for bad usage.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let cli = match Cli::try_parse_from(arguments) {
-        Ok(cli) => cli,
-        Err(usage) => return terminal::report(&Failure::Usage(usage)),
-    };
-    cli.threads.into_iter().for_each(|threads| tfport::set_threads(threads.get()));
-    let result = match cli.command {
-        Command::Inspect(args) => args.run(),
-        Command::Check(args) => args.run(),
-        Command::Diff(args) => args.run(),
-        Command::Verify(args) => args.run(),
-        Command::Sample(args) => args.run(),
-        Command::Test(args) => args.run(),
-        Command::Run(args) => args.run(),
-        Command::Convert(args) => args.run(),
-        Command::Encode(args) => args.run(),
-        Command::Bench(args) => args.run(),
-        Command::Completions(args) => args.run(),
-    };
+    let result = Cli::try_parse_from(arguments).map_err(Failure::Usage).and_then(Cli::run);
     result.map_or_else(|failure| terminal::report(&failure), |()| 0)
+}
+
+impl Cli {
+    fn run(self) -> Outcome {
+        self.threads.into_iter().for_each(|threads| tfport::set_threads(threads.get()));
+        match self.command {
+            Command::Inspect(args) => args.run(),
+            Command::Check(args) => args.run(),
+            Command::Diff(args) => args.run(),
+            Command::Verify(args) => args.run(),
+            Command::Sample(args) => args.run(),
+            Command::Test(args) => args.run(),
+            Command::Run(args) => args.run(),
+            Command::Convert(args) => args.run(),
+            Command::Encode(args) => args.run(),
+            Command::Bench(args) => args.run(),
+            Command::Completions(args) => args.run(),
+        }
+    }
 }
 
 enum Failure {

@@ -121,6 +121,12 @@ impl Model {
         Ok(bound.filter_map(|(port, tensor)| Some((port.name.clone(), tensor?))).collect())
     }
 
+    /// Whether a run could change what the session's next one gives.
+    #[doc(hidden)]
+    pub fn may_have_state(&self) -> bool {
+        self.graph().map_or(true, |graph| graph.nodes().any(|(_, node)| matches!(node.op, tfport_ir::Op::Commit(_))))
+    }
+
     pub(crate) fn plan(&self) -> Result<Arc<Plan>> {
         self.0.plan.get_or_init(|| self.0.pipeline.plan(self.graph()?).map(Arc::new)).clone()
     }

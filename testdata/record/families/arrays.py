@@ -27,7 +27,13 @@ def slices(family: Family) -> None:
     for step in (2, -2):
         family.case(f"strided_fed_{step}", lambda x, a, b: (x[:, a::b], x[a - 2]), x, 1, step)
     family.case("shrink_outside", lambda x: x[2], x, error="2")
-    family.case("slice", lambda x, at, size: (tf.slice(x, at, size), tf.slice(x, [1, 0, 1], [-1, 2, 2])), x, [0, 1, 1], [2, -1, 0])
+    family.case(
+        "slice",
+        lambda x, at, size: (tf.slice(x, at, size), tf.slice(x, [1, 0, 1], [-1, 2, 2])),
+        x,
+        [0, 1, 1],
+        [2, -1, 0],
+    )
     family.case("slice_outside", lambda x: tf.slice(x, [1, 0, 0], [2, 1, 1]), x, error="leaves", tags=("asserts",))
     family.case("split", lambda x: (tf.split(x, 2), tf.split(x, [1, -1, 1], -1), tf.unstack(x, axis=1)), x)
     family.case("split_fed", lambda x, axis: tf.split(x, 2, tf.cast(axis, tf.int32)), x, -1)
@@ -52,11 +58,15 @@ def layout(family: Family) -> None:
     family.case("squeeze_open", tf.squeeze, loose(x[:1, :, :1]))
     family.case("transpose_fed", tf.transpose, x, fixed([2, 0, 1]))
     family.case("concat_fed", lambda x, axis: tf.concat([x, x[:, :1]], axis), x, 1)
-    family.case("strings", lambda w: (tf.stack([w, w], -1), tf.tile(w, [1, 2]), tf.transpose(w), tf.zeros_like(w)), words)
+    family.case(
+        "strings", lambda w: (tf.stack([w, w], -1), tf.tile(w, [1, 2]), tf.transpose(w), tf.zeros_like(w)), words
+    )
     family.case("pad", lambda x, p: (tf.pad(x, p), tf.pad(x, p, constant_values=2.0)), x[0], [[1, 0], [0, 2]])
     for mode in ("REFLECT", "SYMMETRIC"):
         family.case(f"pad_{mode.lower()}", partial(tf.pad, mode=mode), x[0], [[2, 1], [0, 3]])
-    family.case("broadcast", lambda a, b: (tf.broadcast_dynamic_shape(a, b), tf.broadcast_to(a, [2, 3])), [2, 1, 3], [4, 1])
+    family.case(
+        "broadcast", lambda a, b: (tf.broadcast_dynamic_shape(a, b), tf.broadcast_to(a, [2, 3])), [2, 1, 3], [4, 1]
+    )
     family.case("range", lambda a, b: (tf.range(a, b, -3), tf.range(tf.cast(b, tf.float32), 1.0, 0.75)), 9, -2)
     family.case("lin_space", lambda a, n: raw.LinSpace(start=a, stop=1.0, num=n), -0.5, 4)
     family.case("one_hot", lambda i: (tf.one_hot(i, 3), tf.one_hot(i, 4, 5, -1, axis=0)), [[0, -1], [2, 7]])

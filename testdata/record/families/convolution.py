@@ -22,10 +22,20 @@ def convolutions(family: Family) -> None:
         family.case(f"conv2d_{name}_open", partial(tf.nn.conv2d, **options), loose(x), loose(kernel))
         y = family.floats(*tf.nn.conv2d(x, kernel, **options).shape)
         if move != "dilated":
-            family.case(f"back_{name}", partial(tf.nn.conv2d_transpose, filters=kernel, output_shape=x.shape, **options), y)
-            family.case(f"back_{name}_open", partial(tf.nn.conv2d_transpose, **options), loose(y), fixed(kernel), fixed(np.int32(x.shape)))
+            family.case(
+                f"back_{name}", partial(tf.nn.conv2d_transpose, filters=kernel, output_shape=x.shape, **options), y
+            )
+            family.case(
+                f"back_{name}_open",
+                partial(tf.nn.conv2d_transpose, **options),
+                loose(y),
+                fixed(kernel),
+                fixed(np.int32(x.shape)),
+            )
     family.case("conv2d_explicit", lambda x: tf.nn.conv2d(x, kernel, 2, [[0, 0], [1, 2], [0, 3], [0, 0]]), x)
-    family.case("conv2d_unranked", lambda x: raw.Conv2D(input=x, filter=kernel, strides=[1] * 4, padding="SAME"), unranked(x))
+    family.case(
+        "conv2d_unranked", lambda x: raw.Conv2D(input=x, filter=kernel, strides=[1] * 4, padding="SAME"), unranked(x)
+    )
     family.case("conv2d_grouped", lambda x: tf.nn.conv2d(x, kernel, 1, "VALID"), family.floats(1, 4, 3, 4))
     family.case("conv2d_half", lambda x: tf.nn.conv2d(x, np.float16(kernel), 2, "SAME"), np.float16(x), tolerance=2e-2)
     family.case("conv2d_no_examples", lambda x: tf.nn.conv2d(x, kernel, 1, "SAME"), x[:0])
@@ -34,17 +44,26 @@ def convolutions(family: Family) -> None:
     family.case("atrous", lambda x: tf.nn.atrous_conv2d(x, kernel, 2, "SAME"), x)
     family.case("any_rank", lambda x: raw.Conv(input=x, filter=kernel, strides=[1, 2, 1, 1], padding="SAME"), x)
     family.case("depthwise", lambda x: tf.nn.depthwise_conv2d(x, kernel, [1, 2, 2, 1], "SAME"), x)
-    family.case("depthwise_dilated", lambda x, k: tf.nn.depthwise_conv2d(x, k, [1] * 4, "SAME", dilations=[2, 2]), x, fixed(kernel))
+    family.case(
+        "depthwise_dilated",
+        lambda x, k: tf.nn.depthwise_conv2d(x, k, [1] * 4, "SAME", dilations=[2, 2]),
+        x,
+        fixed(kernel),
+    )
     back = partial(tf.nn.depthwise_conv2d_backprop_input, x.shape, kernel, strides=[1, 2, 2, 1], padding="SAME")
     family.case("depthwise_back", back, family.floats(2, 3, 3, 8))
     volume, cube = family.floats(1, 4, 3, 4, 2), family.floats(2, 2, 3, 2, 3)
     family.case("conv3d", lambda x: tf.nn.conv3d(x, cube, [1, 2, 1, 2, 1], "SAME"), volume)
-    family.case("conv3d_back", lambda y: tf.nn.conv3d_transpose(y, cube, volume.shape, 2, "SAME"), family.floats(1, 2, 2, 2, 3))
+    family.case(
+        "conv3d_back", lambda y: tf.nn.conv3d_transpose(y, cube, volume.shape, 2, "SAME"), family.floats(1, 2, 2, 2, 3)
+    )
     for padding in ["SAME", "VALID"]:
         window = {"strides": [1, 2, 1, 1], "rates": [1, 1, 2, 1], "padding": padding}
         family.case(f"patches_{padding}", partial(tf.image.extract_patches, sizes=[1, 3, 2, 1], **window), loose(x[:1]))
         family.case(f"dilation_{padding}", partial(tf.compat.v1.nn.dilation2d, filter=kernel[..., 0], **window), x)
-    family.case("volume_patches", lambda x: tf.extract_volume_patches(x, [1, 2, 2, 1, 1], [1, 2, 2, 3, 1], "SAME"), volume)
+    family.case(
+        "volume_patches", lambda x: tf.extract_volume_patches(x, [1, 2, 2, 1, 1], [1, 2, 2, 3, 1], "SAME"), volume
+    )
 
 
 def pools(family: Family) -> None:
@@ -55,7 +74,9 @@ def pools(family: Family) -> None:
         family.case(f"{name}_{padding}_3d", partial(pool, ksize=2, strides=2, padding=padding), volume)
     family.case("max_integers", lambda x: tf.nn.max_pool(x, 2, 2, "SAME"), np.int32(x * 100))
     family.case("max_explicit", lambda x: tf.nn.max_pool(x, 3, 2, [[0, 0], [1, 2], [0, 1], [0, 0]]), x)
-    family.case("max_after_zeros", lambda x: tf.nn.max_pool(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 2, "VALID"), -abs(x))
+    family.case(
+        "max_after_zeros", lambda x: tf.nn.max_pool(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 2, "VALID"), -abs(x)
+    )
     family.case("max_channels", lambda x: tf.nn.max_pool(x, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"), x)
     family.case("max_v2", lambda x: raw.MaxPoolV2(input=x, ksize=[1, 2, 2, 1], strides=[1, 1, 2, 1], padding="SAME"), x)
     for batch, padding in product([False, True], ["SAME", "VALID"]):
@@ -67,7 +88,9 @@ def normalisation(family: Family) -> None:
     x, (scale, offset, mean) = family.floats(2, 3, 3, 3), family.floats(3, 3)
     norm = partial(tf.compat.v1.nn.fused_batch_norm, scale=scale, offset=offset, mean=mean, variance=abs(mean) + 0.5)
     for layout in ["NHWC", "NCHW"]:
-        family.case(f"batch_norm_{layout}", lambda x, layout=layout: norm(x, data_format=layout, is_training=False)[0], x)
+        family.case(
+            f"batch_norm_{layout}", lambda x, layout=layout: norm(x, data_format=layout, is_training=False)[0], x
+        )
         family.case(f"batch_norm_{layout}_training", partial(norm, data_format=layout, exponential_avg_factor=0.25), x)
     family.case("batch_norm_half", lambda x: norm(x, is_training=False)[0], np.float16(x))
     family.case("batch_norm_3d", lambda x: norm(x, data_format="NDHWC", is_training=False)[0], x[None])

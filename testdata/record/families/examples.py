@@ -65,7 +65,11 @@ def plain(family: Family) -> None:
     family.case("wrong_stride", parse, [example(age=[1], clicks=[1])], error="multiple of 2")
     family.case("malformed", parse, [example(age=[1], tags=[b"long"])[:-3]], error="not a serialised")
     keys = {"sparse_keys": ["tags"], "dense_keys": ["age"], "sparse_types": [tf.string], "dense_shapes": [[1]]}
-    family.case("v1", lambda x: raw.ParseExample(serialized=x, names=[], dense_defaults=[tf.constant([], tf.int64)], **keys), BATCH)
+    family.case(
+        "v1",
+        lambda x: raw.ParseExample(serialized=x, names=[], dense_defaults=[tf.constant([], tf.int64)], **keys),
+        BATCH,
+    )
     single = partial(raw.ParseSingleExample, num_sparse=1, **keys)
     family.case("v1_single", lambda x: single(serialized=x, dense_defaults=[tf.constant([4], tf.int64)]), BATCH[0])
 
@@ -102,7 +106,9 @@ def sequences(family: Family) -> None:
     }
     counts = {"Ncontext_sparse": 1, "Nfeature_list_dense": 2, "Nfeature_list_sparse": 1}
     family.case("sequence_v1", lambda x: raw.ParseSequenceExample(serialized=x, debug_name=[], **counts, **old), batch)
-    family.case("sequence_v1_single", lambda x: raw.ParseSingleSequenceExample(serialized=x, debug_name="", **old), batch[0])
+    family.case(
+        "sequence_v1_single", lambda x: raw.ParseSingleSequenceExample(serialized=x, debug_name="", **old), batch[0]
+    )
 
 
 def record(family: Family) -> None:

@@ -52,9 +52,16 @@ def suppression(family: Family) -> None:
     family.case("nms_v3", lambda b, s: tf.image.non_max_suppression(b, s, 4, 0.4, 0.2), *one)
     family.case("nms_none", lambda b, s: tf.image.non_max_suppression(b, s, 4), one[0][:0], one[1][:0])
     limits = {"max_output_size": 10, "iou_threshold": 0.3, "score_threshold": 0.1}
-    family.case("nms_v4", lambda b, s: raw.NonMaxSuppressionV4(boxes=b, scores=s, pad_to_max_output_size=True, **limits), *one)
+    family.case(
+        "nms_v4", lambda b, s: raw.NonMaxSuppressionV4(boxes=b, scores=s, pad_to_max_output_size=True, **limits), *one
+    )
     for name, sigma in {"hard": 0.0, "soft": 0.4}.items():
-        family.case(f"nms_v5_{name}", lambda b, s, g: raw.NonMaxSuppressionV5(boxes=b, scores=s, soft_nms_sigma=g, **limits), *one, sigma)
+        family.case(
+            f"nms_v5_{name}",
+            lambda b, s, g: raw.NonMaxSuppressionV5(boxes=b, scores=s, soft_nms_sigma=g, **limits),
+            *one,
+            sigma,
+        )
     for pad, shared in product([False, True], repeat=2):
         sizes = {"max_output_size_per_class": 3, "max_total_size": 11, "score_threshold": 0.3}
         combined = partial(tf.image.combined_non_max_suppression, pad_per_class=pad, clip_boxes=shared, **sizes)

@@ -66,7 +66,9 @@ def solvers(family: Family) -> None:
     for adjoint in [False, True]:
         family.case(f"inverse_{adjoint}", partial(tf.linalg.inv, adjoint=adjoint), loose(a))
         family.case(f"solve_{adjoint}", partial(tf.linalg.solve, adjoint=adjoint), a, b)
-        family.case(f"triangular_{adjoint}", partial(tf.linalg.triangular_solve, lower=not adjoint, adjoint=adjoint), a[1], b)
+        family.case(
+            f"triangular_{adjoint}", partial(tf.linalg.triangular_solve, lower=not adjoint, adjoint=adjoint), a[1], b
+        )
 
 
 def on_complex(function: Callable[[Any], Any], real: Any, imaginary: Any) -> Any:

@@ -50,7 +50,9 @@ def to_dense(family: Family) -> None:
     family.case("to_tensor_strings", lambda v, s: rows(v, s).to_tensor("-"), list("abcdefghi"), np.int32(SPLITS))
     family.case("to_tensor_inner", lambda v, s: rows(v, s).to_tensor([7.0, 8.0]), family.floats(9, 2), SPLITS)
     for index, shape in enumerate([[2, 2], [6, 5], [None, 1], [3, None]]):
-        family.case(f"to_tensor_shape{index}", lambda v, s, to=shape: rows(v, s).to_tensor(-1.0, shape=to), values, SPLITS)
+        family.case(
+            f"to_tensor_shape{index}", lambda v, s, to=shape: rows(v, s).to_tensor(-1.0, shape=to), values, SPLITS
+        )
     for index, deep in enumerate([None, [2, 2, 2], [4, 4, 5]]):
         nested = partial(lambda to, *parts: rows(*parts).to_tensor(9.0, shape=to), deep)
         family.case(f"to_tensor_nested{index}", nested, values, OUTER, SPLITS)

@@ -37,7 +37,9 @@ def record(family: Family) -> None:
         feeds = Feed(x[:rows], [None, None, 2]), Feed(MASK[:rows], [None, None]), state[:rows]
         family.case(name, frozen(family, layer, masked, states), *feeds, tags=("fused",) * fused)
 
-    for (version, layers), kind in product({"keras2": tf_keras.layers, "keras3": keras.layers}.items(), ["LSTM", "GRU"]):
+    for (version, layers), kind in product(
+        {"keras2": tf_keras.layers, "keras3": keras.layers}.items(), ["LSTM", "GRU"]
+    ):
         make, name = partial(getattr(layers, kind), 3), f"{version}_{kind}"
         case(f"{name}_last", make(use_bias=False), masked=False)
         case(f"{name}_masked", make(return_sequences=True, return_state=True), True, states=1 + (kind == "LSTM"))

@@ -20,14 +20,18 @@ def reductions(family: Family) -> None:
         family.case(f"unsorted_{name}", unordered, family.floats(2, 3, 2), [[3, 0, -1], [0, 3, 1]], np.int32(5))
     family.case("sum_nothing", tf.math.segment_sum, family.floats(0, 2), family.ints(1, 0))
     family.case("sum_unranked", tf.math.segment_sum, unranked(family.floats(6, 2)), SORTED)
-    family.case("sum_unordered", tf.math.segment_sum, family.floats(3), [1, 0, 1], error="sorted", tags=("broken_order",))
+    family.case(
+        "sum_unordered", tf.math.segment_sum, family.floats(3), [1, 0, 1], error="sorted", tags=("broken_order",)
+    )
     family.case("unsorted_int8", tf.math.unsorted_segment_max, np.int8([3, -9]), [0, 2], np.int32(3))
     family.case("unsorted_scalar_id", tf.math.unsorted_segment_sum, family.floats(2), np.int32(1), np.int32(3))
     family.case("unsorted_outside", tf.math.unsorted_segment_sum, [1.0], [3], np.int32(3), error="not in [0, 3)")
     for name in ["sum", "mean", "sqrt_n"]:
         bag = getattr(tf.sparse, f"segment_{name}")
         family.case(f"bag_{name}", bag, family.floats(4, 3), family.ints(4, 6), SORTED)
-        family.case(f"bag_{name}_counted", bag, family.floats(4, dtype=np.float64), family.ints(4, 6), SORTED, np.int32(7))
+        family.case(
+            f"bag_{name}_counted", bag, family.floats(4, dtype=np.float64), family.ints(4, 6), SORTED, np.int32(7)
+        )
     family.case("bag_ints", tf.sparse.segment_sum, family.ints(9, 4, 2), family.ints(4, 6), SORTED)
     family.case("bag_outside", tf.sparse.segment_sum, family.floats(4, 3), [4], [0], error="outside a table of 4 rows")
 
@@ -40,7 +44,12 @@ def counts(family: Family) -> None:
     family.case("bincount_binary", partial(tf.math.bincount, axis=-1, binary_output=True, dtype=tf.float32), values)
     family.case("bincount_negative", tf.math.bincount, np.int32([2, -1]), error="negative")
     for name, weights in [("no", family.floats(0)), ("some", family.floats(5))]:
-        family.case(f"bincount_fed_{name}_weights", lambda x, w: raw.DenseBincount(input=x, size=6, weights=w), values[0], weights)
+        family.case(
+            f"bincount_fed_{name}_weights",
+            lambda x, w: raw.DenseBincount(input=x, size=6, weights=w),
+            values[0],
+            weights,
+        )
     bucketize = partial(lambda x: raw.Bucketize(input=x, boundaries=[-1.0, 0.0, 0.0, 2.5]))
     family.case("bucketize", bucketize, [[-2.0, -1.0, 0.0], [np.nan, 2.5, np.inf]])
     family.case("bucketize_ints", bucketize, [-5, 0, 2, 3])
@@ -63,8 +72,17 @@ def searches(family: Family) -> None:
     family.case("top_k_none", partial(tf.math.top_k, k=0), family.floats(2, 3))
     family.case("top_k_too_many", tf.math.top_k, [1.0], np.int32(2), error="top 2")
     family.case("sort", lambda x: (tf.sort(x), tf.argsort(x, stable=True)), family.floats(2, 5))
-    family.case("in_top_k", lambda t, p: tf.math.in_top_k(t, p, 2), [0, 1, 2, 5], [[1.0, 1.0, 1.0], [3.0, 1.0, 2.0], [np.nan, 0.0, 1.0], [0.0] * 3])
-    family.case("nth_element", lambda x: (raw.NthElement(input=x, n=1), raw.NthElement(input=x, n=0, reverse=True)), family.floats(2, 5))
+    family.case(
+        "in_top_k",
+        lambda t, p: tf.math.in_top_k(t, p, 2),
+        [0, 1, 2, 5],
+        [[1.0, 1.0, 1.0], [3.0, 1.0, 2.0], [np.nan, 0.0, 1.0], [0.0] * 3],
+    )
+    family.case(
+        "nth_element",
+        lambda x: (raw.NthElement(input=x, n=1), raw.NthElement(input=x, n=0, reverse=True)),
+        family.floats(2, 5),
+    )
     for side in ["left", "right"]:
         family.case(f"searchsorted_{side}", partial(tf.searchsorted, side=side), [[0, 3, 3, 9]] * 2, [[3, 10], [-1, 4]])
 

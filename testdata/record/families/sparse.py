@@ -68,7 +68,14 @@ def arithmetic(family: Family) -> None:
         depth = SHAPE[0 if left else 1]
         add(f"matmul_{left}_{right}", product, matrix, family.floats(*((3, depth) if right else (depth, 3))))
     add("matmul_ints", tf.sparse.sparse_dense_matmul, (INDICES, np.int32(range(6)), SHAPE), np.int32([[1, 2]] * 6))
-    add("matmul_mismatch", tf.sparse.sparse_dense_matmul, matrix, family.floats(7, 2), error="columns", tags=("asserts",))
+    add(
+        "matmul_mismatch",
+        tf.sparse.sparse_dense_matmul,
+        matrix,
+        family.floats(7, 2),
+        error="columns",
+        tags=("asserts",),
+    )
     for index, (axis, keep) in enumerate([(1, False), (0, True), ([0, -1], False), (None, False)]):
         for name in ["sum", "max"]:
             reduce = partial(getattr(tf.sparse, f"reduce_{name}"), axis=axis, keepdims=keep)
@@ -112,7 +119,9 @@ def sets(family: Family) -> None:
         add(f"set_{name}", operation, a, b)
         add(f"set_{name}_mixed", operation, a, sparse)
         add(f"set_{name}_sparse", operation, sparse, other)
-    add("set_rank3", tf.sets.union, family.ints(9, 2, 2, 3, dtype=np.int32) - 4, family.ints(9, 2, 2, 2, dtype=np.int32))
+    add(
+        "set_rank3", tf.sets.union, family.ints(9, 2, 2, 3, dtype=np.int32) - 4, family.ints(9, 2, 2, 2, dtype=np.int32)
+    )
     add("set_strings", tf.sets.union, [["b", "a", "b"], ["", "z", "ab"]], [["c"], ["a"]])
     add("set_nothing", tf.sets.intersection, [[1, 2]], [[3]])
     add("set_size", tf.sets.size, sparse)

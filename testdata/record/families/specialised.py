@@ -17,11 +17,19 @@ def scatters(family: Family) -> None:
     for name in ["add", "sub", "min", "max", "update"]:
         scatter = getattr(tf, f"tensor_scatter_nd_{name}")
         family.case(f"{name}_cells", scatter, x, cells, family.floats(2, 2, 2))
-        family.case(f"{name}_rows", scatter, np.int32(x * 10), np.int32([[2], [0], [2]]), family.ints(9, 3, 3, 2, dtype=np.int32))
+        family.case(
+            f"{name}_rows",
+            scatter,
+            np.int32(x * 10),
+            np.int32([[2], [0], [2]]),
+            family.ints(9, 3, 3, 2, dtype=np.int32),
+        )
     family.case("update_strings", tf.tensor_scatter_nd_update, [["a", "b"], ["c", "d"]], [[1]], [["x", "y"]])
     family.case("scatter_nd", tf.scatter_nd, cells, family.floats(2, 2), fixed([4, 3]))
     family.case("scatter_nd_nothing", lambda i, u: tf.scatter_nd(i, u, [3]), family.ints(1, 0, 1), family.floats(0))
-    family.case("scatter_nd_ignoring", lambda i, u: tf.scatter_nd(i, u, [3], "IGNORE"), [[-1], [1], [3]], family.floats(3))
+    family.case(
+        "scatter_nd_ignoring", lambda i, u: tf.scatter_nd(i, u, [3], "IGNORE"), [[-1], [1], [3]], family.floats(3)
+    )
     for name, index in {"negative": [1, -1], "past_row": [0, 3]}.items():
         family.case(f"scatter_nd_{name}", lambda i, u: tf.scatter_nd(i, u, [4, 3]), [index], [1.0], error=str(index[1]))
 
@@ -40,12 +48,19 @@ def quantisation(family: Family) -> None:
         family.case(f"round_trip_{signed}_{given}", partial(trip, input_min=-4.0, input_max=2.5, num_bits=5), x)
         if not given:
             family.case(f"round_trip_{signed}_axis", partial(trip, axis=0, narrow_range=True), x.T, lows, highs)
-    family.case("round_trip_v3", lambda x, n: raw.QuantizeAndDequantizeV3(input=x, input_min=-1.0, input_max=2.0, num_bits=n), x, np.int32(3))
+    family.case(
+        "round_trip_v3",
+        lambda x, n: raw.QuantizeAndDequantizeV3(input=x, input_min=-1.0, input_max=2.0, num_bits=n),
+        x,
+        np.int32(3),
+    )
 
 
 def cells(family: Family) -> None:
     x, cell, h = family.floats(3, 2, 2), family.floats(2, 3), family.floats(2, 3)
-    weights = {"w": family.floats(5, 12), "b": family.floats(12)} | {name: family.floats(3) for name in ["wci", "wcf", "wco"]}
+    weights = {"w": family.floats(5, 12), "b": family.floats(12)} | {
+        name: family.floats(3) for name in ["wci", "wcf", "wco"]
+    }
     for name, options in {"plain": {}, "peepholes": {"use_peephole": True, "cell_clip": 0.5}}.items():
 
         def lstms(x: Any, cell: Any, h: Any, length: Any, options: dict[str, Any] = weights | options) -> Any:

@@ -14,7 +14,9 @@ LINES = ["Hello,  wide World", "", " \ta,b,,c\x0b ", "Straße ÉTÉ ΟΔΟΣ 日
 
 
 def hashes(family: Family) -> None:
-    keys = [bytes(family.ints(26, length, dtype=np.uint8) + 97) for length in [*range(10), 16, 17, 33, 64, 65, 128, 192]]
+    keys = [
+        bytes(family.ints(26, length, dtype=np.uint8) + 97) for length in [*range(10), 16, 17, 33, 64, 65, 128, 192]
+    ]
     family.case("hash_fast", lambda x: text.to_hash_bucket_fast(x, 2**63 - 1), keys)
     family.case("hash_strong", lambda x: text.to_hash_bucket_strong(x, 1000003, [7, -1]), keys)
     family.case("hash_legacy", lambda x: text.to_hash_bucket(x, 1000003), keys)
@@ -39,7 +41,9 @@ def numbers(family: Family) -> None:
     family.case("format_unsigned", partial(text.as_string, width=3), np.uint64([1, 2**64 - 1]))
     family.case("format_bool", text.as_string, [True, False])
     family.case("format_string", partial(text.as_string, width=3), ["a", "long"])
-    family.case("parse_float", text.to_number, ["1", " -2.5e1 ", ".5", "5.", "+3", "inf", "-Infinity", "NaN", "1e99", "0x1F"])
+    family.case(
+        "parse_float", text.to_number, ["1", " -2.5e1 ", ".5", "5.", "+3", "inf", "-Infinity", "NaN", "1e99", "0x1F"]
+    )
     family.case("parse_double", partial(text.to_number, out_type=tf.float64), ["0.1", "1e-300"])
     family.case("parse_int", partial(text.to_number, out_type=tf.int64), ["007", " -9223372036854775808\n"])
     for index, wrong in enumerate(["", "1.5", "2147483648", "1 2"]):
@@ -63,7 +67,9 @@ def pieces(family: Family) -> None:
     family.case("segment_join", lambda x, ids: text.unsorted_segment_join(x, ids, 4, "+"), grid[0], [2, 0, 2])
     for unit in ["BYTE", "UTF8_CHAR"]:
         family.case(f"length_{unit}", partial(text.length, unit=unit), LINES)
-        family.case(f"substr_{unit}", partial(text.substr, unit=unit), ["héllo wörld"] * 5, [0, 2, -3, 11, 4], [2, 99, 2, 1, -1])
+        family.case(
+            f"substr_{unit}", partial(text.substr, unit=unit), ["héllo wörld"] * 5, [0, 2, -3, 11, 4], [2, 99, 2, 1, -1]
+        )
         family.case(f"substr_outside_{unit}", partial(text.substr, pos=4, len=1, unit=unit), ["abc"], error="outside")
     options: list[dict[str, Any]] = [
         {"ngram_width": 2},
@@ -107,7 +113,9 @@ def patterns(family: Family) -> None:
         family.case(f"replace{index}", partial(text.regex_replace, pattern=pattern, rewrite=rewrite), subjects)
     family.case("replace_first", lambda x: text.regex_replace(x, tf.constant("l|,"), tf.constant("L"), False), subjects)
     family.case("full_match", lambda x: text.regex_full_match(x, r"o|one|.*本|"), subjects)
-    family.case("bad_pattern", lambda x: text.regex_full_match(x, tf.constant("a)(b")), subjects, error="regular expression")
+    family.case(
+        "bad_pattern", lambda x: text.regex_full_match(x, tf.constant("a)(b")), subjects, error="regular expression"
+    )
 
 
 def record(family: Family) -> None:

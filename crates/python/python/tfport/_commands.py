@@ -1,0 +1,68 @@
+"""Checking and converting models."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Unpack
+
+from tfport import _native
+from tfport._arrays import Array, Feed, PathLike, feed_to_native, named_from_native
+from tfport._error import Error
+from tfport._options import ConvertOptions, ModelOptions, flags
+
+Target = Literal["onnx", "triton", "vespa"]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` wrote."""
+
+    files: tuple[Path, ...]
+    manifest: Path
+    notes: tuple[str, ...]
+    """Each known difference from TensorFlow."""
+    fields: tuple[str, ...]
+    """The fields that a Vespa schema needs."""
+
+
+def _call(command: str, model: PathLike, own: dict[str, object], rest: list[str]) -> str:
+    return _native.call(["tfport", command, *flags(own, frozenset(own)), *rest, "--", os.fsdecode(model)])
+
+
+def convert(
+    model: PathLike, output: PathLike, *, to: Target | None = None, **options: Unpack[ConvertOptions]
+) -> Conversion:
+    """Converts a model. `to` may be left out if `output` ends in `.onnx`."""
+    own: dict[str, object] = {"to": to, "output": output, "json": True}
+    result = json.loads(_call("convert", model, own, flags(options, ConvertOptions.__optional_keys__)))
+    files, manifest = tuple(map(Path, result["files"])), Path(result["manifest"])
+    return Conversion(files, manifest, tuple(result["notes"]), tuple(result.get("fields", ())))
+
+
+def check(
+    model: PathLike,
+    *,
+    to: Target | None = None,
+    cut: bool = False,
+    weights: bool = False,
+    **options: Unpack[ModelOptions],
+) -> list[Error]:
+    """Every problem with a model, or with converting it `to` a target. `weights` also reads the data."""
+    spelled = flags(options, ModelOptions.__optional_keys__)
+    try:
+        _call("check", model, {"to": to, "cut": cut, "weights": weights}, spelled)
+    except Error as error:
+        return list(error.problems or [error])
+    return []
+
+
+def encode(manifest: PathLike, feed: Feed) -> dict[str, Array] | list[dict[str, str]]:
+    """Turns a feed for the original model into one for the converted model.
+
+    That is arrays by input name, or for Vespa a dict per example, from rank feature to tensor literal.
+    """
+    converted, fed = _native.Manifest(manifest), feed_to_native(feed)
+    if converted.target() == "vespa":
+        return [dict(features) for features in converted.encode_examples(fed)]
+    return named_from_native(converted.encode(fed))

@@ -1,0 +1,20 @@
+//! Builds the Python package into an environment under target/, and tests and type-checks it.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell;
+
+const TOOLS: [&str; 4] = ["maturin>=1.9.4,<2", "mypy", "numpy", "pytest"];
+
+pub fn run() -> Result<()> {
+    let python = shell::python("package", &TOOLS)?;
+    let environment = python.ancestors().nth(2).expect("an interpreter is two levels inside its environment");
+    let module = |arguments: &[&str]| {
+        shell::run(Command::new(&python).arg("-m").args(arguments).env("VIRTUAL_ENV", environment))
+    };
+    module(&["maturin", "develop", "--quiet"])?;
+    module(&["pytest", "--quiet"])?;
+    module(&["mypy", "--strict", "crates/python/python/tfport"])
+}
