@@ -3,9 +3,9 @@
 mod bench;
 mod codegen;
 mod fuzz;
-mod op_table;
 mod installs;
 mod onnx_tests;
+mod op_table;
 mod python_tests;
 mod shell;
 mod tensorflow_tests;
