@@ -9,6 +9,7 @@ mod op_table;
 mod python_tests;
 mod shell;
 mod tensorflow_tests;
+mod vespa;
 
 use clap::Parser;
 
@@ -25,6 +26,10 @@ enum Task {
     Codegen(codegen::Arguments),
     /// Installs onnxruntime under target/, and runs converted models in it
     OnnxTests(onnx_tests::Arguments),
+    /// Resolves Vespa's jars with Maven, and prints their class path
+    VespaClasspath,
+    /// Runs converted models in Vespa's Java code
+    VespaTests(vespa::Arguments),
     /// Installs TensorFlow under target/, and has it run the graphs that --cut writes
     TensorflowTests,
     /// Feeds the parsers and the importer mutated files
@@ -43,5 +48,7 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz(arguments) => fuzz::run(&arguments),
         Task::OpTable(arguments) => op_table::run(&arguments),
         Task::OnnxTests(arguments) => onnx_tests::run(&arguments),
+        Task::VespaClasspath => vespa::class_path().map(|path| println!("{path}")),
+        Task::VespaTests(arguments) => vespa::test(&arguments),
     }
 }

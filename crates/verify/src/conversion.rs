@@ -8,6 +8,7 @@ use tfport_ir::bail;
 
 use crate::compare::{Comparison, Tolerance, compare};
 use crate::onnx_model::OnnxModel;
+use crate::vespa::VespaModel;
 
 /// A converted model that an engine has loaded.
 pub(crate) trait Converted {
@@ -124,6 +125,7 @@ fn open(model: &Model, path: &Path, settings: &Settings) -> Result<Box<dyn Conve
         Some(file) if manifest.target() == "onnx" => {
             Ok(Box::new(OnnxModel::open(model, &manifest.file(file)?, Some(manifest), library)?))
         }
+        _ if manifest.target() == "vespa" => Ok(Box::new(VespaModel::open(path)?)),
         _ => bail!("{}: the target `{}` is not known", path.display(), manifest.target()),
     }
 }

@@ -6,6 +6,7 @@ mod diff;
 mod onnx_model;
 pub mod onnxruntime;
 mod suite;
+pub mod vespa;
 
 pub use compare::{Comparison, Tolerance, compare};
 pub use conversion::{Settings, Verification, verify};

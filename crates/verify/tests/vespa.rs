@@ -1,0 +1,107 @@
+//! Packages in Vespa's own Java code, against TensorFlow's recorded answers. `cargo xtask vespa-tests` runs these.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use tfport::{Conversion, Feed, Manifest, Model, Options, Outputs, VespaOptions};
+use tfport_verify::vespa::{VespaModel, deploy};
+use tfport_verify::{Settings, Tolerance, compare, verify};
+
+fn case(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)
+}
+
+fn feed(name: &str) -> Feed {
+    Feed::read(case(name).join("feed.json")).unwrap()
+}
+
+fn convert(name: &str, loading: &Options, options: &VespaOptions) -> (TempDir, Conversion) {
+    let package = TempDir::new().unwrap();
+    let model = Model::load_with(case(name).join("model"), loading).unwrap();
+    let conversion = model.to_vespa(package.path(), options).unwrap();
+    (package, conversion)
+}
+
+fn assert_recorded(name: &str, outputs: &Outputs) {
+    let answers = Feed::read(case(name).join("answers.json")).unwrap();
+    assert_eq!(answers.names().count(), outputs.iter().len());
+    for (key, actual) in outputs.iter() {
+        let expected = answers.tensor(key, actual.dtype()).unwrap();
+        assert_eq!(compare(actual, &expected, Tolerance::default()).difference, None, "{name}: {key}");
+    }
+}
+
+fn assert_converts(name: &str, loading: &Options, options: &VespaOptions) -> TempDir {
+    let (package, conversion) = convert(name, loading, options);
+    let vespa = VespaModel::open(conversion.manifest()).unwrap();
+    assert_recorded(name, &vespa.outputs(&vespa.examples(&feed(name)).unwrap()).unwrap());
+    package
+}
+
+fn native() -> VespaOptions {
+    VespaOptions::new("m", "doc")
+}
+
+fn bound() -> VespaOptions {
+    ["item_id", "item_topic", "item_price"]
+        .iter()
+        .fold(native(), |all, port| all.bind(*port, format!("attribute({port})")))
+}
+
+#[test]
+fn tables_bags_and_attention_give_tensorflows_answers() {
+    for name in ["sharded", "bags", "pitfalls"] {
+        assert_converts(name, &Options::new(), &native());
+    }
+    assert_converts("hashed", &Options::new(), &native().cut(true));
+    assert_converts("cross_encoder", &Options::new().shape("input_ids", "?,6"), &native());
+}
+
+#[test]
+fn json_constants_give_the_same_answers() {
+    assert_converts("two_tower", &Options::new(), &native().json_constants(true));
+}
+
+#[test]
+fn bound_attributes_pass_validation_with_the_printed_fields() {
+    let package = assert_converts("two_tower", &Options::new(), &bound());
+    deploy(package.path(), "").unwrap();
+}
+
+#[test]
+fn stored_vectors_and_the_profile_give_tensorflows_scores() {
+    let (package, conversion) = convert("two_tower", &Options::new(), &bound().precompute(true));
+    let (manifest, mut updates) = (Manifest::read(conversion.manifest()).unwrap(), Vec::new());
+    manifest.encode_documents(&mut &fs::read(case("two_tower/items.jsonl")).unwrap()[..], &mut updates).unwrap();
+    let documents = deploy(package.path(), str::from_utf8(&updates).unwrap()).unwrap();
+
+    let vespa = VespaModel::open(conversion.manifest()).unwrap();
+    let mut examples = vespa.examples(&feed("two_tower")).unwrap();
+    assert_eq!(documents.len(), examples.len());
+    for (example, fields) in examples.iter_mut().zip(documents) {
+        example.retain(|feature, _| feature.starts_with("query("));
+        example.extend(fields.into_iter().map(|(field, value)| (format!("attribute({field})"), value)));
+    }
+    assert_recorded("two_tower", &vespa.outputs(&examples).unwrap());
+}
+
+#[test]
+fn the_onnx_engine_passes_validation_and_gives_tensorflows_answers() {
+    let fixed = Options::new().shape("input_ids", "?,6").shape("attention_mask", "?,6");
+    let package = assert_converts("cross_encoder", &fixed, &native().onnx_engine(true));
+    fs::copy(case("cross_encoder/rerank.profile"), package.path().join("schemas/doc/rerank.profile")).unwrap();
+    fs::copy(case("cross_encoder/doc.sd"), package.path().join("schemas/doc.sd")).unwrap();
+    deploy(package.path(), "").unwrap();
+    assert_converts("two_tower", &Options::new(), &native().onnx_engine(true));
+}
+
+#[test]
+fn verify_names_the_node_of_a_planted_fault() {
+    let (package, conversion) = convert("ranker", &Options::new(), &native());
+    let profile = package.path().join("schemas/doc/m.profile");
+    fs::write(&profile, fs::read_to_string(&profile).unwrap().replace("relu(", "tanh(")).unwrap();
+    let model = Model::load(case("ranker/model")).unwrap();
+    let verification = verify(&model, conversion.manifest(), &feed("ranker"), &Settings::default()).unwrap();
+    assert!(verification.first_difference.unwrap().node.ends_with("hidden/Relu"));
+}

@@ -1,0 +1,157 @@
+"""Saves the models that stand for a search team's jobs, each with a feed and TensorFlow's answers to it.
+
+python testdata/models/record_search.py
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from record import save, weights
+
+TOPICS = ["news", "sport", "café", 'a "b": {c}', "it's \"both\"", "two\nlines"]
+ITEMS = [5, -7, (1 << 53) + 1, (1 << 62) + 3, 1 << 53]
+
+
+def save_function(name: str, module: Any, serve: Any, specs: dict[str, Any], feed: dict[str, Any]) -> None:
+    signature = [tf.TensorSpec(shape, dtype, key) for key, (dtype, shape) in specs.items()]
+    save(name, module, tf.function(serve, input_signature=signature), feed)
+
+
+def two_tower() -> None:
+    """A Keras ranker on raw keys, with a history of any length on the user's side."""
+    tf_keras.utils.set_random_seed(1)
+    layers = tf_keras.layers
+
+    def embedded(key: Any, lookup: Any, masked: bool = False) -> Any:
+        table = layers.Embedding(lookup.vocabulary_size(), 4, "glorot_normal", mask_zero=masked)
+        return (layers.GlobalAveragePooling1D() if masked else layers.Flatten())(table(lookup(key)))
+
+    def tower(name: str, *features: Any) -> Any:
+        return layers.Dense(6, name=name)(layers.Dense(8, "relu", name=f"{name}_hidden")(layers.concatenate(features)))
+
+    specs = {
+        "user_id": (tf.string, [None, 1]),
+        "user_topics": (tf.string, [None, None]),
+        "item_id": (tf.int64, [None, 1]),
+        "item_topic": (tf.string, [None, 1]),
+        "item_price": (tf.float32, [None, 1]),
+    }
+    x = {key: layers.Input(shape[1:], name=key, dtype=dtype) for key, (dtype, shape) in specs.items()}
+    user = tower(
+        "user",
+        embedded(x["user_id"], layers.StringLookup(vocabulary=["ann", "bob"])),
+        embedded(x["user_topics"], layers.StringLookup(vocabulary=TOPICS, mask_token=""), masked=True),
+    )
+    item = tower(
+        "item",
+        embedded(x["item_id"], layers.IntegerLookup(vocabulary=ITEMS)),
+        embedded(x["item_topic"], layers.StringLookup(vocabulary=TOPICS)),
+        tf.math.log1p(x["item_price"]),
+    )
+    model = tf_keras.Model(x, layers.Dense(1, "sigmoid", name="click")(layers.concatenate([user, item, user * item])))
+    module = tf.Module()
+    module.state = [*model.variables, *(layer.lookup_table for layer in model.layers if "lookup" in layer.name)]
+    feed = {
+        "user_id": [["ann"], ["bob"], ["nobody"], ["ann"]],
+        "user_topics": [TOPICS[:3], TOPICS[3:], ["other", "news", ""], ["sport", "", ""]],
+        "item_id": [[ITEMS[2]], [ITEMS[4]], [ITEMS[1]], [99]],
+        "item_topic": [[TOPICS[3]], [TOPICS[4]], ["other"], ["news"]],
+        "item_price": [[9.5], [0.1], [20.0], [3.0]],
+    }
+    save_function("two_tower", module, lambda *ports: {"click": model(dict(zip(specs, ports, strict=True)))}, specs, feed)
+
+
+def cross_encoder() -> None:
+    """One transformer block over tokens of any length."""
+    rng, module = np.random.default_rng(6), tf.Module()
+    module.tokens, module.positions, module.top = weights(rng, 120, 8), weights(rng, 16, 8), weights(rng, 8, 1)
+    module.projections = [weights(rng, 8, 8) for _ in range(4)]
+
+    def serve(input_ids: Any, attention_mask: Any) -> dict[str, Any]:
+        batch, length = tf.unstack(tf.shape(input_ids))
+        x = tf.gather(module.tokens, input_ids) + module.positions[:length]
+        split = (tf.reshape(tf.tensordot(x, w, 1), [batch, length, 2, 4]) for w in module.projections[:3])
+        query, key, value = (tf.transpose(heads, [0, 2, 1, 3]) for heads in split)
+        penalty = (1.0 - tf.cast(attention_mask, tf.float32))[:, None, None, :] * -1e4
+        mixed = tf.nn.softmax(tf.matmul(query, key, transpose_b=True) / 2.0 + penalty) @ value
+        x += tf.nn.gelu(tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [batch, length, 8]) @ module.projections[3])
+        mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+        return {"logits": ((x - mean) * tf.math.rsqrt(variance + 1e-6))[:, 0] @ module.top}
+
+    specs = dict.fromkeys(["input_ids", "attention_mask"], (tf.int32, [None, None]))
+    ids = [[101, 7, 102, 9, 30, 102], [101, 4, 102, 102, 0, 0], [101, 55, 102, 8, 102, 0]]
+    feed = {"input_ids": ids, "attention_mask": [[int(token > 0) for token in row] for row in ids]}
+    save_function("cross_encoder", module, serve, specs, feed)
+
+
+def pitfalls() -> None:
+    """Each output is something that Vespa's own functions, or its doubles, would get wrong."""
+    rng, module = np.random.default_rng(7), tf.Module()
+    module.vectors = weights(rng, 9, 3)
+    rows = tf.ragged.constant([[1, 2, 2], [], [8], [0, 3, 4, 5]], tf.int64)
+
+    def serve(x: Any, rate: Any, ids: Any, history: Any, row: Any) -> dict[str, Any]:
+        top, present = tf.math.top_k(x, 3), tf.where(tf.not_equal(ids, -1))
+        sparse = tf.SparseTensor(present, tf.gather_nd(ids, present), tf.shape(ids, tf.int64))
+        seen = tf.gather(module.vectors, tf.where(history < 0, history + 9, history))
+        return {
+            "softmax": tf.nn.softmax(x * 100.0),
+            "first_largest": tf.argmax(x, 1),
+            "top_values": top.values,
+            "top_indices": top.indices,
+            "rounded": tf.round(x) + tf.sign(x) * tf.abs(x) + tf.math.floormod(x, -2.0) + x * 0.0,
+            "guarded": tf.where(x > 0.0, tf.math.log(x), -x),
+            "percent": tf.cast(rate * 10.0, tf.int32),
+            "moved": tf.pad(tf.transpose(tf.reshape(x, [-1, 2, 2]), [0, 2, 1])[:, ::-1], [[0, 0], [1, 0], [0, 0]]),
+            "running": tf.cumsum(x, 1, exclusive=True),
+            "bag": tf.nn.safe_embedding_lookup_sparse(module.vectors, sparse, combiner="sqrtn", default_id=4),
+            "clipped": tf.nn.safe_embedding_lookup_sparse(module.vectors, sparse, max_norm=0.5),
+            "counts": tf.reduce_sum(tf.one_hot(tf.sparse.to_dense(sparse, -1), 9), 1),
+            "strongest": tf.reduce_max(seen, 1),
+            "stored": tf.reduce_sum(tf.gather(module.vectors, tf.gather(rows, row)), 1),
+        }
+
+    specs = {
+        "x": (tf.float32, [None, 4]),
+        "rate": (tf.float32, [None]),
+        "ids": (tf.int64, [None, 3]),
+        "history": (tf.int64, [None, None]),
+        "row": (tf.int32, [None]),
+    }
+    feed = {
+        "x": [[2.5, 2.5, -0.5, 1.5], [0.0, -3.0, 4.0, 4.0], [-1.0, -1.0, -1.0, -1.0]],
+        "rate": [0.7, 0.9, -0.35],
+        "ids": [[3, 3, 8], [-1, -1, -1], [-1, 0, -1]],
+        "history": [[1, -1], [0, 0], [-9, 5]],
+        "row": [3, 1, 0],
+    }
+    save_function("pitfalls", module, serve, specs, feed)
+
+
+def slate() -> None:
+    """Only `own` treats each example on its own."""
+
+    def serve(x: Any) -> dict[str, Any]:
+        return {
+            "own": tf.reshape(tf.transpose(tf.transpose(x) * 2.0), [-1, 1, 2]),
+            "softmax": tf.nn.softmax(x, axis=0),
+            "centred": x - tf.reduce_mean(x, 0),
+            "scaled": x / tf.cast(tf.shape(x)[0], tf.float32),
+            "ranked": x + tf.cast(tf.range(tf.shape(x)[0]), tf.float32)[:, None],
+            "reversed": x[::-1],
+            "running": tf.cumsum(x),
+            "similar": tf.reduce_sum(tf.matmul(x, x, transpose_b=True), 1),
+            "scrambled": tf.reshape(tf.transpose(x), [-1, 2]),
+            "first": x * x[0],
+        }
+
+    save_function("slate", tf.Module(), serve, {"x": (tf.float32, [None, 2])}, {"x": [[1.0, 2.0], [3.0, 5.0]]})
+
+
+if __name__ == "__main__":
+    two_tower()
+    cross_encoder()
+    pitfalls()
+    slate()
