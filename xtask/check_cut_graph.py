@@ -1,6 +1,6 @@
 """Runs a cut-off GraphDef in TensorFlow, and compares with what `tfport encode` made of the same feed.
 
-    python check_cut_graph.py MANIFEST FEED.npz ENCODED.npz
+python check_cut_graph.py MANIFEST FEED.npz ENCODED.npz
 """
 
 import json

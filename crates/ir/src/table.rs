@@ -1,7 +1,8 @@
-use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
+use hashbrown::hash_table::{Entry, HashTable};
+use rustc_hash::FxBuildHasher;
 use tfport_tensor::{Constant, DType, Tensor};
 
 use crate::{Diagnostic, Origin, Result, ensure};
@@ -125,30 +126,34 @@ impl Table {
         let width: usize = self.spec.key_shape.iter().product();
         let reserved: Vec<_> = self.spec.reserved.iter().map(|tensor| Row { tensor, start: 0, width }).collect();
         let routed = if self.shards.len() > 1 { keys.as_slice::<i64>()? } else { &[] };
-        let mut seen = FxHashMap::with_capacity_and_hasher(keys.shape()[0], Default::default());
-        let (mut live, mut values) = (Vec::new(), None);
+        let key_at = |row: usize| Row { tensor: keys, start: row * width, width };
+        let hash = |row: usize| FxBuildHasher.hash_one(key_at(row).identity());
+        // Positions in `live`, which are a quarter the size of keys and so stay in the cache.
+        let mut seen = HashTable::<u32>::with_capacity(keys.shape()[0]);
+        let (mut live, mut values) = (Vec::with_capacity(keys.shape()[0]), None);
+        ensure!(u32::try_from(keys.shape()[0]).is_ok(), "a shard of more than 4 billion rows is not supported");
         for row in 0..keys.shape()[0] {
-            let key = Row { tensor: keys, start: row * width, width };
+            let key = key_at(row);
             let astray = routed.get(key.start).is_some_and(|&first| shard_of(first, self.shards.len()) != index);
             if astray || reserved.contains(&key) {
                 continue;
             }
-            match seen.entry(key.identity()) {
+            match seen.entry(hash(row), |&at| key_at(live[at as usize]) == key, |&at| hash(live[at as usize])) {
                 Entry::Vacant(slot) => {
-                    slot.insert(live.len());
+                    slot.insert(live.len() as u32);
                     live.push(row);
                 }
                 Entry::Occupied(slot) if self.strict => {
                     let tensor = &*values.get_or_insert(self.shards[index].values.load()?);
                     let width = self.spec.value_shape.iter().product();
                     let value = |row: usize| Row { tensor, start: row * width, width };
-                    if value(live[*slot.get()]) != value(row) {
+                    if value(live[*slot.get() as usize]) != value(row) {
                         let key = keys.describe_element(key.start);
                         return Err(Diagnostic::new(format_args!("the table has two different values for key {key}"))
                             .with_help("remove the repeated key from the vocabulary"));
                     }
                 }
-                Entry::Occupied(slot) => live[*slot.get()] = row,
+                Entry::Occupied(slot) => live[*slot.get() as usize] = row,
             }
         }
         Ok(live)

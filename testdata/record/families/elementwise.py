@@ -10,10 +10,54 @@ from recorder import Family, loose, unranked
 
 raw = tf.raw_ops
 CORNERS = [-np.inf, -2.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 30.0, np.inf, np.nan]
-UNARY = """Abs Neg Sign Floor Ceil Round Rint Reciprocal Sqrt Rsqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh
-Cosh Tanh Asinh Acosh Atanh Erf Erfc Sigmoid Square IsNan IsInf IsFinite""".split()
-BINARY = "AddV2 Sub Mul FloorDiv FloorMod TruncateDiv TruncateMod Minimum Maximum SquaredDifference".split()
-COMPARISONS = "Equal NotEqual Less LessEqual Greater GreaterEqual".split()
+UNARY = [
+    "Abs",
+    "Neg",
+    "Sign",
+    "Floor",
+    "Ceil",
+    "Round",
+    "Rint",
+    "Reciprocal",
+    "Sqrt",
+    "Rsqrt",
+    "Exp",
+    "Expm1",
+    "Log",
+    "Log1p",
+    "Sin",
+    "Cos",
+    "Tan",
+    "Asin",
+    "Acos",
+    "Atan",
+    "Sinh",
+    "Cosh",
+    "Tanh",
+    "Asinh",
+    "Acosh",
+    "Atanh",
+    "Erf",
+    "Erfc",
+    "Sigmoid",
+    "Square",
+    "IsNan",
+    "IsInf",
+    "IsFinite",
+]
+BINARY = [
+    "AddV2",
+    "Sub",
+    "Mul",
+    "FloorDiv",
+    "FloorMod",
+    "TruncateDiv",
+    "TruncateMod",
+    "Minimum",
+    "Maximum",
+    "SquaredDifference",
+]
+COMPARISONS = ["Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"]
 
 
 def apply(names: list[str], keys: str, *operands: Any) -> list[Any]:
