@@ -11,10 +11,12 @@ use tfport_tensor::DType;
 
 use crate::Options;
 use crate::names::Names;
-use crate::net::{Declared, Parts, Source, Weight};
+use crate::net::{Body, Declared, Parts, Source, Weight};
 use crate::protos::{self, ML_DOMAIN, Protos};
 
 pub const PROTOBUF_LIMIT: u64 = i32::MAX as u64;
+/// Protobuf reads 100 levels of messages, and each body takes three.
+const DEEPEST_BODY: usize = 30;
 /// Smaller weights stay in the model, where shape inference can read them.
 const SMALLEST_EXTERNAL: u64 = 1024;
 /// onnxruntime maps external data that starts on a page.
@@ -45,6 +47,12 @@ pub struct Emitted {
 impl Emitted {
     pub(crate) fn new(parts: Parts, source: &Graph, options: &Options) -> Result<Self> {
         let names = Names::new(&parts, source);
+        if nesting(&parts, &parts.main) > DEEPEST_BODY {
+            return Err(Diagnostic::new(format_args!(
+                "branches and loops nest deeper than the {DEEPEST_BODY} levels that ONNX can load"
+            ))
+            .with_help("fix the inputs that choose between the branches with --set"));
+        }
         let mut protos = Protos { parts: &parts, names: &names, uses_ml: false };
         let (mut graph, mut inline) = (protos.main(), Vec::new());
         for (id, tensor) in parts.tensors.iter().enumerate().filter(|(id, _)| names.is_live(*id)) {
@@ -131,6 +139,11 @@ impl Emitted {
         }
         Ok(())
     }
+}
+
+fn nesting(parts: &Parts, body: &Body) -> usize {
+    let inner = body.steps.iter().flat_map(|&step| parts.steps[step].operation.bodies());
+    inner.map(|body| 1 + nesting(parts, body)).max().unwrap_or(0)
 }
 
 fn model(opset: u32, uses_ml: bool) -> ModelProto {

@@ -26,7 +26,9 @@ def growing(x: Any, n: Any) -> Any:
 
 def nested(x: Any, n: Any) -> Any:
     def outer(i: Any, y: Any) -> Any:
-        return i + 1, tf.while_loop(lambda j, _: j < i, lambda j, z: (j + 1, tf.cond(j > 0, lambda: z + x, lambda: z / 2)), (0, y))[1]
+        return i + 1, tf.while_loop(
+            lambda j, _: j < i, lambda j, z: (j + 1, tf.cond(j > 0, lambda: z + x, lambda: z / 2)), (0, y)
+        )[1]
 
     return tf.while_loop(lambda i, _: i < n, outer, (0, x))
 
@@ -54,7 +56,12 @@ def shuffled(x: Any, n: Any) -> Any:
 
 def record(family: Family) -> None:
     x = fixed(family.floats(3, 2))
-    family.case("map_ragged", lambda x, s: tf.map_fn(tf.square, tf.RaggedTensor.from_row_splits(x, s, validate=False)), x, [0, 2, 2, 3])
+    family.case(
+        "map_ragged",
+        lambda x, s: tf.map_fn(tf.square, tf.RaggedTensor.from_row_splits(x, s, validate=False)),
+        x,
+        [0, 2, 2, 3],
+    )
     for version, choose in {"v1": v1.disable_control_flow_v2, "v2": v1.enable_control_flow_v2}.items():
         choose()
         for function in (branches, switch, growing, nested, scans, partly_written, ragged_rows, shuffled):

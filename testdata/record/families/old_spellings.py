@@ -21,7 +21,7 @@ def pushed(x: Any) -> Any:
     rows, last = raw.TensorListPopBack(input_handle=rows, element_shape=-1, element_dtype=x.dtype)
     longer = raw.TensorListResize(input_handle=rows, size=3)
     stacked = raw.TensorListStack(input_handle=longer, element_shape=-1, element_dtype=x.dtype)
-    return last, stacked, raw.TensorListConcat(input_handle=rows, element_dtype=x.dtype, element_shape=[2, 2, 2])
+    return last, stacked, raw.TensorListConcat(input_handle=rows, element_dtype=x.dtype, element_shape=[2, 2, 2]).tensor
 
 
 def scattered(x: Any) -> Any:
@@ -41,8 +41,16 @@ OF_IMAGES: dict[str, Callable[[Any], Any]] = {
     "bias_add": lambda x: raw.BiasAddV1(value=x, bias=VECTOR),
     "bincount": lambda x: raw.Bincount(arr=tf.cast(abs(x), tf.int32), size=2, weights=x),
     "checked": lambda x: [raw.CheckNumerics(tensor=x, message=""), raw.CheckNumericsV2(tensor=x, message="")],
-    "copies": lambda x: [raw.DeepCopy(x=x), raw.Snapshot(input=x), raw.GuaranteeConst(input=x), raw.PreventGradient(input=x)],
-    "diagonals": lambda x: [raw.MatrixDiagPartV2(input=x, **BAND), raw.MatrixDiagV2(diagonal=x, num_rows=-1, num_cols=-1, **BAND)],
+    "copies": lambda x: [
+        raw.DeepCopy(x=x),
+        raw.Snapshot(input=x),
+        raw.GuaranteeConst(input=x),
+        raw.PreventGradient(input=x),
+    ],
+    "diagonals": lambda x: [
+        raw.MatrixDiagPartV2(input=x, **BAND),
+        raw.MatrixDiagV2(diagonal=x, num_rows=-1, num_cols=-1, **BAND),
+    ],
     "set_diagonal": lambda x: raw.MatrixSetDiagV2(input=x, diagonal=-x[..., 0], k=0),
     "fills": lambda x: [raw.OnesLike(x=x), raw.Empty(shape=tf.shape(x), dtype=x.dtype, init=True)],
     "in_top_k": lambda x: raw.InTopK(predictions=x[:, 0, 0], targets=[0, 1, 1, 0], k=1),
@@ -53,7 +61,9 @@ OF_IMAGES: dict[str, Callable[[Any], Any]] = {
     "scattered": scattered,
     "spectra": spectra,
     "stitch": lambda x: raw.ParallelDynamicStitch(indices=[[1, 2], [3, 0]], data=[x[:2], x[2:]]),
-    "suppression": lambda x: raw.NonMaxSuppressionV2(boxes=tf.reshape(x, [8, 4]), scores=tf.range(8.0), max_output_size=6, iou_threshold=0.1),
+    "suppression": lambda x: raw.NonMaxSuppressionV2(
+        boxes=tf.reshape(x, [8, 4]), scores=tf.range(8.0), max_output_size=6, iou_threshold=0.1
+    ),
     "transpose": lambda x: raw.ConjugateTranspose(x=x, perm=[1, 0, 3, 2]),
     "unique": lambda x: raw.UniqueV2(x=tf.round(abs(x[:, 0, 0, 0])), axis=[0]),
 }

@@ -173,6 +173,12 @@ impl<'n> Wire<'n> {
         self.call("Gather").with(indices).set("axis", axis).done()
     }
 
+    /// The rows of a tensor of this rank at a vector of indices.
+    pub fn take(self, rank: usize, indices: Self) -> Self {
+        // On single elements, this is several times faster than `Gather`.
+        if rank == 1 { self.call("GatherElements").with(indices).done() } else { self.gather(indices, 0) }
+    }
+
     /// `x[index]`
     pub fn at(self, index: i64) -> Self {
         self.gather(self.net.int(index), 0)

@@ -190,7 +190,10 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::Unary(unary) => channels::elementwise(site, |x| unary::activate(site, Some(*unary), x[0])),
         Op::Binary(binary) => channels::elementwise(site, |x| binary::binary(*binary, x[0], x[1])),
         Op::Compare(compare) => channels::elementwise(site, |x| binary::compare(*compare, x[0], x[1])),
-        Op::Select => channels::elementwise(site, |x| x[2].unless(x[0], x[1])),
+        Op::Select => channels::elementwise(site, |x| match unary::leak(site) {
+            Some(alpha) => x[1].call("LeakyRelu").set("alpha", alpha).done(),
+            None => x[2].unless(x[0], x[1]),
+        }),
         Op::Cast(dtype) | Op::Bitcast(dtype) => channels::elementwise(site, |x| x[0].cast(*dtype)),
 
         Op::Shape => layout::shape(site),

@@ -52,7 +52,7 @@ impl<'n> Rows<'n> {
 pub fn places_in_runs(x: Wire<'_>) -> Wire<'_> {
     let (net, positions) = (x.net, x.size(0).iota());
     let opens = !x.equals(net.join(&[x.slice(0, 0, 1) - 1, x]).slice(0, 0, -1));
-    positions - positions.compress(opens).gather(opens.cast(I64).cumsum(0) - 1, 0)
+    positions - positions.compress(opens).take(1, opens.cast(I64).cumsum(0) - 1)
 }
 
 pub fn gather<'n>(site: &Site<'_, 'n>, ragged_rank: usize) -> Vec<Wire<'n>> {
@@ -65,13 +65,13 @@ pub fn gather<'n>(site: &Site<'_, 'n>, ragged_rank: usize) -> Vec<Wire<'n>> {
     }
     let mut picked = indexing::checked(site, ragged_rank + 1).cast(I64).flatten();
     for level in 0..ragged_rank {
-        let [starts, ends] = [picked, picked + 1].map(|rows| site.wire(level).gather(rows, 0).cast(I64));
+        let [starts, ends] = [picked, picked + 1].map(|rows| site.wire(level).take(1, rows).cast(I64));
         let lengths = ends - starts;
         let rows = Rows::from_lengths(lengths.failing_if(lengths.min(starts).less(0)));
         results.push(rows.splits.cast(dtype));
         picked = rows.spread(starts, 1);
     }
-    results.push(site.wire(ragged_rank).gather(picked, 0));
+    results.push(site.wire(ragged_rank).take(site.rank(ragged_rank), picked));
     // A scalar index drops the outermost splits.
     results.split_off(usize::from(site.rank(ragged_rank + 1) == 0))
 }
@@ -83,7 +83,7 @@ pub fn range<'n>(site: &Site<'_, 'n>) -> [Wire<'n>; 2] {
         false => -binary::floor_div(starts.cast(I64) - limits, deltas.cast(I64)),
     };
     let rows = Rows::from_lengths(lengths.max(0));
-    [rows.splits, starts.gather(rows.owners(), 0) + deltas.gather(rows.owners(), 0) * rows.places()]
+    [rows.splits, starts.take(1, rows.owners()) + deltas.take(1, rows.owners()) * rows.places()]
 }
 
 /// Each cell gathers its value, or the filler that follows the values. What is left out goes to a spare last cell.
@@ -104,8 +104,8 @@ pub fn cross<'n>(site: &Site<'_, 'n>, cross: &Cross) -> [Wire<'n>; 2] {
     // A result's place in its row is a number whose digits choose from the columns.
     let (owners, mut number, mut chosen) = (rows.owners(), rows.places(), Vec::new());
     for (values, column) in columns.iter().rev() {
-        let choices = column.lengths.gather(owners, 0);
-        chosen.insert(0, values.gather(column.splits.gather(owners, 0) + number % choices, 0));
+        let choices = column.lengths.take(1, owners);
+        chosen.insert(0, values.take(1, column.splits.take(1, owners) + number % choices));
         number = number / choices;
     }
     let values = match cross {

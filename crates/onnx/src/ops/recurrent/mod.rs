@@ -17,6 +17,9 @@ use super::control::Loop;
 use super::lists::{self, List};
 use crate::net::Wire;
 
+/// TensorFlow's loops compare a counter with at most this many bounds.
+const MOST_BOUNDS: usize = 3;
+
 /// The loop's results, if it is one cell and what it gives can be had from that.
 pub fn fused<'n>(cycle: &Loop<'_, 'n>) -> Option<Vec<Held<'n>>> {
     let carried = 0..cycle.body.outputs().len();
@@ -30,7 +33,7 @@ pub fn fused<'n>(cycle: &Loop<'_, 'n>) -> Option<Vec<Held<'n>>> {
         }
         None => None,
     };
-    let count = trip_count(cycle, cycle.condition.outputs()[0].1)?.max(0);
+    let count = trip_count(cycle, cycle.condition.outputs()[0].1, MOST_BOUNDS)?.max(0);
     let x = all_steps(cycle, cell.input, count)?;
     let real = match mask {
         Some(mask) if width(cycle.body, mask) == Some(1) => {
@@ -66,11 +69,11 @@ fn fixed<'a, 'n>(cycle: &Loop<'a, 'n>, op: &Op) -> Option<&'a Held<'n>> {
 }
 
 /// The condition must only compare the number of the turn with fixed bounds.
-fn trip_count<'n>(cycle: &Loop<'_, 'n>, test: Value) -> Option<Wire<'n>> {
+fn trip_count<'n>(cycle: &Loop<'_, 'n>, test: Value, bounds: usize) -> Option<Wire<'n>> {
     let node = cycle.condition.node(test.node);
     match node.op {
-        Op::Binary(Binary::And) if cycle.condition.len() < 100 => {
-            Some(trip_count(cycle, node.inputs[0])?.min(trip_count(cycle, node.inputs[1])?))
+        Op::Binary(Binary::And) if bounds > 1 => {
+            Some(trip_count(cycle, node.inputs[0], bounds - 1)?.min(trip_count(cycle, node.inputs[1], bounds - 1)?))
         }
         Op::Compare(Compare::Less) if cycle.is_turn(cycle.condition, node.inputs[0]) => {
             Some(match &cycle.condition.node(node.inputs[1].node).op {
