@@ -9,8 +9,8 @@ use crate::error::{KernelError, Result, RunError, ensure};
 use crate::memory::Memory;
 use crate::source::{Source, describe_position, first_outside, integers};
 
-/// How many rows ahead memory is asked for.
-const AHEAD: usize = 16;
+/// How many rows ahead splits are asked for.
+const AHEAD: usize = 32;
 
 /// Rows of varying length: dense values, and one vector of row splits per ragged dimension, outermost first.
 ///
@@ -150,7 +150,7 @@ fn descend<T: Copy + Into<i64>>(
 ) -> Result<Tensor> {
     let point = |row: usize| points[row].into() as usize;
     let lengths = runs.iter().enumerate().flat_map(|(index, run)| {
-        if let Some(later) = runs.get(index + 2 * AHEAD) {
+        if let Some(later) = runs.get(index + AHEAD) {
             prefetch(&points[later.start]);
             prefetch(&points[later.end]);
         }
@@ -184,10 +184,9 @@ fn copy_runs(memory: &mut Memory, values: Source<'_>, mut runs: Vec<Range<usize>
     let mut starts = smallvec::SmallVec::<[usize; 32]>::from_slice(&[0]);
     runs.chunks(share).for_each(|part| starts.push(starts[starts.len() - 1] + total_length(part) * rows.width));
     threads::for_parts(out, starts.len() - 1, &|part| starts[part], &|part, mut out| {
-        for (index, run) in runs.iter().enumerate().skip(part * share).take(share) {
-            if let Some(later) = runs.get(index + AHEAD) {
-                rows.prefetch(later.start, later.len());
-            }
+        let runs = &runs[part * share..runs.len().min((part + 1) * share)];
+        for (index, run) in runs.iter().enumerate() {
+            rows.look_ahead(index, runs.len(), |later| runs[later].clone());
             rows.copy(run.start, out.split_off_mut(..run.len() * rows.width).unwrap_or_default());
         }
     });

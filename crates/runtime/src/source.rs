@@ -1,11 +1,16 @@
 //! Operands that are read in place.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use tfport_compute::prefetch;
 use tfport_tensor::{Constant, DType, Tensor};
 
 use crate::error::{KernelError, Result};
+
+/// How many page walks are started together, and how many items ahead whole rows are asked for.
+const BURST: usize = 32;
+const AHEAD: usize = 12;
 
 /// A tensor, or a fixed-width constant that stays in its file: unaligned, perhaps in pieces.
 #[derive(Clone, Copy)]
@@ -71,6 +76,10 @@ impl<'a> Rows<'a> {
     #[inline(always)]
     pub(crate) fn get(&self, row: usize) -> Cow<'a, [u8]> {
         let Some(constant) = self.pieces else { return self.bytes[row * self.width..][..self.width].into() };
+        self.assembled(constant, row)
+    }
+
+    fn assembled(&self, constant: &'a Constant, row: usize) -> Cow<'a, [u8]> {
         constant.run(row * self.length, self.length).map(Cow::Borrowed).unwrap_or_else(|| {
             let mut bytes = vec![0; self.width];
             self.copy(row, &mut bytes);
@@ -78,15 +87,38 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// Asks for the start of `count` rows from `first` on, which must exist.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, first: usize, count: usize) {
-        let start = match self.pieces {
-            None => self.bytes.as_ptr().wrapping_add(first * self.width),
-            Some(_) if count * self.width == 0 => return,
-            Some(constant) => constant.run(first * self.length, 1).unwrap_or_default().as_ptr(),
-        };
-        prefetch_bytes(start, count * self.width);
+    fn address(&self, row: usize) -> *const u8 {
+        match self.pieces {
+            None => self.bytes.as_ptr().wrapping_add(row * self.width),
+            Some(constant) if row * self.length >= constant.len() => std::ptr::null(),
+            Some(constant) => constant.run(row * self.length, 1).unwrap_or_default().as_ptr(),
+        }
+    }
+
+    /// Asks for the memory that the items after `index` will need. Call it for each of `0..count` in turn; `item` gives
+    /// an item's rows.
+    #[inline(always)]
+    pub(crate) fn look_ahead(&self, index: usize, count: usize, item: impl Fn(usize) -> Range<usize>) {
+        // A mapped file has small pages, so most rows start with a page walk. The processor overlaps those only if the
+        // requests come back to back, so they go out in bursts, well before the rest of each row is asked for.
+        if index.is_multiple_of(BURST) {
+            let mut first = if index == 0 { 0 } else { index + BURST };
+            while first < count.min(index + 2 * BURST) {
+                let mut addresses = [self.bytes.as_ptr(); BURST];
+                for (address, later) in addresses.iter_mut().zip(first..count) {
+                    *address = self.address(item(later).start);
+                }
+                for address in addresses {
+                    prefetch(address);
+                }
+                first += BURST;
+            }
+        }
+        if index + AHEAD < count {
+            let rows = item(index + AHEAD);
+            prefetch_bytes(self.address(rows.start), rows.len() * self.width);
+        }
     }
 }
 

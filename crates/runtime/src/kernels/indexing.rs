@@ -12,9 +12,6 @@ use crate::error::{KernelError, Result, bail, ensure};
 use crate::memory::Memory;
 use crate::source::{Source, first_outside, integers};
 
-/// How many rows ahead memory is asked for.
-const AHEAD: usize = 12;
-
 pub(super) fn check_ids(ids: &[i64], rows: usize) -> Result<()> {
     first_outside(ids, rows)
         .map_or(Ok(()), |position| Err(KernelError::IdOutOfRange { position, id: ids[position], rows }))
@@ -35,18 +32,19 @@ pub(super) fn take_rows(
             .strings(shape, (0..count * length).map(|at| &strings[row_at(at / length) * length + at % length]));
     }
     let (mut buffer, rows) = (memory.buffer(x.dtype(), shape)?, x.rows(length));
-    let far = product(x.shape()) > 1 << 14;
+    // The rows of a small table are in the cache already.
+    let far = product(x.shape()) > 1 << 18;
     threads::for_rows(
         buffer.slice::<u8>(),
         rows.width,
         count * (rows.width / 16 + if far { 48 } else { 1 }),
         &|first, out| {
-            (first..count).take(if far { AHEAD } else { 0 }).for_each(|index| rows.prefetch(row_at(index), 1));
-            for (out, index) in out.chunks_exact_mut(rows.width).zip(first..) {
-                if far && index + AHEAD < count {
-                    rows.prefetch(row_at(index + AHEAD), 1);
+            let count = out.len() / rows.width;
+            for (index, out) in out.chunks_exact_mut(rows.width).enumerate() {
+                if far && count > 1 {
+                    rows.look_ahead(index, count, |later| row_at(first + later)..row_at(first + later) + 1);
                 }
-                rows.copy(row_at(index), out);
+                rows.copy(row_at(first + index), out);
             }
         },
     );
