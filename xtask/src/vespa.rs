@@ -50,6 +50,7 @@ pub fn class_path() -> Result<String> {
 
 pub fn test(arguments: &Arguments) -> Result<()> {
     let mut tests = shell::cargo();
-    tests.args(["test", "--package=tfport-verify", "--features=vespa-tests", "--test=vespa"]).args(&arguments.filter);
+    tests.args(["test", "--package=tfport-verify", "--package=tfport-cli", "--features=vespa-tests"]);
+    tests.args(["--test=vespa", "--test=vespa_guides"]).args(&arguments.filter);
     shell::run(tests.env("VESPA_CLASSPATH", class_path()?))
 }

@@ -17,7 +17,7 @@ fn feed(name: &str) -> Feed {
 }
 
 fn convert(name: &str, loading: &Options, options: &VespaOptions) -> (TempDir, Conversion) {
-    let package = TempDir::new().unwrap();
+    let package = TempDir::with_prefix("tfport").unwrap();
     let model = Model::load_with(case(name).join("model"), loading).unwrap();
     let conversion = model.to_vespa(package.path(), options).unwrap();
     (package, conversion)
@@ -54,8 +54,16 @@ fn tables_bags_and_attention_give_tensorflows_answers() {
     for name in ["sharded", "bags", "pitfalls"] {
         assert_converts(name, &Options::new(), &native());
     }
-    assert_converts("hashed", &Options::new(), &native().cut(true));
     assert_converts("cross_encoder", &Options::new().shape("input_ids", "?,6"), &native());
+}
+
+#[test]
+fn a_model_that_is_cut_after_its_parser_verifies() {
+    let loading = Options::new().signature("examples");
+    let (_package, conversion) = convert("bags", &loading, &native().cut(true));
+    let model = Model::load_with(case("bags/model"), &loading).unwrap();
+    let sample = Feed::from(&model.sample(8).unwrap());
+    assert_eq!(verify(&model, conversion.manifest(), &sample, &Settings::default()).unwrap().failure(), None);
 }
 
 #[test]

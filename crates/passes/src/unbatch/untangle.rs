@@ -86,6 +86,10 @@ fn with_other_rows(
         Op::Gather { axis: 0, batch_dims: 0 } => vec![1],
         Op::Reduce { axes, .. } if !axes.contains(&0) => vec![0],
         Op::Unsqueeze(1..) | Op::Squeeze(1..) => vec![0],
+        Op::Broadcast if builder.node(node.inputs[1]).op == Op::Shape && shape(&node.inputs[0]) == Some(&[]) => {
+            let like = with_other_rows(builder, builder.node(node.inputs[1]).inputs[0], steps, replace)?;
+            return like.map(|like| builder.broadcast_like(node.inputs[0], like)).transpose();
+        }
         Op::Reshape if shape(&node.inputs[0]).is_some_and(|own| own.get(1..) == dims.get(1..)) => {
             return with_other_rows(builder, node.inputs[0], steps, replace);
         }

@@ -30,7 +30,7 @@ fn ask<T: DeserializeOwned>(request: &serde_json::Value) -> Result<T> {
         Results(T),
         Error(Vec<String>),
     }
-    let scratch = TempDir::new().map_err(Error::new)?;
+    let scratch = TempDir::with_prefix("tfport").map_err(Error::new)?;
     let files = ["Driver.java", "request.json", "answer.json"].map(|name| scratch.path().join(name));
     write(&files[0], include_str!("Driver.java"))?;
     write(&files[1], &request.to_string())?;
@@ -70,6 +70,7 @@ pub fn deploy(package: &Path, updates: &str) -> Result<Vec<BTreeMap<String, Stri
 }
 
 /// A converted profile, in a package of its own, so that nothing else in the user's has to load.
+/// Vespa names the application after its folder, whose name therefore has no dot.
 pub struct VespaModel {
     manifest: Manifest,
     package: TempDir,
@@ -86,7 +87,7 @@ impl VespaModel {
     /// `path` is that of the manifest, inside its package.
     pub fn open(path: &Path) -> Result<Self> {
         class_path()?;
-        let (manifest, package) = (Manifest::read(path)?, TempDir::new().map_err(Error::new)?);
+        let (manifest, package) = (Manifest::read(path)?, TempDir::with_prefix("tfport").map_err(Error::new)?);
         let document = manifest.document();
         let is_name = |name: &&String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let Some((name, schema)) =
