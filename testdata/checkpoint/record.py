@@ -8,7 +8,7 @@ import tensorflow as tf
 
 def main() -> None:
     grid = np.arange(300, dtype=np.int32).reshape(100, 3)
-    shards = [
+    shards: list[list[tuple[str, str, object]]] = [
         [("words", "", ["a", "", "été"]), ("scale", "", 0.5), ("grid", "100 3 0,70:-", grid[:70])],
         [("grid", "100 3 70,30:0,1", grid[70:, :1]), ("grid", "100 3 70,30:1,2", grid[70:, 1:])],
     ]
