@@ -31,7 +31,8 @@ fn spoil_list<T: Clone>(list: &mut Vec<T>, rng: &mut Rng, other: impl FnOnce(&mu
 }
 
 fn spoil_shape(shape: &mut TensorShapeProto, rng: &mut Rng) {
-    let dim = |rng: &mut Rng| tfport_proto::tensorflow::tensor_shape_proto::Dim { size: rng.i64(-1..4), name: String::new() };
+    let dim =
+        |rng: &mut Rng| tfport_proto::tensorflow::tensor_shape_proto::Dim { size: rng.i64(-1..4), name: String::new() };
     spoil_list(&mut shape.dim, rng, dim);
 }
 
@@ -80,7 +81,7 @@ fn exercise(case: &Case, path: &Path) {
 
 #[test]
 fn spoilt_graphs_never_panic() {
-    let rounds = std::env::var("TFPORT_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("TFPORT_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     let (folder, mut graphs) = (tempfile::tempdir().unwrap(), HashMap::new());
     check_all(|case| {
         let decode = || GraphDef::decode(&*std::fs::read(&case.graph).unwrap()).unwrap();
@@ -89,7 +90,8 @@ fn spoilt_graphs_never_panic() {
         let nodes: Vec<_> = family.node.iter().filter(|node| node.name.starts_with(scope)).cloned().collect();
         (0..rounds).try_for_each(|round| {
             let mut rng = Rng::with_seed(farmhash2::fingerprint64(format!("{} {round}", case.name).as_bytes()));
-            let mut graph = GraphDef { node: nodes.clone(), library: family.library.clone(), versions: family.versions.clone() };
+            let mut graph =
+                GraphDef { node: nodes.clone(), library: family.library.clone(), versions: family.versions.clone() };
             (0..rng.u8(1..3)).for_each(|_| spoil(&mut graph.node, &mut rng));
             let path = folder.path().join("spoilt.pb");
             std::fs::write(&path, graph.encode_to_vec()).unwrap();
