@@ -3,13 +3,10 @@
 use crate::simd::{Level, Simd, Vectorized};
 use crate::{Epilogue, Window, threads, vectorized};
 
+type LineKernel<'a> = &'a (dyn Fn(usize, &[Option<usize>], &mut [f32]) + Sync);
+
 /// Calls `line` with each output line's number, the input lines under it, and the line itself.
-fn for_lines(
-    window: &Window,
-    channels: usize,
-    out: &mut [f32],
-    line: &(dyn Fn(usize, &[Option<usize>], &mut [f32]) + Sync),
-) {
+fn for_lines(window: &Window, channels: usize, out: &mut [f32], line: LineKernel<'_>) {
     let length = window.0[2].output * channels;
     threads::for_rows(out, length, out.len().saturating_mul(window.taps()) / 8, &|first, out| {
         let mut lines = Vec::new();

@@ -118,7 +118,7 @@ impl Channel {
 
 fn node(name: &str, op: &str, input: Vec<String>, attrs: Vec<(&str, Attr)>) -> NodeDef {
     let attr = attrs.into_iter().map(|(name, value)| (name.into(), AttrValue { value: Some(value) })).collect();
-    NodeDef { name: name.into(), op: op.into(), input, attr, ..NodeDef::default() }
+    NodeDef { name: name.into(), op: op.into(), input, attr }
 }
 
 fn port(node: &str, dtype: DataType) -> TensorInfo {

@@ -102,11 +102,14 @@ pub(super) fn cumulative(
     narrow(memory, result, x.dtype())
 }
 
+/// From the input and the length of its rows to the output.
+type RowKernel<'a> = &'a dyn Fn(&[f32], usize, &mut [f32]) -> Result<()>;
+
 /// Maps rows with the vectorised `single`, or with `double` for float64.
 fn map_rows(
     memory: &mut Memory,
     x: &Tensor,
-    single: &dyn Fn(&[f32], usize, &mut [f32]) -> Result<()>,
+    single: RowKernel<'_>,
     double: &dyn Fn(&mut [f64]) -> Result<()>,
 ) -> Result<Tensor> {
     let Some(&width) = x.shape().last() else { bail!("a scalar has no axis to normalise") };

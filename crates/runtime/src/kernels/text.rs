@@ -73,12 +73,10 @@ fn characters(string: &[u8]) -> impl Iterator<Item = usize> {
     string.iter().positions(|byte| byte & 0xc0 != 0x80)
 }
 
+type Writer<'a> = &'a mut dyn FnMut(&mut Memory, usize, &mut Vec<u8>) -> Result<()>;
+
 /// Strings of `shape`, each of which `write` appends to an empty buffer.
-pub(super) fn generate(
-    memory: &mut Memory,
-    shape: &[usize],
-    write: &mut dyn FnMut(&mut Memory, usize, &mut Vec<u8>) -> Result<()>,
-) -> Result<Tensor> {
+pub(super) fn generate(memory: &mut Memory, shape: &[usize], write: Writer<'_>) -> Result<Tensor> {
     let (mut strings, mut buffer) = (Strings::new(), Vec::new());
     for index in 0..memory.admit_shape(shape, size_of::<usize>())? {
         buffer.clear();

@@ -17,6 +17,9 @@ use crate::source::copy_bytes;
 /// How many keys lie between the stages of a lookup: enough to cover a trip to memory.
 const STAGE: usize = 16;
 
+/// From a key to its value.
+type Find<'value, 'f> = dyn Fn(&[u8]) -> Option<&'value [u8]> + 'f;
+
 pub(super) struct Store {
     pub(super) spec: Arc<TableSpec>,
     pub(super) shards: Vec<Shard>,
@@ -161,7 +164,7 @@ impl Store {
         memory: &mut Memory,
         keys: &Tensor,
         default: &Tensor,
-        instead: Option<&dyn Fn(&[u8]) -> Option<&'a [u8]>>,
+        instead: Option<&Find<'a, '_>>,
     ) -> Result<Tensor> {
         let keys = self.keys(keys)?;
         let (dtype, shape, length) = (self.spec.value, self.result_shape(&keys), self.value_length());
