@@ -45,6 +45,8 @@ pub struct Batching {
 impl Batching {
     /// Analyses a lifted graph. `stated` are features whose parts the user has named; others are found by their use.
     pub fn of(graph: &Graph, stated: &[Composite], folder: &Arc<dyn Fold>) -> Result<Self> {
+        // A feature shows by its use only once that is untangled, and some detours only once the features are known.
+        let graph = &graph.rewrite(folder, &mut untangle::rule)?;
         let parts = inputs::find_parts(graph, stated)?;
         let graph = inputs::retype(graph, &parts, &Dim::named(inputs::BATCH), folder, &mut untangle::rule)?;
         let mut found = Self { graph: Graph::default(), parts, relations: Vec::new(), sizes: Sizes::default() };

@@ -158,6 +158,7 @@ impl<'a> Site<'a> {
             Op::Bincount { .. } if x[0] == Rows(0) && self.shared([1]) && x.get(2).is_none_or(|w| *w == Rows(0)) => {
                 Rows(0)
             }
+            Op::Bincount { .. } if count == 2 && matches!(x[0], Positions { axis: 1, column: None, .. }) => Rows(1),
             Op::TableLookup if self.shared([0]) && (self.shared([2]) || x[2] == x[1]) => Rows(self.rows(1)?),
             Op::Text(text) => return self.text(text),
             _ => return self.entries(),

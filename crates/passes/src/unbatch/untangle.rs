@@ -1,8 +1,9 @@
 //! Detours through which examples meet without affecting each other. Each is replaced by the direct way.
 
 use smallvec::smallvec;
-use tfport_ir::op::{Binary, Reduce};
+use tfport_ir::op::{Binary, Compare, Reduce};
 use tfport_ir::{Builder, Dim, Op, Result, Site, Value, Values};
+use tfport_tensor::DType;
 
 /// How many row-by-row steps may lie between the two ends of a detour.
 const LONGEST: usize = 16;
@@ -19,6 +20,7 @@ pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Valu
             indicator(builder, *reduce, x[0])?
         }
         Op::SparseToDense { .. } => dense_cross(builder, x)?,
+        &Op::Bincount { dtype, binary } => count_by_row(builder, x, dtype, binary)?,
         Op::SparseReshape => return Ok(keeps_matrix(builder, x).then(|| smallvec![x[0], x[1]])),
         _ => None,
     };
@@ -118,6 +120,33 @@ fn indicator(builder: &mut Builder, reduce: Reduce, one_hot: Value) -> Result<Op
     let (rows, each) = (builder.gather(indices, first, 1)?, builder.emit(one_hot.op, &[ids, one_hot.inputs[1]])?);
     let counts = builder.emit(Op::Segment(Reduce::Sum), &[each, rows, count])?;
     if reduce == Reduce::Sum { Ok(counts) } else { builder.with_number(Binary::Min, counts, 1) }.map(Some)
+}
+
+/// Ragged and sparse rows are counted in one histogram, in which each row has its own stretch of bins:
+/// `bincount(id < 0 ? id : id < size ? row * size + id : total, total)`, where `total` is `rows * size`.
+fn count_by_row(builder: &mut Builder, operands: &[Value], dtype: DType, binary: bool) -> Result<Option<Value>> {
+    let parts =
+        |value: Value, op: Op| Some(builder.node(value)).filter(|node| node.op == op).map(|node| node.inputs.clone());
+    let found = || {
+        let outer = parts(parts(operands[0], Op::Unsqueeze(0))?[0], Op::Select)?;
+        let inner = parts(outer[2], Op::Select)?;
+        let (sum, total) = (parts(inner[1], Op::Binary(Binary::Add))?, parts(operands[1], Op::Binary(Binary::Mul))?);
+        let start = parts(sum[0], Op::Binary(Binary::Mul))?;
+        let is_guarded =
+            parts(inner[0], Op::Compare(Compare::Less))?[..] == [sum[1], start[1]] && inner[2] == operands[1];
+        (is_guarded && outer[1] == sum[1] && total[1] == start[1]).then(|| (sum[1], start[1], start[0], total[0]))
+    };
+    let Some((ids, size, rows, count)) = found() else { return Ok(None) };
+    let mut marks = builder.emit(Op::OneHot(dtype), &[ids, size])?;
+    if let Some(&weights) = operands.get(2).filter(|_| !binary) {
+        let weights = builder.reshape_to(weights, &[-1, 1])?;
+        marks = builder.mul(marks, weights)?;
+    }
+    let mut counts = builder.emit(Op::Segment(Reduce::Sum), &[marks, rows, count])?;
+    if binary {
+        counts = builder.with_number(Binary::Min, counts, 1)?;
+    }
+    builder.reshape_to(counts, &[1, -1]).map(Some)
 }
 
 /// A cross of dense columns has as many values for each example, though it is spelt as a sparse tensor.

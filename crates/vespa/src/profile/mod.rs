@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use tfport_ir::{Diagnostic, Graph, Label, Op, Result, Value, ensure};
 use tfport_ordered_type::{CellType, Dimension, OrderedType};
 
-use crate::constant::{ConstantFile, ConstantFormat};
+use crate::constant::{ConstantFile, ConstantFormat, cell_type};
 use crate::feature::{Encoding, Form};
 use crate::lower::Lowered;
 use crate::plan::{Id, Kind, Term};
@@ -261,7 +261,9 @@ impl Writer<'_> {
                     self.profile.notes.retain(|note| !note.starts_with("The expression that gives"));
                     self.define(name, &expression, OrderedType::default());
                 }
-                None => self.define_checked(name, &self.with_every_axis(term))?,
+                None => {
+                    self.define_checked(name, &self.with_every_axis(term, cell_type(self.graph.ty(*value).dtype)))?
+                }
             }
             let _ = writeln!(text, "        input \"{input}\": {name}");
         }
@@ -276,14 +278,16 @@ impl Writer<'_> {
         Ok(text + "    }\n")
     }
 
-    fn with_every_axis(&self, term: &Term) -> Expr {
+    fn with_every_axis(&self, term: &Term, cell: CellType) -> Expr {
         let (names, name) = (self.translator.outline.names(term.node), |axis: usize| format!("d{axis}"));
         let (old, new): (Vec<_>, Vec<_>) =
             term.axes.iter().enumerate().filter_map(|(i, axis)| Some((names[axis.dim?].clone(), name(i)))).unzip();
         let units = term.axes.iter().positions(|axis| axis.dim.is_none()).map(|axis| Dimension::indexed(name(axis), 1));
-        let cell = if term.is_scalar() { CellType::Double } else { CellType::Float };
         let units = OrderedType::new(units).expect("the names differ").with_cell_type(cell);
-        let x = renamed(self.translator.reference(term.node), &old, &new);
+        let mut x = renamed(self.translator.reference(term.node), &old, &new);
+        if !term.is_scalar() && self.lowered.plan.node(term.node).cell != cell {
+            x = Expr::CellCast(x.into(), cell);
+        }
         if units.rank() == 0 { x } else { Expr::Apply("*", vec![x, Expr::Lambda(units, Expr::Number(1.0).into())]) }
     }
 
