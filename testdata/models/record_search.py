@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tf_keras
+
 from record import save, weights
 
-TOPICS = ["news", "sport", "café", 'a "b": {c}', "it's \"both\"", "two\nlines"]
+TOPICS = ["news", "sport", "café", 'a "b": {c}', 'it\'s "both"', "two\nlines"]
 ITEMS = [5, -7, (1 << 53) + 1, (1 << 62) + 3, 1 << 53]
 
 
@@ -60,7 +61,9 @@ def two_tower() -> None:
         "item_topic": [[TOPICS[3]], [TOPICS[4]], ["other"], ["news"]],
         "item_price": [[9.5], [0.1], [20.0], [3.0]],
     }
-    save_function("two_tower", module, lambda *ports: {"click": model(dict(zip(specs, ports, strict=True)))}, specs, feed)
+    save_function(
+        "two_tower", module, lambda *ports: {"click": model(dict(zip(specs, ports, strict=True)))}, specs, feed
+    )
 
 
 def cross_encoder() -> None:

@@ -113,7 +113,11 @@ impl Encoder {
         let is_plain = self.encoding.form != Form::Bag && self.encoding.dimensions.iter().all(Option::is_none);
         if is_plain && !example.dtype().is_float() && example.len() == 1 {
             let text = label(example, 0);
-            return if example.as_strings().is_ok() { json(&text, out) } else { Ok(out.extend(text.bytes())) };
+            if example.as_strings().is_ok() {
+                return json(&text, out);
+            }
+            out.extend(text.bytes());
+            return Ok(());
         }
         if example.dtype().is_float() && !example.to_f64s()?.iter().all(|cell| cell.is_finite()) {
             tfport_ir::bail!("a value is NaN or infinite, which a document cannot hold");
