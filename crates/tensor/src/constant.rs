@@ -73,6 +73,9 @@ impl Constant {
     /// The elements of `head`, and then its last one until the shape is full. No elements means zeros.
     pub fn splat(shape: &[usize], head: Tensor) -> Result<Self, TensorError> {
         let count = element_count(shape)?;
+        if count == 0 {
+            return Ok(Tensor::zeros(head.dtype(), shape)?.into());
+        }
         if head.len() >= count {
             return Ok(head.reshape(shape)?.into());
         }
