@@ -54,7 +54,11 @@ fn tables_bags_and_attention_give_tensorflows_answers() {
     for name in ["sharded", "bags", "pitfalls"] {
         assert_converts(name, &Options::new(), &native());
     }
-    assert_converts("cross_encoder", &Options::new().shape("input_ids", "?,6"), &native());
+    assert_converts(
+        "cross_encoder",
+        &Options::new().shape("input_ids", "?,6").shape("attention_mask", "?,6"),
+        &native(),
+    );
 }
 
 #[test]
