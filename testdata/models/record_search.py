@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from record import save, weights
+from record_rankers import save, weights
 
 TOPICS = ["news", "sport", "café", 'a "b": {c}', 'it\'s "both"', "two\nlines"]
 ITEMS = [5, -7, (1 << 53) + 1, (1 << 62) + 3, 1 << 53]

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell;
+use crate::{shell, tensorflow_tests};
 
 const WORKLOADS: [&str; 7] =
     ["sharded_table", "vocabulary", "ragged_gather", "bag", "perceptron", "convolution", "chain"];
@@ -32,9 +32,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         chosen.flat_map(|name| SCALES.map(|scale| (name, scale, folder.join(format!("{name}-{scale}"))))).collect();
     let missing: Vec<_> = cases.iter().map(|(.., case)| case).filter(|case| !case.join("feed.npz").exists()).collect();
     if !missing.is_empty() {
-        let installed = || shell::python("bench", &["tensorflow>=2.21"]);
         shell::run(
-            Command::new(arguments.python.clone().map_or_else(installed, Ok)?).arg("xtask/workloads.py").args(missing),
+            Command::new(arguments.python.clone().map_or_else(tensorflow_tests::python, Ok)?)
+                .arg("xtask/workloads.py")
+                .args(missing),
         )?;
     }
     shell::run(shell::cargo().args(["build", "--release", "--package=tfport-cli"]))?;

@@ -12,33 +12,25 @@ const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-leve
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares --cfg fuzzing -Cdebug-assertions";
 
-/// Each target, and the folder of files that it starts from.
-const TARGETS: [(&str, &str); 5] = [
-    ("text", "testdata/malformed"),
-    ("checkpoint", "testdata/checkpoint"),
-    ("tfrecord", "testdata/malformed"),
-    ("example", "testdata/malformed"),
-    ("import", "testdata/malformed"),
-];
+const TARGETS: [&str; 5] = ["text", "checkpoint", "tfrecord", "example", "import"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The one target to run [default: each in turn]
-    #[arg(value_parser = TARGETS.map(|(name, _)| name))]
+    #[arg(value_parser = TARGETS)]
     target: Option<String>,
     /// How long each target runs
     #[arg(long, default_value_t = 600)]
     seconds: u32,
-    /// More folders of files to start from, such as small GraphDefs
+    /// Folders of files to start from, such as small GraphDefs for `import`
     #[arg(long)]
     seeds: Vec<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let folder = shell::root().join("fuzz");
-    for (name, seeds) in
-        TARGETS.into_iter().filter(|(name, _)| arguments.target.as_ref().is_none_or(|only| only == name))
-    {
+    let seeds = arguments.seeds.iter().map(fs::canonicalize).collect::<Result<Vec<_>, _>>()?;
+    for name in TARGETS.into_iter().filter(|name| arguments.target.as_ref().is_none_or(|only| only == name)) {
         let [corpus, artifacts] = ["corpus", "artifacts"].map(|kind| folder.join(kind).join(name));
         [&corpus, &artifacts].into_iter().try_for_each(fs::create_dir_all)?;
         // Naming the target keeps the flags away from build scripts.
@@ -55,12 +47,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             format!("-max_total_time={}", arguments.seconds),
             format!("-artifact_prefix={}/", artifacts.display()),
         ]);
-        shell::run(
-            fuzzer
-                .args(["-timeout=20", "-max_len=8192"])
-                .args([corpus, shell::root().join(seeds)])
-                .args(&arguments.seeds),
-        )?;
+        shell::run(fuzzer.args(["-timeout=20", "-max_len=8192"]).arg(corpus).args(&seeds))?;
     }
     Ok(())
 }

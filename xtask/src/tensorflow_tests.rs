@@ -9,8 +9,13 @@ use crate::shell;
 /// Models in testdata/models that need a cut, and their signatures.
 const CASES: [(&str, &str); 2] = [("hashed", "serving_default"), ("bags", "examples")];
 
+/// A Python that has TensorFlow.
+pub fn python() -> Result<std::path::PathBuf> {
+    shell::python("tensorflow", &["tensorflow-cpu==2.22.0"])
+}
+
 pub fn run() -> Result<()> {
-    let (python, scratch) = (shell::python("tensorflow", &["tensorflow-cpu==2.22.0"])?, tempfile::tempdir()?);
+    let (python, scratch) = (python()?, tempfile::tempdir()?);
     for (name, signature) in CASES {
         let model = [&format!("testdata/models/{name}/model"), "--signature", signature];
         let [onnx, manifest, feed, encoded] = ["onnx", "manifest.json", "feed.npz", "encoded.npz"]

@@ -8,6 +8,9 @@ use tfport_tensor::DType;
 use crate::builder::Scope;
 use crate::{Builder, Dim, Graph, Kind, MAX_DEPTH, Node, Op, Result, Type, Value, Values, bail, ensure};
 
+/// Builds a loop's condition or body from the carried values.
+type LoopPart<'a, T> = dyn FnMut(&mut Builder, &[Value]) -> Result<T> + 'a;
+
 /// A closed body that is not yet part of a node.
 pub struct Body {
     graph: Graph,
@@ -163,8 +166,8 @@ impl Builder {
     pub fn while_loop(
         &mut self,
         initial: &[Value],
-        condition: &mut dyn FnMut(&mut Self, &[Value]) -> Result<Value>,
-        body: &mut dyn FnMut(&mut Self, &[Value]) -> Result<Vec<Value>>,
+        condition: &mut LoopPart<'_, Value>,
+        body: &mut LoopPart<'_, Vec<Value>>,
     ) -> Result<Values> {
         let mut types = LoopTypes::new(self, initial);
         let body = loop {

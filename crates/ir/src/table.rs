@@ -1,8 +1,7 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
-use hashbrown::hash_table::{Entry, HashTable};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use tfport_tensor::{Constant, DType, Tensor};
 
 use crate::{Diagnostic, Origin, Result, ensure};
@@ -92,6 +91,9 @@ impl Table {
     /// The value of each of the [`Table::entries`], copied.
     pub fn values(&self) -> Result<Tensor> {
         let (rows, all) = (&self.entries()?.rows, self.all_values()?);
+        if rows.iter().copied().eq(0..all.shape()[0]) {
+            return Ok(all.load()?);
+        }
         if self.spec.value == DType::String {
             return Ok(all.load()?.take_rows(rows)?);
         }
@@ -124,37 +126,34 @@ impl Table {
 
     fn live_rows(&self, index: usize, keys: &Tensor) -> Result<Vec<usize>> {
         let width: usize = self.spec.key_shape.iter().product();
+        let key = |row: usize| Row { tensor: keys, start: row * width, width };
         let reserved: Vec<_> = self.spec.reserved.iter().map(|tensor| Row { tensor, start: 0, width }).collect();
         let routed = if self.shards.len() > 1 { keys.as_slice::<i64>()? } else { &[] };
-        let key_at = |row: usize| Row { tensor: keys, start: row * width, width };
-        let hash = |row: usize| FxBuildHasher.hash_one(key_at(row).identity());
-        // Positions in `live`, which are a quarter the size of keys and so stay in the cache.
-        let mut seen = HashTable::<u32>::with_capacity(keys.shape()[0]);
-        let (mut live, mut values) = (Vec::with_capacity(keys.shape()[0]), None);
-        ensure!(u32::try_from(keys.shape()[0]).is_ok(), "a shard of more than 4 billion rows is not supported");
-        for row in 0..keys.shape()[0] {
-            let key = key_at(row);
-            let astray = routed.get(key.start).is_some_and(|&first| shard_of(first, self.shards.len()) != index);
-            if astray || reserved.contains(&key) {
+        let astray =
+            |row: usize| routed.get(row * width).is_some_and(|&first| shard_of(first, self.shards.len()) != index);
+        let used: Vec<_> = (0..keys.shape()[0]).filter(|&row| !astray(row) && !reserved.contains(&key(row))).collect();
+        // Repeats are rare, and sorting hashes rules them out several times faster than a map of the keys does.
+        let mut hashes: Vec<_> = used.iter().map(|&row| FxBuildHasher.hash_one(key(row).identity())).collect();
+        hashes.sort_unstable();
+        if hashes.is_sorted_by(|a, b| a < b) {
+            return Ok(used);
+        }
+        let (mut positions, mut live) = (FxHashMap::default(), Vec::new());
+        let values = self.strict.then(|| self.shards[index].values.load()).transpose()?;
+        for row in used {
+            let position = *positions.entry(key(row).identity()).or_insert(live.len());
+            let Some(earlier) = live.get_mut(position) else {
+                live.push(row);
                 continue;
+            };
+            let width = self.spec.value_shape.iter().product();
+            let value = |row: usize| values.as_ref().map(|tensor| Row { tensor, start: row * width, width });
+            if value(*earlier) != value(row) {
+                let key = keys.describe_element(key(row).start);
+                return Err(Diagnostic::new(format_args!("the table has two different values for key {key}"))
+                    .with_help("remove the repeated key from the vocabulary"));
             }
-            match seen.entry(hash(row), |&at| key_at(live[at as usize]) == key, |&at| hash(live[at as usize])) {
-                Entry::Vacant(slot) => {
-                    slot.insert(live.len() as u32);
-                    live.push(row);
-                }
-                Entry::Occupied(slot) if self.strict => {
-                    let tensor = &*values.get_or_insert(self.shards[index].values.load()?);
-                    let width = self.spec.value_shape.iter().product();
-                    let value = |row: usize| Row { tensor, start: row * width, width };
-                    if value(live[*slot.get() as usize]) != value(row) {
-                        let key = keys.describe_element(key.start);
-                        return Err(Diagnostic::new(format_args!("the table has two different values for key {key}"))
-                            .with_help("remove the repeated key from the vocabulary"));
-                    }
-                }
-                Entry::Occupied(slot) => live[*slot.get() as usize] = row,
-            }
+            *earlier = row;
         }
         Ok(live)
     }
@@ -170,6 +169,7 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// Bytes that equal another row's only if the rows are equal.
+    #[inline]
     fn identity(self) -> std::borrow::Cow<'a, [u8]> {
         match self.tensor.dtype().width() {
             Some(bytes) => self.tensor.bytes()[self.start * bytes..][..self.width * bytes].into(),

@@ -1,6 +1,7 @@
 //! From the net to ONNX's messages.
 
 use bytes::Bytes;
+use protobuf::{CodedOutputStream, Message};
 use tfport_ir::Dim;
 use tfport_proto::onnx::attribute_proto::AttributeType;
 use tfport_proto::onnx::tensor_proto::DataType;
@@ -13,6 +14,10 @@ use crate::net::{Attribute, Body, Declared, Parts, Step};
 
 /// The domain of `LabelEncoder`, and the first version of it that takes tensors.
 pub const ML_DOMAIN: (&str, i64) = ("ai.onnx.ml", 4);
+
+/// The numbers of the fields `AttributeProto.t` and `TensorProto.string_data`.
+const ATTRIBUTE_TENSOR: u32 = 5;
+const STRING_DATA: u32 = 6;
 
 pub fn element_type(dtype: DType) -> i32 {
     (match dtype {
@@ -58,6 +63,20 @@ pub fn tensor(tensor: &Tensor) -> TensorProto {
         Err(_) => proto.raw_data = Some(Bytes::from_owner(Raw(tensor.clone()))),
     }
     proto
+}
+
+/// A string tensor's message as bytes, which spares a vocabulary a handle per key.
+fn encoded_strings(tensor: &Tensor) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    let mut stream = CodedOutputStream::vec(&mut encoded);
+    let mut strings = tensor.as_strings().into_iter().flat_map(|strings| strings.iter());
+    header(tensor.dtype(), tensor.shape())
+        .write_to(&mut stream)
+        .and_then(|()| strings.try_for_each(|string| stream.write_bytes(STRING_DATA, string)))
+        .and_then(|()| stream.flush())
+        .expect("memory takes any write");
+    drop(stream);
+    encoded
 }
 
 pub struct Protos<'a> {
@@ -110,6 +129,14 @@ impl Protos<'_> {
             Attribute::Ints(values) => AttributeProto { ints: values.clone(), ..base(AttributeType::INTS) },
             Attribute::Float(value) => AttributeProto { f: Some(value.0), ..base(AttributeType::FLOAT) },
             Attribute::Text(text) => AttributeProto { s: Some(text.clone().into()), ..base(AttributeType::STRING) },
+            Attribute::Tensor(value) if value.dtype() == DType::String => {
+                let mut proto = base(AttributeType::TENSOR);
+                proto
+                    .special_fields
+                    .mut_unknown_fields()
+                    .add_length_delimited(ATTRIBUTE_TENSOR, encoded_strings(value));
+                proto
+            }
             Attribute::Tensor(value) => AttributeProto { t: Some(tensor(value)).into(), ..base(AttributeType::TENSOR) },
             Attribute::Body(body) => {
                 AttributeProto { g: Some(self.graph(name, body, false)).into(), ..base(AttributeType::GRAPH) }

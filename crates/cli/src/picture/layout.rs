@@ -9,14 +9,16 @@ const COLUMN_GAP: f64 = 16.0;
 const MARGIN: f64 = 20.0;
 const SWEEPS: usize = 8;
 
+type Point = (f64, f64);
+
 pub struct Layout {
     /// The middle of each layer's top edge.
-    pub boxes: Vec<(f64, f64)>,
+    pub boxes: Vec<Point>,
     /// For each step of an edge from one row to the next, its two ends, and whether it ends at a box.
-    pub links: Vec<((f64, f64), (f64, f64), bool)>,
+    pub links: Vec<(Point, Point, bool)>,
     /// The top of each gap in a row through which an edge passes.
-    pub gaps: Vec<(f64, f64)>,
-    pub size: (f64, f64),
+    pub gaps: Vec<Point>,
+    pub size: Point,
 }
 
 /// A layer, or a gap.

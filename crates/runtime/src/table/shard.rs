@@ -66,6 +66,13 @@ impl<'a> Key<'a> {
     }
 }
 
+/// Compares a word at a time, since a call to `memcmp` costs more than most keys do.
+#[inline(always)]
+fn same_long_key(a: &[u8], b: &[u8]) -> bool {
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).chain(a.last_chunk().zip(b.last_chunk()));
+    a.len() == b.len() && words.fold(0, |bits, (a, b)| bits | u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)) == 0
+}
+
 /// Bytes that grow at the end, in huge pages once there are many.
 #[derive(Default)]
 struct Arena {
@@ -190,7 +197,7 @@ impl Shard {
     /// The last stage: the key's row.
     #[inline(always)]
     pub(super) fn confirm(&self, key: Key<'_>, guess: Slot) -> Option<usize> {
-        if guess.length as usize <= INLINE || self.key_bytes(&guess) == key.bytes {
+        if guess.length as usize <= INLINE || same_long_key(self.key_bytes(&guess), key.bytes) {
             guess.row()
         } else {
             self.find(key)

@@ -1,6 +1,6 @@
 """Saves the small models in this folder, each with a feed and TensorFlow's answers to it.
 
-python testdata/models/record.py
+python testdata/models/record_rankers.py
 """
 
 import json
