@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tf_keras
-
 from record_rankers import save, weights
 
 TOPICS = ["news", "sport", "café", 'a "b": {c}', 'it\'s "both"', "two\nlines"]
@@ -32,7 +31,7 @@ def two_tower() -> None:
     def tower(name: str, *features: Any) -> Any:
         return layers.Dense(6, name=name)(layers.Dense(8, "relu", name=f"{name}_hidden")(layers.concatenate(features)))
 
-    specs = {
+    specs: dict[str, tuple[Any, list[int | None]]] = {
         "user_id": (tf.string, [None, 1]),
         "user_topics": (tf.string, [None, None]),
         "item_id": (tf.int64, [None, 1]),
@@ -116,7 +115,7 @@ def pitfalls() -> None:
             "stored": tf.reduce_sum(tf.gather(module.vectors, tf.gather(rows, row)), 1),
         }
 
-    specs = {
+    specs: dict[str, tuple[Any, list[int | None]]] = {
         "x": (tf.float32, [None, 4]),
         "rate": (tf.float32, [None]),
         "ids": (tf.int64, [None, 3]),
