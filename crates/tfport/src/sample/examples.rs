@@ -55,7 +55,17 @@ pub(super) fn serialised(graph: &Graph, parsers: &[NodeId], shape: &[usize], sam
         context: Some(Features { feature }),
         feature_lists: (!feature_list.is_empty()).then_some(FeatureLists { feature_list }),
     });
-    Ok(Tensor::strings(shape, messages.map(|message| message.encode_to_vec()))?)
+    Ok(Tensor::strings(shape, messages.map(|message| without_final_zero(message.encode_to_vec())))?)
+}
+
+/// NumPy drops a string's final zero bytes. Messages that are joined merge, so a feature that nothing reads can end one.
+fn without_final_zero(mut encoded: Vec<u8>) -> Vec<u8> {
+    if encoded.last() == Some(&0) {
+        let filler = Feature { kind: Some(Kind::Int64List(Int64List { value: vec![1] })) };
+        let context = Some(Features { feature: [("tfport/end".into(), filler)].into() });
+        encoded.extend(SequenceExample { context, feature_lists: None }.encode_to_vec());
+    }
+    encoded
 }
 
 fn list_of(values: &Tensor) -> Result<Feature> {

@@ -70,3 +70,9 @@ fn a_sample_has_known_and_unknown_keys() {
     let misses = model.misses(&Feed::from(&model.sample(20).unwrap())).unwrap();
     assert_eq!((&*misses[0].source, misses[0].lookups, misses[0].unknown), ("genre", 20, 4));
 }
+
+#[test]
+fn sampled_examples_fit_in_a_numpy_archive() {
+    let model = Model::load_with(testdata("bags/model"), &Options::new().signature("examples")).unwrap();
+    assert_eq!(model.sample(16).unwrap().write(tfport::Format::Npz, &mut Vec::new()), Ok(()));
+}
