@@ -4,6 +4,7 @@ A family is written as NAME.pb, a GraphDef with each case under its own name sco
 case: its feed, and TensorFlow's outputs or the fact that it failed.
 """
 
+import inspect
 import json
 import zlib
 from collections.abc import Callable
@@ -52,6 +53,12 @@ def loose(value: Any) -> Feed:
 def unranked(value: Any) -> Feed:
     """A feed of which nothing is declared."""
     return Feed(array(value), None)
+
+
+def call(op: str, *operands: Any, **attributes: Any) -> Any:
+    """A raw op, whatever its operands are called."""
+    function = getattr(tf.raw_ops, op)
+    return function(**dict(zip(inspect.signature(function).parameters, operands, strict=False)), **attributes)
 
 
 def _as_feed(value: Any) -> Feed:

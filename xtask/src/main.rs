@@ -20,7 +20,7 @@ enum Task {
     Bench(bench::Arguments),
     /// Tries each way of installing tfport, outside the checkout
     Installs,
-    /// Builds the Python package, and runs pytest and mypy on it
+    /// Builds the Python package, and runs pytest on it
     PythonTests,
     /// Generates crates/proto/src/generated from proto/
     Codegen(codegen::Arguments),

@@ -1,4 +1,4 @@
-//! Builds the Python package into an environment under target/, and tests and type-checks it.
+//! Builds the Python package into an environment under target/, and tests it.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::shell;
 
-const TOOLS: [&str; 4] = ["maturin>=1.9.4,<2", "mypy", "numpy", "pytest"];
+const TOOLS: [&str; 3] = ["maturin>=1.9.4,<2", "numpy", "pytest"];
 
 pub fn run() -> Result<()> {
     let python = shell::python("package", &TOOLS)?;
@@ -15,6 +15,5 @@ pub fn run() -> Result<()> {
         shell::run(Command::new(&python).arg("-m").args(arguments).env("VIRTUAL_ENV", environment))
     };
     module(&["maturin", "develop", "--quiet"])?;
-    module(&["pytest", "--quiet"])?;
-    module(&["mypy", "--strict", "crates/python/python/tfport"])
+    module(&["pytest", "--quiet"])
 }

@@ -89,6 +89,7 @@ fn text_problem(text: &Text, dtype: DType, operands: usize, options: &Options) -
         Text::Substring { .. } => refusal("take part of a string", CUT),
         Text::NGrams(_) => refusal("make n-grams", CUT),
         Text::Decode { .. } | Text::Encode(_) => refusal("convert between strings and code points", CUT),
+        Text::Bytes(_) => refusal("read the bytes of strings", CUT),
         Text::Order => refusal("sort strings", CUT),
         Text::Strip => refusal("strip a string", CUT),
         Text::Length { .. } => refusal("measure a string", CUT),

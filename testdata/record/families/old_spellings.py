@@ -65,6 +65,11 @@ OF_IMAGES: dict[str, Callable[[Any], Any]] = {
         boxes=tf.reshape(x, [8, 4]), scores=tf.range(8.0), max_output_size=6, iou_threshold=0.1
     ),
     "transpose": lambda x: raw.ConjugateTranspose(x=x, perm=[1, 0, 3, 2]),
+    "truth": lambda x: [raw.ToBool(input=x), raw.ToBool(input=x[:0]), raw.ToBool(input=x[0, 0, 0, 0] * 0)],
+    "device": lambda x: x[raw.DeviceIndex(device_names=["GPU", "CPU"])],
+    "unravel": lambda x: [
+        tf.unravel_index(at, [2, 3, 4]) for at in (tf.size(x) - 9, tf.argsort(tf.reshape(x, [-1])[:24]))
+    ],
     "unique": lambda x: raw.UniqueV2(x=tf.round(abs(x[:, 0, 0, 0])), axis=[0]),
 }
 

@@ -56,6 +56,17 @@ def quantisation(family: Family) -> None:
     )
 
 
+def quantised_weights(family: Family) -> None:
+    def read(x: Any, low: Any, high: Any, dtype: Any, **options: Any) -> Any:
+        return raw.Dequantize(input=tf.bitcast(x, dtype), min_range=low, max_range=high, **options)
+
+    for dtype, mode in product([tf.quint8, tf.qint8, tf.qint16], ["MIN_COMBINED", "MIN_FIRST", "SCALED"]):
+        x = np.array([[0, 1, 127], [-128, -1, 77]]).astype(dtype.name[1:])
+        family.case(f"{dtype.name}_{mode}", partial(read, dtype=dtype, mode=mode), x, -2.3, 1.7)
+    by_channel = partial(read, dtype=tf.qint8, mode="SCALED", narrow_range=True, axis=0)
+    family.case("dequantize_channels", by_channel, fixed(np.int8([[1, -127], [5, 99]])), [-3.0, -1.0], [1.0, 2.0])
+
+
 def cells(family: Family) -> None:
     x, cell, h = family.floats(3, 2, 2), family.floats(2, 3), family.floats(2, 3)
     weights = {"w": family.floats(5, 12), "b": family.floats(12)} | {
@@ -84,5 +95,5 @@ def draws(family: Family) -> None:
 
 
 def record(family: Family) -> None:
-    for part in (scatters, quantisation, cells, draws):
+    for part in (scatters, quantisation, quantised_weights, cells, draws):
         part(family)

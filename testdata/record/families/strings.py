@@ -118,9 +118,20 @@ def patterns(family: Family) -> None:
     )
 
 
+def raw_bytes(family: Family) -> None:
+    words = [[b"abcdefgh", b"\x00\x00\x80?\xff\xfe\x01\x00"]]
+    for dtype in (tf.uint8, tf.int16, tf.float32, tf.int64):
+        family.case(f"raw_{dtype.name}", partial(tf.io.decode_raw, out_type=dtype), words)
+    family.case("raw_big_endian", partial(tf.io.decode_raw, out_type=tf.int32, little_endian=False), words)
+    family.case("raw_padded", partial(tf.io.decode_raw, out_type=tf.int16, fixed_length=4), ["a", "", "abcdef"])
+    family.case("raw_uneven", partial(tf.io.decode_raw, out_type=tf.uint8), ["a", "bc"], error="length")
+    family.case("raw_remainder", partial(tf.io.decode_raw, out_type=tf.int16), ["abc"], error="multiple of 2")
+
+
 def record(family: Family) -> None:
     hashes(family)
     numbers(family)
     pieces(family)
     characters(family)
     patterns(family)
+    raw_bytes(family)

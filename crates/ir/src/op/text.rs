@@ -36,6 +36,8 @@ pub enum Text {
     Decode { malformed: Malformed, controls_too: bool },
     /// `(int32 code points [n], int64 row splits [b + 1]) -> UTF-8 strings [b]`
     Encode(Malformed),
+    /// `(strings [b]) -> uint8 [b, n]`. Each is cut, or padded with zeros, to this length; without one, all are equally long.
+    Bytes(Option<usize>),
     /// `(strings [n]) -> [n]`: the positions that sort them by their bytes
     Order,
 }

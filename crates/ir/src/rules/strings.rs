@@ -49,6 +49,12 @@ pub(super) fn text(x: &Operands<'_>, text: &Text) -> Result<Types> {
             let (splits, count) = (&expect(a, DType::String, 1)?[0] + &Dim::Known(1), Dim::fresh());
             return Ok(smallvec![vector(DType::I64, &splits), vector(DType::I32, &count), vector(DType::I64, &count)]);
         }
+        Text::Bytes(length) => {
+            Type::tensor(
+                DType::U8,
+                [expect(a, DType::String, 1)?[0].clone(), length.map_or_else(Dim::fresh, Dim::from)],
+            )
+        }
         Text::Order => vector(DType::I64, &expect(a, DType::String, 1)?[0]),
         Text::Encode(_) => {
             expect(a, DType::I32, 1)?;

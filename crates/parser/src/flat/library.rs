@@ -83,7 +83,8 @@ impl<'m> Library<'m> {
     /// The function that a plain call runs. Old graphs use its name as the op type.
     pub fn callee(&self, def: &'m NodeDef) -> Option<&'m str> {
         match def.op.as_str() {
-            "PartitionedCall" | "StatefulPartitionedCall" => called_functions(def).next(),
+            // Joining requests into batches is the server's business.
+            "PartitionedCall" | "StatefulPartitionedCall" | "BatchFunction" => called_functions(def).next(),
             op => self.defs.contains_key(op).then_some(op),
         }
     }

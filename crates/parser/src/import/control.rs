@@ -1,10 +1,8 @@
 //! Branches and loops, from TensorFlow 2's functions and from TensorFlow 1's frames alike.
 
 use itertools::Itertools;
-use tfport_ir::op::Compare;
-use tfport_ir::{Body, Builder, Diagnostic, LoopTypes, Result, Type, Value, bail, ensure};
+use tfport_ir::{Body, Diagnostic, LoopTypes, Result, Type, Value, bail, ensure};
 use tfport_proto::tensorflow::NameAttrList;
-use tfport_tensor::DType;
 
 use super::evaluate::Evaluator;
 use super::frames::Guard;
@@ -38,21 +36,6 @@ struct Passed {
 
 fn parts<'a>(vals: impl IntoIterator<Item = &'a Val>) -> Vec<Value> {
     vals.into_iter().flat_map(Val::parts).copied().collect()
-}
-
-/// TensorFlow's truth of a tensor: a scalar that is not zero or empty, or any other tensor that has elements.
-fn truth(builder: &mut Builder, x: Value) -> Result<Value> {
-    let x = match builder.ty(x).rank() {
-        None => builder.reshape_to(x, &[])?,
-        Some(0) => x,
-        Some(_) => builder.count(x)?,
-    };
-    if builder.dtype(x) == DType::Bool {
-        return Ok(x);
-    }
-    let zero = builder.zero(builder.dtype(x))?;
-    let is_zero = builder.compare(Compare::Equal, x, zero)?;
-    builder.not(is_zero)
 }
 
 pub(super) fn tensor_of(val: Option<&Val>) -> Result<Value, Failure> {
@@ -95,7 +78,7 @@ impl Evaluator<'_, '_> {
         let operands = operands.iter().map(|val| self.read(val.clone())).collect_vec();
         let selector = tensor_of(operands.first())?;
         let selector =
-            if by_truth { truth(&mut self.builder, selector) } else { self.builder.reshape_to(selector, &[]) };
+            if by_truth { lower::truth(&mut self.builder, selector) } else { self.builder.reshape_to(selector, &[]) };
         let branches = self.function_parts(id, functions, operands.len() - 1)?;
         Ok(self.lower_case(selector?, &branches, &operands[1..])?.into())
     }
@@ -248,7 +231,7 @@ impl Evaluator<'_, '_> {
             if !written.is_empty() {
                 return Err(Diagnostic::new("a loop whose condition writes a variable is not supported").into());
             }
-            Ok((vec![truth(&mut this.builder, result)?], ()))
+            Ok((vec![lower::truth(&mut this.builder, result)?], ()))
         })?;
         let values = self.builder.while_of(&carried(&passed.vals), &types, lowered_condition, lowered_body)?;
         Ok(self.adopt(&passed, values.into_iter(), &fixed))

@@ -19,6 +19,7 @@ pub(super) const OPS: Ops = &[
     ("Pack", pack),
     ("Concat ConcatV2", concat),
     ("Tile", tile),
+    ("UnravelIndex", unravel_index),
     ("BroadcastTo", broadcast_to),
     ("BroadcastArgs", broadcast_args),
     ("Fill", fill),
@@ -192,6 +193,18 @@ fn tile(cx: &mut Lowering<'_>) -> Result<Outputs> {
     })
 }
 
+fn unravel_index(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let operands = [cx.input(0)?, vector_input(cx, 1)?];
+    super::formula::outputs(cx, operands, |[positions, shape]| {
+        let flat = positions.cast(DType::I64);
+        (shape.greater(0)).require("the sizes must be positive");
+        flat.less(shape.product()).require("an index is outside the shape");
+        let strides = shape.op(Op::Cumulative { reduce: Reduce::Prod, axis: 0, exclusive: true, reverse: true }, &[]);
+        let [outer, inner] = [strides * shape, strides].map(|stride| stride.trailing(flat.rank()));
+        [(flat % outer / inner).cast(positions.dtype())]
+    })
+}
+
 fn broadcast_to(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let shape = vector_input(cx, 1)?;
     rearrange(cx, |cx, x| cx.broadcast(x, shape))
@@ -273,6 +286,7 @@ fn pad(cx: &mut Lowering<'_>) -> Result<Outputs> {
 
 fn mirror_pad(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [x, amounts] = cx.inputs()?;
+
     let repeats_edge = match cx.attr("mode")? {
         "SYMMETRIC" => 1,
         "REFLECT" => 0,

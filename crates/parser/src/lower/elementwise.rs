@@ -64,6 +64,7 @@ pub(super) const OPS: Ops = &[
     ("BitwiseXor", |cx| binary(cx, Binary::Xor)),
     ("LeftShift", |cx| binary(cx, Binary::ShiftLeft)),
     ("RightShift", |cx| binary(cx, Binary::ShiftRight)),
+    ("PopulationCount", population_count),
     ("AddN AccumulateNV2", add_n),
     ("BiasAdd BiasAddV1", bias_add),
     ("SquaredDifference", squared_difference),
@@ -153,6 +154,17 @@ fn truncate_div(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (zero, up, down) = (cx.scalar_like(a, 0)?, cx.unary(Unary::Ceil, quotient)?, cx.unary(Unary::Floor, quotient)?);
     let negative = cx.less(quotient, zero)?;
     Ok(cx.select(negative, up, down)?.into())
+}
+
+fn population_count(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let [x] = cx.inputs()?;
+    let (bits, none) = (cx.dtype(x).width().unwrap_or(0) as i32 * 8, cx.zero(DType::U8)?);
+    let count = (0..bits).try_fold(none, |count, bit| {
+        let shifted = cx.with_number(Binary::ShiftRight, x, bit)?;
+        let set = cx.with_number(Binary::And, shifted, 1).and_then(|set| cx.cast(set, DType::U8))?;
+        cx.add(count, set)
+    });
+    Ok(count?.into())
 }
 
 fn add_n(cx: &mut Lowering<'_>) -> Result<Outputs> {
@@ -256,14 +268,18 @@ fn cast(cx: &mut Lowering<'_>) -> Result<Outputs> {
     Ok(cx.cast(x, to)?.into())
 }
 
-/// A narrower type gains a last axis, and a wider one loses it. The lowest bytes come first.
 fn bitcast(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ([x], to) = (cx.inputs()?, cx.attr::<DType>("type")?);
+    Ok(reinterpret(cx, x, to)?.into())
+}
+
+/// A narrower type gains a last axis, and a wider one loses it. The lowest bytes come first.
+pub(super) fn reinterpret(cx: &mut Lowering<'_>, x: Value, to: DType) -> Result<Value> {
     let unsigned =
         |dtype: DType| [DType::U8, DType::U16, DType::U32, DType::U64].into_iter().find(|u| u.width() == dtype.width());
     let (Some(from_bits), Some(to_bits)) = (unsigned(cx.dtype(x)), unsigned(to)) else { bail!("strings have no bits") };
     if from_bits == to_bits {
-        return Ok(cx.emit(Op::Bitcast(to), &[x])?.into());
+        return cx.emit(Op::Bitcast(to), &[x]);
     }
     let (narrow, wide) = (Ord::min(from_bits, to_bits), Ord::max(from_bits, to_bits));
     let bits = |dtype: DType| dtype.width().unwrap_or(0) as i64 * 8;
@@ -290,5 +306,5 @@ fn bitcast(cx: &mut Lowering<'_>) -> Result<Outputs> {
             cx.or(joined, part)
         })?
     };
-    Ok(cx.emit(Op::Bitcast(to), &[result])?.into())
+    cx.emit(Op::Bitcast(to), &[result])
 }

@@ -35,6 +35,7 @@ mod slices;
 mod solve;
 mod sparse;
 mod sparse_math;
+mod special;
 mod strings;
 mod suppression;
 mod tables;
@@ -46,6 +47,7 @@ mod windows;
 use std::sync::LazyLock;
 
 pub(crate) use context::{Failure, Lowering, Outputs, axis, dynamic_axes};
+pub(crate) use plumbing::truth;
 use rustc_hash::FxHashMap;
 use tfport_ir::{Diagnostic, Result};
 pub(crate) use variants::reserve_like;
@@ -87,6 +89,7 @@ const FAMILIES: &[Ops] = &[
     solve::OPS,
     sparse::OPS,
     sparse_math::OPS,
+    special::OPS,
     strings::OPS,
     suppression::OPS,
     tables::OPS,
@@ -98,7 +101,7 @@ const FAMILIES: &[Ops] = &[
 const WRITING_FAMILIES: &[Ops] = &[tables::FILLS, tables::WRITES, variables::WRITES];
 
 /// These are structure, which the importer handles itself.
-const CONTROL_FLOW: &str = "Case Enter Exit If LoopCond Merge NextIteration PartitionedCall RefEnter RefExit RefMerge \
+const CONTROL_FLOW: &str = "BatchFunction Case Enter Exit If LoopCond Merge NextIteration PartitionedCall RefEnter RefExit RefMerge \
     RefNextIteration RefSwitch StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile Switch While";
 
 fn members(families: &'static [Ops]) -> impl Iterator<Item = (&'static str, Lower)> {

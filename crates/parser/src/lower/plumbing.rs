@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use tfport_ir::op::Unary;
-use tfport_ir::{Diagnostic, Op, Result, ensure};
+use tfport_ir::{Builder, Diagnostic, Op, Result, Value, ensure};
 use tfport_proto::tensorflow::TensorProto;
-use tfport_tensor::DType;
+use tfport_tensor::{DType, Tensor};
 
 use super::{Lowering, Ops, Outputs};
 use crate::attrs::PartialShape;
@@ -21,6 +21,8 @@ pub(super) const OPS: Ops = &[
         Ok(Outputs::default())
     }),
     ("Assert", assert),
+    ("ToBool", |cx| Ok(cx.input(0).and_then(|x| truth(cx, x))?.into())),
+    ("DeviceIndex", device_index),
     ("CheckNumerics CheckNumericsV2", check_numerics),
     ("EnsureShape", ensure_shape),
 ];
@@ -79,4 +81,26 @@ fn ensure_shape(cx: &mut Lowering<'_>) -> Result<Outputs> {
     }
     let shape = cx.shape_from(&sizes)?;
     Ok(cx.emit(Op::Reshape, &[x, shape])?.into())
+}
+
+/// TensorFlow's truth of a tensor: a scalar that is not zero or empty, or any other tensor that has elements.
+pub(crate) fn truth(builder: &mut Builder, x: Value) -> Result<Value> {
+    let x = match builder.ty(x).rank() {
+        None => builder.reshape_to(x, &[])?,
+        Some(0) => x,
+        Some(_) => builder.count(x)?,
+    };
+    if builder.dtype(x) == DType::Bool {
+        return Ok(x);
+    }
+    let zero = builder.zero(builder.dtype(x))?;
+    let is_zero = builder.equal(x, zero)?;
+    builder.not(is_zero)
+}
+
+/// The position of the CPU among the devices, or else of the default that follows them.
+fn device_index(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let devices: Vec<&str> = cx.attr("device_names")?;
+    let position = devices.iter().position(|&device| device == "CPU").unwrap_or(devices.len());
+    Ok(cx.constant(Tensor::scalar(position as i32)).into())
 }

@@ -1,9 +1,9 @@
-//! Ops that round floats as if they had been quantised.
+//! Ops that round floats as if they had been quantised, and that read quantised weights.
 
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Reduce, Unary};
 use tfport_ir::{Op, Result, bail, ensure};
-use tfport_tensor::Tensor;
+use tfport_tensor::{DType, Tensor};
 
 use super::formula::{Term, outputs};
 use super::{Lowering, Ops, Outputs};
@@ -11,6 +11,7 @@ use super::{Lowering, Ops, Outputs};
 pub(super) const OPS: Ops = &[
     ("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", fake_quant),
     ("QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4", round_trip),
+    ("Dequantize", dequantize),
 ];
 
 fn round_half_up(x: Term<'_>) -> Term<'_> {
@@ -82,4 +83,37 @@ fn round_trip(cx: &mut Lowering<'_>) -> Result<Outputs> {
         };
         [round(clamped * scale) * step]
     })
+}
+
+fn dequantize(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let ([x, low, high], mode) = (cx.inputs()?, cx.attr_or("mode", "MIN_COMBINED")?);
+    ensure!(matches!(mode, "MIN_COMBINED" | "MIN_FIRST" | "SCALED"), "the mode {mode} is not supported");
+    let (first, last): (i32, i32) = match cx.dtype(x) {
+        DType::U8 => (0, u8::MAX.into()),
+        DType::I8 => (i8::MIN.into(), i8::MAX.into()),
+        DType::U16 => (0, u16::MAX.into()),
+        DType::I16 => (i16::MIN.into(), i16::MAX.into()),
+        other => bail!("Dequantize is not supported on {other}"),
+    };
+    let (narrow, dtype) = (cx.attr_or("narrow_range", false)?, cx.attr_or("dtype", DType::F32)?);
+    let after_channels = match cx.attr_or("axis", -1i64)? {
+        -1 => None,
+        named => Some(cx.rank(x).and_then(|rank| Ok(rank - 1 - super::axis(named, rank)?))?),
+    };
+    outputs(cx, [x, low, high], |[x, low, high]| {
+        let [low, high] =
+            [low, high].map(|end| after_channels.map_or_else(|| end.reshape(&[]), |axes| end.trailing(axes)));
+        let (x, step) = (x.cast(DType::F32), (high - low) / (last - first));
+        let y = match mode {
+            "MIN_COMBINED" => (x - first) * step + low,
+            "MIN_FIRST" => (x - first) * step + low.unless(!step.equals(0), round_half_away(low / step) * step),
+            _ if first == 0 => x * (high / last),
+            _ => x * (high / last).max(low / (first + i32::from(narrow))),
+        };
+        [y.cast(dtype)]
+    })
+}
+
+fn round_half_away(x: Term<'_>) -> Term<'_> {
+    round_half_up(x.apply(Unary::Abs)) * x.apply(Unary::Sign)
 }

@@ -5,6 +5,7 @@ use tfport_ir::op::{Reduce, Unary};
 use tfport_ir::{Builder, Op, Result, Value};
 use tfport_tensor::DType;
 
+use super::formula::{Term, formula, outputs};
 use super::{Lowering, Ops, Outputs, axis, dynamic_axes};
 
 pub(super) const OPS: Ops = &[
@@ -18,8 +19,9 @@ pub(super) const OPS: Ops = &[
     ("ArgMax ArgMin", arg_reduce),
     ("Cumsum", |cx| cumulative(cx, Reduce::Sum)),
     ("Cumprod", |cx| cumulative(cx, Reduce::Prod)),
+    ("CumulativeLogsumexp", cumulative_log_sum_exp),
     ("Softmax LogSoftmax", softmax),
-    ("MatMul", matmul),
+    ("MatMul SparseMatMul", matmul),
     ("BatchMatMul BatchMatMulV2 BatchMatMulV3", batch_matmul),
 ];
 
@@ -132,6 +134,28 @@ fn cumulative(cx: &mut Lowering<'_>, reduce: Reduce) -> Result<Outputs> {
     })
 }
 
+/// Each turn doubles the span that an element covers. One shared maximum would let early elements underflow.
+fn cumulative_log_sum_exp(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let [x, named] = cx.inputs()?;
+    let (exclusive, reverse) = (cx.attr_or("exclusive", false)?, cx.attr_or("reverse", false)?);
+    cx.on_axis(named, cx.rank(x)?, &mut |b, axis| {
+        let flipped = |b: &mut Builder, x| if reverse { b.reverse(x, axis) } else { Ok(x) };
+        let x = flipped(b, x)?;
+        let [sums] = formula(b, [x], |[x]| {
+            let (length, start) = (x.size(axis), x.int(0));
+            let delayed = |y, by| Term::pad(y, axis, by, start, x.number(f64::NEG_INFINITY)).slice(axis, start, length);
+            let spans = x.ints(&(0..62).map(|turn| 1 << turn).collect_vec());
+            let turns = spans.less(length).cast(DType::I64).reduce(Reduce::Sum, &[0], false);
+            turns.times([if exclusive { delayed(x, x.int(1)) } else { x }], |turn, [sums]| {
+                let earlier = delayed(sums, spans.gather(turn, 0));
+                let (low, high) = (sums.min(earlier), sums.max(earlier));
+                [(high + (low - high).apply(Unary::Exp).apply(Unary::Log1p)).unless(high.apply(Unary::IsInf), high)]
+            })
+        })?;
+        Ok(vec![flipped(b, sums)?])
+    })
+}
+
 fn softmax(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ([x], op) = (cx.inputs()?, Op::Softmax { log: cx.op() == "LogSoftmax" });
     if cx.ty(x).rank().is_some() {
@@ -146,7 +170,12 @@ fn softmax(cx: &mut Lowering<'_>) -> Result<Outputs> {
 }
 
 fn matmul(cx: &mut Lowering<'_>) -> Result<Outputs> {
-    let [a, b] = cx.inputs()?;
+    let [mut a, mut b] = cx.inputs()?;
+    if cx.op() == "SparseMatMul" {
+        // Its operands are dense, and only said to hold many zeros.
+        cx.ignore(&["a_is_sparse", "b_is_sparse"]);
+        [a, b] = [cx.cast(a, DType::F32)?, cx.cast(b, DType::F32)?];
+    }
     let op =
         Op::MatMul { transpose_a: cx.attr_or("transpose_a", false)?, transpose_b: cx.attr_or("transpose_b", false)? };
     let operands = [cx.with_rank(a, 2)?, cx.with_rank(b, 2)?];
@@ -161,7 +190,7 @@ fn batch_matmul(cx: &mut Lowering<'_>) -> Result<Outputs> {
         None => [a, b],
     };
     if operands.iter().any(|&x| cx.ty(x).rank().is_none()) {
-        return super::formula::outputs(cx, operands, |[a, b]| {
+        return outputs(cx, operands, |[a, b]| {
             let (batch, both) = super::matrices::common_batch(a, b);
             let product = both[0].op(op, &both[1..]);
             [product.reshape(&[batch, product.size(1), product.size(2)])]

@@ -6,10 +6,13 @@ use tfport_ir::{Builder, Diagnostic, Op, Result, Value, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
 use super::components::{emit, index_scalar, index_vector, longest, occurrences, sorting_order};
+use super::elementwise::reinterpret;
+use super::formula::formula;
 use super::segments::Rows;
 use super::{Lowering, Ops, Outputs, axis};
 
 pub(super) const OPS: Ops = &[
+    ("DecodeRaw DecodePaddedRaw", decode_raw),
     ("StringToHashBucket", |cx| hash(cx, StringHash::Legacy)),
     ("StringToHashBucketFast", |cx| hash(cx, StringHash::Fast)),
     ("StringToHashBucketStrong", strong_hash),
@@ -231,4 +234,27 @@ fn encode(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ([points, splits], text) = (cx.inputs()?, Text::Encode(malformed(cx, "output_encoding")?));
     let operands = [cx.with_rank(points, 1)?, index_vector(cx, splits)?];
     Ok(cx.emit(Op::Text(text), &operands)?.into())
+}
+
+fn decode_raw(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let (x, dtype) = (cx.input(0)?, cx.attr::<DType>("out_type")?);
+    let Some(width) = dtype.width() else { bail!("bytes cannot be decoded as {dtype}") };
+    let length = match cx.op() {
+        "DecodePaddedRaw" => cx.input(1).and_then(|length| cx.known_int(length, "length"))?.try_into().ok().or(Some(0)),
+        _ => None,
+    };
+    ensure!(length != Some(0), "the length must be positive");
+    let bytes = cx.flatten(x).and_then(|flat| cx.emit(Op::Text(Text::Bytes(length)), &[flat]))?;
+    let [mut numbers] = formula(cx, [bytes, x], |[bytes, x]| {
+        (bytes.size(1) % width).equals(0).require(&format!("the strings' length is not a multiple of {width}"));
+        [bytes.reshape(&[x.shape(), bytes.size(1) / width, x.int(width as i64)])]
+    })?;
+    let last = cx.rank(numbers)? - 1;
+    if !cx.attr_or("little_endian", true)? {
+        numbers = cx.reverse(numbers, last)?;
+    }
+    if width == 1 {
+        numbers = cx.squeeze(numbers, last)?;
+    }
+    Ok(if dtype == DType::Bool { cx.cast(numbers, dtype) } else { reinterpret(cx, numbers, dtype) }?.into())
 }

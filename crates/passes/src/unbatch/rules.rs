@@ -357,7 +357,7 @@ impl<'a> Site<'a> {
             }
             (Text::NGrams(_), [Rows(0), Splits { .. }]) => Some(vec![Rows(0), splits(0)?]),
             (Text::Decode { .. }, [Rows(0)]) => Some(vec![splits(1)?, Rows(0), Rows(0)]),
-            (Text::Encode(_), [Rows(0), Splits { .. }]) => Some(vec![Rows(0)]),
+            (Text::Encode(_), [Rows(0), Splits { .. }]) | (Text::Bytes(_), [Rows(0)]) => Some(vec![Rows(0)]),
             (Text::Order, _) => None,
             _ if self.node.types.len() == 1 => Some(vec![self.broadcasting(0..self.x.len())?]),
             _ => None,

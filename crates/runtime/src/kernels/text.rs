@@ -49,6 +49,7 @@ pub(super) fn evaluate(text: &Text, call: Call<'_>, memory: &mut Memory, out: &m
             *out = change_case(string, *upper, *utf8);
             Ok(())
         }),
+        Text::Bytes(length) => bytes(memory, x.as_strings()?, *length),
         Text::Order => memory.collect(x.shape(), strings()?.zip(0i64..).sorted().map(|(_, position)| position)),
         Text::Strip => memory.strings(x.shape(), strings()?.map(strip)),
         Text::Length { utf8 } => memory.collect(
@@ -157,4 +158,12 @@ fn substring(memory: &mut Memory, operands: &[&Tensor], utf8: bool) -> Result<Te
         out.extend_from_slice(&string[offset(first)..offset(first.saturating_add(length).min(count))]);
         Ok(())
     })
+}
+
+fn bytes(memory: &mut Memory, strings: &Strings, length: Option<usize>) -> Result<Tensor> {
+    let lengths = || strings.iter().map(<[u8]>::len);
+    ensure!(length.is_some() || lengths().all_equal(), "the strings to decode differ in their length");
+    let length = length.or_else(|| lengths().next()).unwrap_or(0);
+    let rows = strings.iter().flat_map(|string| string.iter().copied().chain(std::iter::repeat(0)).take(length));
+    memory.collect(&[strings.len(), length], rows)
 }
