@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tfport_ir::{Builder, Diagnostic, Fold, Result};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::collection_def::Kind as Collection;
-use tfport_proto::tensorflow::{AssetFileDef, GraphDef, MetaGraphDef};
+use tfport_proto::tensorflow::{AssetFileDef, GraphDef, MetaGraphDef, NodeDef};
 use tfport_tensor::Tensor;
 
 use super::Importer;
@@ -14,7 +14,7 @@ use super::evaluate::Evaluator;
 use super::resources::{Files, World};
 use super::val::Val;
 use crate::files::{Kind, ModelFile};
-use crate::flat::{Flat, Id, split_tensor_name};
+use crate::flat::{Flat, Id, Role, split_tensor_name};
 use crate::interface::{INIT_SIGNATURE, tensor_name};
 use crate::lower;
 
@@ -36,7 +36,10 @@ impl<'m> Importer<'m> {
         let restore = file.meta.saver_def.iter().map(|saver| saver.restore_op_name.as_str());
         importer.run_targets(restore.filter(|name| !name.is_empty()))?;
         match file.kind {
-            Kind::SavedModel => importer.run_targets(init_op(&file.meta))?,
+            Kind::SavedModel => {
+                importer.adopt_saved_copies(graph);
+                importer.run_targets(init_op(&file.meta))?;
+            }
             Kind::GraphDef | Kind::Checkpoint | Kind::ChannelSpec => importer.run_table_initialisers(graph)?,
         }
         importer.world.loading = false;
@@ -50,6 +53,32 @@ impl<'m> Importer<'m> {
         };
         let targets = names.into_iter().map(find).collect::<Result<Vec<_>>>()?;
         self.run(&targets)
+    }
+
+    /// `tf.saved_model.save` exports a Keras 3 variable twice: the signature reads one, and the checkpoint restores a
+    /// copy that was initialised from it. `tf.saved_model.load` knows them to be one; a server finds the first unset.
+    fn adopt_saved_copies(&mut self, graph: &GraphDef) {
+        // TensorFlow 1 initialises different variables from each other, such as moving averages.
+        let restore = self.file.meta.saver_def.as_ref().map(|saver| split_tensor_name(&saver.restore_op_name).0);
+        if !restore.and_then(|name| self.flat.find(name)).is_some_and(|id| self.flat.node(id).role == Role::Call) {
+            return;
+        }
+        let mut handles = |def: &NodeDef| {
+            let id = self.flat.find(&def.name)?;
+            let [copy, value] = self.flat.edges(id).ok()?.inputs[..] else { return None };
+            let original = *self.flat.edges(value.node).ok()?.inputs.first()?;
+            (self.flat.op(value.node) == "ReadVariableOp").then_some([copy, original])
+        };
+        let assignments = graph.node.iter().filter(|def| def.op == "AssignVariableOp");
+        let pairs: Vec<_> = assignments.filter_map(&mut handles).flatten().collect();
+        let mut evaluator = Evaluator::new(&mut self.flat, &mut self.world, Builder::eager(self.folder.clone()));
+        for pair in evaluator.evaluate(&pairs, &[]).chunks(2) {
+            if let &[Val::Resource(copy), Val::Resource(original)] = pair
+                && !self.world.has_value(original)
+            {
+                self.world.resources[original.0].initial = self.world.resources[copy.0].initial.clone();
+            }
+        }
     }
 
     /// A bare graph names no init op, so this does what `tf.tables_initializer` would.
