@@ -5,6 +5,7 @@ python testdata/models/record_search.py
 
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
@@ -132,6 +133,60 @@ def pitfalls() -> None:
     save_function("pitfalls", module, serve, specs, feed)
 
 
+def histories() -> None:
+    """Arithmetic on ragged features, which TensorFlow broadcasts at run time. One has row lengths for splits."""
+    module = tf.Module()
+    module.vectors = weights(np.random.default_rng(8), 9, 3)
+
+    def serve(query: Any, items: Any, dwell: Any, splits: Any, tags: Any, lengths: Any, slot: Any) -> dict[str, Any]:
+        ids, seconds = (tf.RaggedTensor.from_row_splits(values, splits) for values in (items, dwell))
+        seen = tf.gather(module.vectors, ids)
+        attention = tf.nn.softmax(tf.reduce_sum(query[:, None, :] * seen, -1))
+        return {
+            "attended": tf.reduce_sum(attention[..., None] * seen, 1),
+            "weighted": tf.reduce_sum(seen * seconds[..., None], 1),
+            "mean": tf.nn.safe_embedding_lookup_sparse(module.vectors, ids),
+            "through_sparse": tf.nn.safe_embedding_lookup_sparse(module.vectors, ids.to_sparse(), default_id=2),
+            "tagged": tf.reduce_sum(tf.gather(module.vectors, tf.RaggedTensor.from_row_lengths(tags, lengths)), 1),
+            "picked": tf.gather_nd(query, slot[:, None], batch_dims=1),
+        }
+
+    specs: dict[str, tuple[Any, list[int | None]]] = {"query": (tf.float32, [None, 3])}
+    specs |= dict.fromkeys(["items", "dwell", "splits", "tags", "lengths", "slot"], (tf.int64, [None]))
+    specs["dwell"] = (tf.float32, [None])
+    # There are as many items as examples, so that taking one for the other would go unnoticed but for the answers.
+    feed = {
+        "query": [[0.5, -1.0, 2.0], [1.0, 1.0, 0.0], [-0.3, 0.2, 0.9]],
+        "items": [4, 8, 1],
+        "dwell": [0.5, 2.0, 3.0],
+        "splits": [0, 2, 2, 3],
+        "tags": [3, 3, 0, 7],
+        "lengths": [0, 3, 1],
+        "slot": [2, 0, 1],
+    }
+    save_function("histories", module, serve, specs, feed)
+
+
+def recurrent() -> None:
+    """Keras 3 layers saved by `tf.saved_model.save`, which exports each of their variables twice."""
+    keras.utils.set_random_seed(2)
+    layers, module = keras.layers, tf.Module()
+    clicks = [layers.Embedding(9, 4, "glorot_normal", mask_zero=True), layers.Bidirectional(layers.LSTM(3))]
+    module.clicks = keras.Sequential([layers.Input([4], dtype="int32"), *clicks])
+    picture = [layers.Rescaling(1 / 255), layers.Conv2D(2, 2), layers.Flatten()]
+    module.picture = keras.Sequential([layers.Input([2, 3, 1], dtype="uint8"), *picture])
+
+    def serve(clicks: Any, picture: Any) -> dict[str, Any]:
+        return {"state": module.clicks(clicks), "look": module.picture(picture)}
+
+    specs: dict[str, tuple[Any, list[int | None]]] = {
+        "clicks": (tf.int32, [None, 4]),
+        "picture": (tf.uint8, [None, 2, 3, 1]),
+    }
+    feed = {"clicks": [[3, 1, 8, 2], [5, 0, 0, 0]], "picture": (np.arange(12).reshape(2, 2, 3, 1) * 23).tolist()}
+    save_function("recurrent", module, serve, specs, feed)
+
+
 def slate() -> None:
     """Only `own` treats each example on its own."""
 
@@ -147,6 +202,10 @@ def slate() -> None:
             "similar": tf.reduce_sum(tf.matmul(x, x, transpose_b=True), 1),
             "scrambled": tf.reshape(tf.transpose(x), [-1, 2]),
             "first": x * x[0],
+            "scanned": tf.scan(tf.add, x),
+            "until": tf.while_loop(lambda y: tf.reduce_sum(y) < 99.0, lambda y: [y * 2.0], [x])[0],
+            "stepped": tf.transpose(tf.scan(lambda state, step: tf.nn.softmax(state + step), tf.transpose(x))),
+            "branched": tf.cond(tf.reduce_max(x) > 4.0, lambda: x, lambda: -x),
         }
 
     save_function("slate", tf.Module(), serve, {"x": (tf.float32, [None, 2])}, {"x": [[1.0, 2.0], [3.0, 5.0]]})
@@ -156,4 +215,6 @@ if __name__ == "__main__":
     two_tower()
     cross_encoder()
     pitfalls()
+    histories()
+    recurrent()
     slate()

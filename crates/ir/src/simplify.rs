@@ -46,6 +46,7 @@ impl Builder {
             Op::Transpose(permutation) => permutation.iter().copied().eq(0..permutation.len()),
             Op::Concat(_) => inputs.len() == 1,
             Op::Reduce { axes, .. } => axes.is_empty(),
+            Op::Cumulative { exclusive: false, .. } => ty.count() == Some(1),
             _ => false,
         };
         if unchanged {

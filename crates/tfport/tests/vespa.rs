@@ -34,12 +34,22 @@ fn every_way_of_mixing_examples_is_refused() {
     let convert = |key| {
         Model::load_with(case("slate/model"), &Options::new().outputs([key]))?.to_vespa(package.path(), &native())
     };
-    for key in ["softmax", "centred", "scaled", "ranked", "reversed", "running", "similar", "scrambled", "first"] {
+    for key in "softmax centred scaled ranked reversed running similar scrambled first scanned until stepped branched"
+        .split(' ')
+    {
         let error = convert(key).unwrap_err();
         assert!(error.message().contains("mixes the examples") && error.node().is_some(), "{key}: {error}");
     }
     assert_eq!(package.path().read_dir().unwrap().count(), 0);
     convert("own").unwrap();
+}
+
+#[test]
+fn a_loop_over_time_is_sent_to_the_onnx_engine() {
+    let package = tempfile::tempdir().unwrap();
+    let refusal = convert("recurrent", package.path(), &native()).unwrap_err();
+    assert_eq!(refusal.help(), Some("use --engine onnx"));
+    convert("recurrent", package.path(), &native().onnx_engine(true)).unwrap();
 }
 
 #[test]

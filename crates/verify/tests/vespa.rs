@@ -51,7 +51,7 @@ fn bound() -> VespaOptions {
 
 #[test]
 fn tables_bags_and_attention_give_tensorflows_answers() {
-    for name in ["sharded", "bags", "pitfalls"] {
+    for name in ["sharded", "bags", "pitfalls", "histories"] {
         assert_converts(name, &Options::new(), &native());
     }
     assert_converts(
@@ -105,7 +105,9 @@ fn the_onnx_engine_passes_validation_and_gives_tensorflows_answers() {
     fs::copy(case("cross_encoder/rerank.profile"), package.path().join("schemas/doc/rerank.profile")).unwrap();
     fs::copy(case("cross_encoder/doc.sd"), package.path().join("schemas/doc.sd")).unwrap();
     deploy(package.path(), "").unwrap();
-    assert_converts("two_tower", &Options::new(), &native().onnx_engine(true));
+    for name in ["two_tower", "recurrent"] {
+        assert_converts(name, &Options::new(), &native().onnx_engine(true));
+    }
 }
 
 #[test]

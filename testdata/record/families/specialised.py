@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from recorder import Family, fixed
+from recorder import Family, fixed, loose
 
 raw = tf.raw_ops
 
@@ -25,6 +25,7 @@ def scatters(family: Family) -> None:
             family.ints(9, 3, 3, 2, dtype=np.int32),
         )
     family.case("update_strings", tf.tensor_scatter_nd_update, [["a", "b"], ["c", "d"]], [[1]], [["x", "y"]])
+    family.case("update_loose", tf.tensor_scatter_nd_update, loose(x), loose([[3, 0], [1, 2]]), loose(x[0, :2]))
     family.case("scatter_nd", tf.scatter_nd, cells, family.floats(2, 2), fixed([4, 3]))
     family.case("scatter_nd_nothing", lambda i, u: tf.scatter_nd(i, u, [3]), family.ints(1, 0, 1), family.floats(0))
     family.case(

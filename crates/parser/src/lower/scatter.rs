@@ -1,7 +1,7 @@
 //! Scatters that give a new tensor.
 
 use tfport_ir::op::Reduce;
-use tfport_ir::{Diagnostic, Dim, Op, Result, ensure};
+use tfport_ir::{Dim, Op, Result, ensure};
 use tfport_tensor::DType;
 
 use super::formula::outputs;
@@ -27,8 +27,10 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
         // A vector holds one index per update.
         [_] => 1,
         [.., Dim::Known(depth)] => *depth,
-        _ => return Err(Diagnostic::needing_sizes("the last size of the indices")),
+        // What the indices do not name is the shape of one update.
+        indices => (cx.rank(operands[0])? + indices.len()) as i64 - cx.rank(operands[2])? as i64 - 1,
     };
+    ensure!(depth >= 0, "the updates have more axes than the indices leave");
     // Booleans add up to whether any is true.
     let reduce = reduce
         .map(|reduce| if (reduce, cx.dtype(operands[0])) == (Reduce::Sum, DType::Bool) { Reduce::Max } else { reduce });

@@ -6,12 +6,13 @@
 mod bags;
 mod padding;
 mod partitions;
-mod pattern;
+pub(crate) mod pattern;
 mod repeats;
 mod tidy;
 
 use std::sync::Arc;
 
+pub(crate) use repeats::splits_behind;
 use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Value, Values};
 
 /// Finds sharded tables, partitioned embeddings, bags and row ids. Unused loop variables go too.

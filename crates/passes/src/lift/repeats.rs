@@ -39,7 +39,7 @@ fn is_largest(b: &Builder, longest: Value, counts: Value) -> bool {
 }
 
 /// The splits, if `counts` are their differences.
-fn splits_behind(b: &Builder, counts: Value) -> Option<Value> {
+pub fn splits_behind(b: &Builder, counts: Value) -> Option<Value> {
     let lengths = operands(b, counts, &Op::Broadcast).map_or(counts, |[lengths, _]| lengths);
     let [ends, starts] = binary(b, uncast(b, lengths), Binary::Sub)?;
     let slice = |x| operands(b, x, &Op::Slice { axis: 0, step: 1 }).map(|[x, from, to]| (x, int(b, from), int(b, to)));

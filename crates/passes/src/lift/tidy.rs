@@ -4,7 +4,7 @@ use tfport_ir::op::Binary;
 use tfport_ir::{Builder, Op, Result, Value};
 use tfport_tensor::Constant;
 
-use super::pattern::{binary, require};
+use super::pattern::{binary, operands, require};
 
 pub fn simplify(b: &mut Builder, op: &Op, inputs: &[Value]) -> Option<Result<Value>> {
     match (op, inputs) {
@@ -21,6 +21,11 @@ pub fn simplify(b: &mut Builder, op: &Op, inputs: &[Value]) -> Option<Result<Val
                 .into_iter()
                 .find(|&(bound, other)| clamps(bound, other))
                 .map(|(bound, _)| Ok(bound))
+        }
+        // `meshgrid` broadcasts by a product with ones.
+        (Op::Binary(Binary::Mul), &[x, ones]) if b.dtype(x).is_integer() && b.ty(x).shape.is_some() => {
+            let [one, _] = operands(b, ones, &Op::Broadcast)?;
+            (b.number(one) == Some(1.0) && b.ty(x).shape == b.ty(ones).shape).then_some(Ok(x))
         }
         // A partitioned variable that is read whole.
         (Op::Concat(0), parts) => {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_ir::op::Binary;
 use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Rule, Type, Value, ensure};
 use tfport_tensor::DType;
 
@@ -28,9 +29,11 @@ pub enum Part {
     Examples,
     /// Row splits, with one row per example.
     Splits,
+    /// The length of each example's row.
+    Lengths,
     /// Sparse indices, whose first column is the example.
     Indices,
-    /// One row per entry of these splits or indices.
+    /// One row per entry of these splits, lengths or indices.
     Values(usize),
     /// The dense shape of these indices.
     Shape(usize),
@@ -48,6 +51,13 @@ pub(super) fn find_parts(graph: &Graph, stated: &[Composite]) -> Result<Vec<Part
     finder.find_by_name();
     finder.find_by_use();
     Ok(finder.parts)
+}
+
+/// What shows only in a graph that was simplified with the help of the parts that are known.
+pub(super) fn find_more_parts(graph: &Graph, parts: Vec<Part>) -> Vec<Part> {
+    let mut finder = Finder { graph, types: graph.inputs().iter().map(|(_, value)| graph.ty(*value)).collect(), parts };
+    finder.find_by_use();
+    finder.parts
 }
 
 struct Finder<'a> {
@@ -129,37 +139,78 @@ impl Finder<'_> {
         for (_, node) in self.graph.nodes() {
             let (rows, values, shape): (_, &[usize], _) = match node.op {
                 Op::Segment(_) | Op::RaggedToDense => (1, &[0], None),
+                // A table that is computed has a row for each entry if the bag takes them in turn.
+                Op::EmbeddingBag(_) if self.graph.node(node.inputs[1].node).op == Op::Range => (2, &[0, 4], None),
                 Op::EmbeddingBag(_) => (2, &[1, 4], None),
                 Op::SparseFillEmptyRows => (0, &[1], Some(2)),
                 Op::SparseToDense { .. } => (0, &[2], Some(1)),
                 Op::SparseReshape => (0, &[], Some(1)),
                 _ => continue,
             };
-            let source = |operand: usize| self.source_of_rows(*node.inputs.get(operand)?);
-            let Some((owner, through_splits)) = source(rows) else { continue };
-            let values: Vec<_> = values.iter().filter_map(|&operand| Some(source(operand)?.0)).collect();
-            let shape = shape.and_then(source).map(|(input, _)| input);
-            let is_feature =
-                if through_splits { self.claim(owner, 1, Part::Splits) } else { self.sparse(owner, None, shape) };
-            values.into_iter().filter(|_| is_feature).for_each(|input| _ = self.values(input, owner));
+            let sources = |operand: usize| node.inputs.get(operand).map_or_else(Vec::new, |&x| self.sources(x));
+            let Some(&(owner, part)) = sources(rows).first() else { continue };
+            let values: Vec<_> = values.iter().flat_map(|&operand| sources(operand)).collect();
+            let values: Vec<_> = values.into_iter().filter(|&(input, _)| input != owner).collect();
+            let shape = shape.and_then(|operand| Some(sources(operand).first()?.0));
+            let is_feature = match part {
+                Part::Indices => self.sparse(owner, None, shape),
+                Part::Lengths if values.is_empty() => false,
+                _ => self.claim(owner, 1, part),
+            };
+            values.into_iter().filter(|_| is_feature).for_each(|(input, _)| _ = self.values(input, owner));
         }
     }
 
-    /// The input that `value` takes its rows from, and whether it does so as row splits.
-    fn source_of_rows(&self, mut value: Value) -> Option<(usize, bool)> {
-        let mut through_splits = false;
-        loop {
+    /// The inputs that `value` takes its rows from, and what each would be if `value` held row numbers.
+    fn sources(&self, value: Value) -> Vec<(usize, Part)> {
+        let (mut pending, mut seen, mut found) = (vec![(value, Part::Indices)], FxHashSet::default(), Vec::new());
+        while let Some((value, part)) = pending.pop() {
+            if !seen.insert(value) {
+                continue;
+            }
             let node = self.graph.node(value.node);
-            let varies = |input: &&Value| self.graph.constant(**input).is_none();
-            through_splits |= node.op == Op::SegmentIds;
-            value = match node.op {
-                Op::Input(index) => return Some((index, through_splits)),
-                Op::TableLookup => node.inputs[1],
-                Op::SparseFillEmptyRows | Op::SparseReshape => *node.inputs.get(value.port())?,
-                Op::Where | Op::Shape | Op::Range | Op::Segment(_) | Op::EmbeddingBag(_) | Op::RaggedGather { .. } => {
-                    return None;
+            let part = match (&node.op, part) {
+                (Op::SegmentIds, _) | (Op::Binary(Binary::Sub), Part::Lengths) => Part::Splits,
+                (Op::Cumulative { .. }, Part::Splits) => Part::Lengths,
+                _ => part,
+            };
+            let varying = node.inputs.iter().copied().filter(|&input| self.graph.constant(input).is_none());
+            let operands: Vec<_> = match node.op {
+                Op::Input(index) => {
+                    found.push((index, part));
+                    continue;
                 }
-                _ => *node.inputs.iter().find(varies)?,
+                Op::Where | Op::Shape | Op::Range | Op::Segment(_) | Op::EmbeddingBag(_) | Op::RaggedGather { .. } => {
+                    continue;
+                }
+                Op::TableLookup => vec![node.inputs[1]],
+                Op::SparseFillEmptyRows | Op::SparseReshape => {
+                    node.inputs.get(value.port()).copied().into_iter().collect()
+                }
+                // An example's row, once for each of its entries.
+                Op::Gather { axis: 0, .. } if part == Part::Indices && self.reads_rows(node.inputs[1]) => {
+                    vec![node.inputs[1]]
+                }
+                Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Concat(1..) => {
+                    let has_rows = |input: &Value| self.graph.ty(*input).rank() == node.types[0].rank();
+                    varying.filter(has_rows).collect()
+                }
+                _ => varying.take(1).collect(),
+            };
+            pending.extend(operands.into_iter().rev().map(|operand| (operand, part)));
+        }
+        found
+    }
+
+    /// Whether `indices` are row numbers that come from the feed, and not positions among the entries.
+    fn reads_rows(&self, mut indices: Value) -> bool {
+        loop {
+            let node = self.graph.node(indices.node);
+            indices = match node.op {
+                Op::SegmentIds | Op::Input(_) => return true,
+                Op::Gather { axis: 0, .. } => node.inputs[1],
+                Op::Gather { .. } | Op::Cast(_) | Op::Slice { .. } | Op::Squeeze(_) | Op::Reshape => node.inputs[0],
+                _ => return false,
             };
         }
     }
@@ -187,6 +238,10 @@ pub(super) fn retype(
                 dims[0] = batch + &Dim::Known(1);
                 contents = batch.known().map(|_| vec![Dim::Known(0), entries(index)]);
             }
+            Part::Lengths => {
+                dims[0] = batch.clone();
+                contents = batch.known().map(|_| vec![entries(index)]);
+            }
             Part::Indices => dims[0] = entries(index),
             Part::Values(owner) => dims[0] = entries(owner),
             Part::Shape(_) => {
@@ -212,7 +267,7 @@ pub(super) fn relation(part: &Part, ty: &Type, sizes: &mut Sizes) -> Relation {
     stated.for_each(|dim| _ = sizes.mark(dim, Growth::Fixed));
     match part {
         Part::Shared => Relation::Shared,
-        Part::Examples | Part::Values(_) => Relation::Rows(0),
+        Part::Examples | Part::Lengths | Part::Values(_) => Relation::Rows(0),
         Part::Splits => Relation::Splits { into: Dim::fresh() },
         Part::Indices => Relation::Positions { axis: 0, into: batch, column: Some((1, 0)) },
         Part::Shape(_) => Relation::Sizes,

@@ -3,6 +3,8 @@
 //! The proof is an analysis with one rule per primitive. A trial at batch size 1 would not do: a softmax over the
 //! batch runs at that size too, with other answers.
 
+mod broadcasts;
+mod flow;
 mod inputs;
 mod rules;
 mod sizes;
@@ -21,6 +23,8 @@ use sizes::Sizes;
 enum Relation {
     /// The same for every batch.
     Shared,
+    /// A list in which nothing is stored yet.
+    Unset,
     /// A few integers that are computed from shapes. The type's contents say which grow with the batch.
     Sizes,
     /// The examples' values, end to end on this axis. Each example has a fixed number of rows, or its own entries.
@@ -39,7 +43,6 @@ pub struct Batching {
     graph: Graph,
     parts: Vec<Part>,
     relations: Vec<Vec<Relation>>,
-    sizes: Sizes,
 }
 
 impl Batching {
@@ -47,20 +50,17 @@ impl Batching {
     pub fn of(graph: &Graph, stated: &[Composite], folder: &Arc<dyn Fold>) -> Result<Self> {
         // A feature shows by its use only once that is untangled, and some detours only once the features are known.
         let graph = &graph.rewrite(folder, &mut untangle::rule)?;
-        let parts = inputs::find_parts(graph, stated)?;
-        let graph = inputs::retype(graph, &parts, &Dim::named(inputs::BATCH), folder, &mut untangle::rule)?;
-        let mut found = Self { graph: Graph::default(), parts, relations: Vec::new(), sizes: Sizes::default() };
-        for (id, node) in graph.nodes() {
-            let relations = match node.op {
-                Op::Input(index) => vec![inputs::relation(&found.parts[index], &node.types[0], &mut found.sizes)],
-                _ => {
-                    let operands: Vec<_> = node.inputs.iter().map(|&input| found.relation(input).clone()).collect();
-                    rules::infer(&graph, id, &operands, &mut found.sizes)
-                }
-            };
-            found.relations.push(relations);
+        let batch = Dim::named(inputs::BATCH);
+        let evident = inputs::find_parts(graph, stated)?;
+        let mut graph = inputs::retype(graph, &evident, &batch, folder, &mut untangle::rule)?;
+        let parts = inputs::find_more_parts(&graph, evident.clone());
+        if parts != evident {
+            graph = inputs::retype(&graph, &parts, &batch, folder, &mut untangle::rule)?;
         }
-        Ok(Self { graph, ..found })
+        let mut sizes = Sizes::default();
+        let relations =
+            rules::infer_all(&graph, &mut sizes, &mut |index, ty, sizes| inputs::relation(&parts[index], ty, sizes));
+        Ok(Self { graph, parts, relations })
     }
 
     fn relation(&self, value: Value) -> &Relation {
@@ -86,7 +86,7 @@ impl Batching {
                 "output `{name}` {problem}, so it cannot be computed one example at a time"
             ))
             .at(&self.graph.node(node).origin)
-            .with_help("choose --outputs that come before this node, or convert to ONNX"))
+            .with_help("choose --outputs that come before this node, or convert to ONNX; if the answers for a batch of one are the ones you want, fix that size with --shape"))
         };
         let (axes, problems): (Vec<_>, Vec<_>) = self.graph.outputs().iter().map(axis).partition(Result::is_ok);
         Diagnostic::all(problems.into_iter().filter_map(Result::err)).map_or_else(|| axes.into_iter().collect(), Err)
@@ -116,6 +116,8 @@ impl Batching {
             _ => false,
         };
         let (rows, segments) = match site.node.op {
+            // The relations are those of the outer graph's values.
+            _ if !std::ptr::eq(site.graph, &self.graph) => return Ok(None),
             Op::SegmentCount if names_example(0) => return Ok(Some(smallvec![builder.int(1)])),
             Op::Segment(_) | Op::RaggedToDense if names_example(1) => (0, 1),
             Op::EmbeddingBag(_) if names_example(2) => (1, 2),

@@ -2,19 +2,42 @@
 
 use itertools::Itertools;
 use tfport_ir::op::{Binary, FeatureKind, Reduce, Text};
-use tfport_ir::{Dim, Graph, Node, NodeId, Op};
+use tfport_ir::{Dim, Graph, Node, NodeId, Op, Type};
 
-use super::Relation::{self, Mixed, Positions, Rows, Shared, Splits};
+use super::Relation::{self, Mixed, Positions, Rows, Shared, Splits, Unset};
+use super::inputs::BATCH;
 use super::sizes::{Growth, Sizes};
 
-pub(super) fn infer(graph: &Graph, id: NodeId, x: &[Relation], sizes: &mut Sizes) -> Vec<Relation> {
+/// The relations of every node's results, given those of the inputs.
+pub(super) fn infer_all(
+    graph: &Graph,
+    sizes: &mut Sizes,
+    input: &mut dyn FnMut(usize, &Type, &mut Sizes) -> Relation,
+) -> Vec<Vec<Relation>> {
+    let mut all: Vec<Vec<Relation>> = Vec::with_capacity(graph.len());
+    for (id, node) in graph.nodes() {
+        let x = node.inputs.iter().map(|input| all[input.node.index()][input.port()].clone()).collect_vec();
+        all.push(match node.op {
+            Op::Input(index) => {
+                let relation = input(index, &node.types[0], sizes);
+                // A loop's variable may have sizes that nothing else has.
+                vec![Site { graph, node, x: &x, sizes }.settle(0, relation).unwrap_or(Mixed(id))]
+            }
+            _ => infer(graph, id, &x, sizes),
+        });
+    }
+    all
+}
+
+fn infer(graph: &Graph, id: NodeId, x: &[Relation], sizes: &mut Sizes) -> Vec<Relation> {
     let node = graph.node(id);
     let mut site = Site { graph, node, x, sizes };
     let inherited = x.iter().find(|relation| matches!(relation, Mixed(_)));
     let found = match inherited {
         _ if node.op == Op::Shape => Some(vec![Relation::Sizes]),
         Some(_) => site.of_sizes().map(|relation| vec![relation]),
-        None if x.iter().all(|relation| *relation == Shared) => Some(vec![Shared; node.types.len()]),
+        None if matches!(node.op, Op::ListReserve(_)) && x == [Shared] => Some(vec![Unset]),
+        None if x.iter().all(|relation| matches!(relation, Shared | Unset)) => Some(vec![Shared; node.types.len()]),
         None => site.of_sizes().map(|relation| vec![relation]).or_else(|| site.rule()),
     };
     let mixed = inherited.cloned().unwrap_or(Mixed(id));
@@ -161,7 +184,7 @@ impl<'a> Site<'a> {
             Op::Bincount { .. } if count == 2 && matches!(x[0], Positions { axis: 1, column: None, .. }) => Rows(1),
             Op::TableLookup if self.shared([0]) && (self.shared([2]) || x[2] == x[1]) => Rows(self.rows(1)?),
             Op::Text(text) => return self.text(text),
-            _ => return self.entries(),
+            _ => return self.entries().or_else(|| super::flow::rule(self.node, x, self.sizes)),
         };
         Some(vec![one])
     }
@@ -314,6 +337,13 @@ impl<'a> Site<'a> {
                     if axis > along { Some(axis + added - 1) } else { (axis < along || added == 1).then_some(axis) }
                 })
             }
+            // Rows of examples are no rows of entries.
+            (_, Positions { into, .. })
+                if self.dims(0)?[along].name().zip(into.name()).is_some_and(|(a, b)| a != b)
+                    && [into, &self.dims(0)?[along]].contains(&&Dim::named(BATCH)) =>
+            {
+                None
+            }
             (rows, Positions { axis, column: None, .. }) if rows.axis() == Some(along) && batch_dims == 0 => rows
                 .moved(|own| {
                     Some(if own == along {
@@ -396,7 +426,9 @@ impl<'a> Site<'a> {
                 let rows = self.node.types[1].contents.as_ref()?.first()?;
                 (self.sizes.growth(rows) == Growth::Summed).then(|| vec![sparse_indices(rows), Relation::Sizes])?
             }
-            (Op::SparseFillEmptyRows, [indices, Rows(0), _, Shared]) if is_sparse(indices) => {
+            (Op::SparseFillEmptyRows, [indices, Rows(0), _, Shared])
+                if is_sparse(indices) || is_rows(indices) && self.dims(0)?[1].known() == Some(1) =>
+            {
                 vec![indices.clone(), Rows(0), Rows(0), pointing(&self.result(1)?[0])]
             }
             (Op::Cross(_), columns) if columns.chunks(2).all(|pair| matches!(pair, [Rows(0), Splits { .. }])) => {

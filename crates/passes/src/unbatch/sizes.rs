@@ -16,7 +16,7 @@ pub(super) enum Growth {
     Mixed,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Sizes {
     summed: BTreeSet<Symbol>,
     mixed: BTreeSet<Symbol>,

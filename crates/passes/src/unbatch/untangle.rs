@@ -9,6 +9,9 @@ use tfport_tensor::DType;
 const LONGEST: usize = 16;
 
 pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
+    if let Some(direct) = super::broadcasts::rule(builder, site)? {
+        return Ok(Some(direct));
+    }
     let x = site.inputs;
     let direct = match &site.node.op {
         // Emitters drop these, and one that looks at the whole batch would count as mixing it.

@@ -19,9 +19,11 @@ pub enum Rows {
     Examples,
     /// Row splits.
     Splits,
+    /// The length of each example's row.
+    Lengths,
     /// Sparse indices, whose first column is the example.
     Indices,
-    /// One row per entry of these splits or indices.
+    /// One row per entry of these splits, lengths or indices.
     ValuesOf(String),
     /// The dense shape of these indices.
     ShapeOf(String),
@@ -33,6 +35,7 @@ impl Rows {
             Part::Shared => return None,
             Part::Examples => Self::Examples,
             Part::Splits => Self::Splits,
+            Part::Lengths => Self::Lengths,
             Part::Indices => Self::Indices,
             Part::Values(owner) => Self::ValuesOf(name(owner)),
             Part::Shape(owner) => Self::ShapeOf(name(owner)),
@@ -79,7 +82,7 @@ fn count_examples(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<u
     for (name, entry) in inputs {
         let (tensor, rows) = (given.get(name)?, given.get(name)?.shape().first().copied().unwrap_or(0));
         match entry.rows {
-            Some(Rows::Examples) => counts.push((name, rows)),
+            Some(Rows::Examples | Rows::Lengths) => counts.push((name, rows)),
             Some(Rows::Splits) => counts.push((name, rows.saturating_sub(1))),
             Some(Rows::ShapeOf(_)) => {
                 counts.push((name, tensor.to_i64s()?.first().map_or(0, |&rows| rows.max(0) as usize)))
@@ -116,6 +119,13 @@ fn entries(name: &str, rows: &Rows, tensor: &Tensor, count: usize) -> Result<Vec
         );
         return Ok(splits.iter().tuple_windows().map(|(&start, &end)| vec![start as usize, end as usize]).collect());
     }
+    if *rows == Rows::Lengths {
+        let lengths: Option<Vec<_>> =
+            tensor.to_i64s()?.into_iter().map(|length| usize::try_from(length).ok()).collect();
+        let Some(lengths) = lengths else { bail!("the row lengths `{name}` cannot be negative") };
+        let range = |end: &mut usize, length| Some(vec![std::mem::replace(end, end.saturating_add(length)), *end]);
+        return Ok(lengths.into_iter().scan(0, range).collect());
+    }
     let mut own = vec![Vec::new(); count];
     for (entry, example) in examples_of_entries(tensor)?.into_iter().enumerate() {
         let Some(own) = own.get_mut(example as usize) else {
@@ -134,7 +144,7 @@ fn split(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<Vec<Output
     ensure!(count <= MAX_EXAMPLES, "the feed has more than {MAX_EXAMPLES} examples");
     let mut owners = IndexMap::new();
     for (name, entry) in inputs {
-        if let Some(rows @ (Rows::Splits | Rows::Indices)) = &entry.rows {
+        if let Some(rows @ (Rows::Splits | Rows::Lengths | Rows::Indices)) = &entry.rows {
             owners.insert(name, (rows, entries(name, rows, given.get(name)?, count)?));
         }
     }
@@ -143,10 +153,10 @@ fn split(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<Vec<Output
             Ok::<_, Error>(Tensor::from_i64s(tensor.dtype(), tensor.shape(), values)?)
         };
         let owner = if let Rows::ValuesOf(owner) = rows { owner } else { name };
-        let own = owners.get(owner).map(|(kind, entries)| (*kind == &Rows::Splits, &entries[example][..]));
+        let own = owners.get(owner).map(|(kind, entries)| (*kind != &Rows::Indices, &entries[example][..]));
         let has_rows = |end: usize| tensor.shape().first() >= Some(&end);
         match (rows, own) {
-            (Rows::Examples, _) => Ok(tensor.take_rows(&[example])?),
+            (Rows::Examples | Rows::Lengths, _) => Ok(tensor.take_rows(&[example])?),
             (Rows::ShapeOf(_), _) => with(tensor, &[&[1], &tensor.to_i64s()?[1..]].concat()),
             (Rows::Splits, Some((_, &[start, end]))) => {
                 Ok(Tensor::from_i64s(tensor.dtype(), &[2], &[0, (end - start) as i64])?)

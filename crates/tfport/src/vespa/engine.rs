@@ -81,9 +81,13 @@ pub(super) fn split(graph: &Graph, folder: &Arc<dyn Fold>, file: &str) -> Result
     Ok(Engine { native: native(graph, folder, &boundary, names)?, emitted, model })
 }
 
-/// Vespa passes no booleans, so they travel as floats.
+/// The other types travel as floats that hold them, since Vespa's evaluators do not both pass them.
 fn passed(dtype: DType) -> DType {
-    if dtype == DType::Bool { DType::F32 } else { dtype }
+    match dtype {
+        DType::F32 | DType::F64 | DType::I32 | DType::I64 => dtype,
+        DType::U32 | DType::U64 => DType::F64,
+        _ => DType::F32,
+    }
 }
 
 fn network(graph: &Graph, folder: &Arc<dyn Fold>, boundary: &[Value], names: &[String]) -> Result<Graph> {

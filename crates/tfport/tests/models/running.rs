@@ -9,7 +9,7 @@ use crate::{assert_recorded_answers, feed, load, recorded_feed, testdata};
 
 #[test]
 fn models_give_the_answers_of_tensorflow_lifted_and_unlifted() {
-    for name in ["ranker", "hashed", "counter", "sharded", "bags"] {
+    for name in ["ranker", "hashed", "counter", "sharded", "bags", "histories", "recurrent"] {
         let (model, feed) = (load(name), recorded_feed(name));
         assert_recorded_answers(name, &model.session().run(&feed).unwrap());
 

@@ -27,7 +27,7 @@ fn sample(model: &Model) -> Feed {
 
 #[test]
 fn conversions_give_the_answers_of_tensorflow_and_of_the_runtime() {
-    for name in ["ranker", "hashed", "sharded", "bags"] {
+    for name in ["ranker", "hashed", "sharded", "bags", "histories", "recurrent"] {
         let (model, _folder, path) = converted(name, Options::new());
         let recorded = Settings { expected: Some(testdata(name).join("answers.json")), ..Settings::default() };
         let feed = Feed::read(testdata(name).join("feed.json")).unwrap();

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tfport_ir::op::{Combiner, Reduce};
-use tfport_ir::{Dim, Node, Op, Result, bail, ensure};
+use tfport_ir::{Dim, Node, Op, Result, Type, bail, ensure};
 use tfport_ordered_type::CellType;
 use tfport_tensor::{DType, Tensor};
 
@@ -46,13 +46,10 @@ impl Lowering<'_> {
         Ok(Val::Columns(columns.collect()))
     }
 
-    pub(super) fn segment_ids(&mut self, splits: &Val) -> Result<Val> {
-        match splits {
-            Val::Splits { rows, .. } => Ok(Val::Number(rows.clone())),
-            Val::Sizes(ty)
-                if let Some([_, end]) = ty.contents.as_deref()
-                    && let Some(&entries) = self.extents.get(end) =>
-            {
+    pub(super) fn segment_ids(&mut self, splits: &Val, ty: &Type) -> Result<Val> {
+        match (splits, ty.contents.as_deref()) {
+            (Val::Splits { rows, .. }, _) => Ok(Val::Number(rows.clone())),
+            (_, Some([_, end])) if let Some(&entries) = self.extents.get(end) => {
                 Ok(Val::Number(self.filled_with(0.0, &[entries])))
             }
             _ => bail!("Vespa cannot follow row splits that are computed"),
@@ -113,8 +110,7 @@ impl Lowering<'_> {
 
     /// Lowers a node that meets a filled row twice: for the row's own entries, and for the one that stands in for them.
     pub(super) fn with_filled_rows(&mut self, node: &Node, x: &[Val]) -> Result<Vec<Val>> {
-        let filled =
-            |ty: &tfport_ir::Type| ty.shape.iter().flatten().find(|dim| self.filled.contains_key(dim)).cloned();
+        let filled = |ty: &Type| ty.shape.iter().flatten().find(|dim| self.filled.contains_key(dim)).cloned();
         let stays: Option<Dim> = node.types.iter().find_map(filled);
         let met = stays.clone().or_else(|| node.inputs.iter().find_map(|&input| filled(self.graph.ty(input))));
         let Some(dim) = met.filter(|_| node.op != Op::Shape) else {

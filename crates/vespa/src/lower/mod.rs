@@ -83,6 +83,11 @@ pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool]) -> Lower
     }
 }
 
+fn needs_onnx() -> Diagnostic {
+    Diagnostic::new("Vespa cannot run convolutions, branches or loops as ranking expressions")
+        .with_help("use --engine onnx")
+}
+
 struct Lowering<'a> {
     graph: &'a Graph,
     folder: &'a dyn Fold,
@@ -217,6 +222,9 @@ impl Lowering<'_> {
     }
 
     fn primitive(&mut self, node: &Node, x: &[Val]) -> Result<Vec<Val>> {
+        if node.types.iter().any(|ty| matches!(ty.kind, tfport_ir::Kind::List { .. })) {
+            return Err(needs_onnx());
+        }
         if let Some(folded) = self.fold(&node.op, x).filter(|_| !node.op.has_effect()) {
             return folded;
         }
@@ -243,7 +251,7 @@ impl Lowering<'_> {
             Op::TableLookup => self.table_lookup(node, x)?,
             Op::TableSize => self.table_size(&x[0])?,
             Op::Where => self.coordinates(&x[0])?,
-            Op::SegmentIds => self.segment_ids(&x[0])?,
+            Op::SegmentIds => self.segment_ids(&x[0], self.graph.ty(node.inputs[0]))?,
             Op::RaggedGather { ragged_rank: 1 } => return self.ragged_gather(x),
             Op::SparseFillEmptyRows => return self.fill_empty_rows(node, x),
             Op::TopK => return self.top_k(node, &x[0]),
@@ -255,7 +263,6 @@ impl Lowering<'_> {
 
     /// The primitives that always give plain numbers, and those that Vespa has nothing for.
     fn numeric(&mut self, node: &Node, x: &[Val]) -> Result<Term> {
-        let refuse = |what: &str, help: &str| Err(Diagnostic::new(format_args!("Vespa cannot {what}")).with_help(help));
         match &node.op {
             Op::Reduce { reduce, axes, keep_dims } => self.reduce(node, &x[0], *reduce, axes, *keep_dims),
             Op::ArgReduce { largest, axis } => self.arg_reduce(&x[0], *largest, *axis),
@@ -278,10 +285,11 @@ impl Lowering<'_> {
             Op::Text(_) | Op::Cross(_) => bail!("Vespa cannot hash, split or change strings, or cross features"),
             Op::ParseExample(_) => bail!("Vespa cannot parse a tf.Example"),
             Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } | Op::Case(_) | Op::While { .. } => {
-                refuse("run convolutions, branches or loops as ranking expressions", "use --engine onnx")
+                Err(needs_onnx())
             }
             Op::State(_) | Op::Commit(_) | Op::TableInsert | Op::TableRemove => {
-                refuse("write a variable or a table", "choose --outputs that only read")
+                Err(Diagnostic::new("Vespa cannot write a variable or a table")
+                    .with_help("choose --outputs that only read"))
             }
             other => bail!("Vespa has nothing that computes {}", other.name()),
         }
