@@ -98,7 +98,7 @@ def pitfalls() -> None:
     def serve(x: Any, rate: Any, ids: Any, history: Any, row: Any) -> dict[str, Any]:
         top, present = tf.math.top_k(x, 3), tf.where(tf.not_equal(ids, -1))
         sparse = tf.SparseTensor(present, tf.gather_nd(ids, present), tf.shape(ids, tf.int64))
-        seen = tf.gather(module.vectors, tf.where(history < 0, history + 9, history))
+        seen, shifted = tf.gather(module.vectors, tf.where(history < 0, history + 9, history)), 5.0 + rate
         return {
             "softmax": tf.nn.softmax(x * 100.0),
             "first_largest": tf.argmax(x, 1),
@@ -113,6 +113,10 @@ def pitfalls() -> None:
             "clipped": tf.nn.safe_embedding_lookup_sparse(module.vectors, sparse, max_norm=0.5),
             "counts": tf.reduce_sum(tf.one_hot(tf.sparse.to_dense(sparse, -1), 9), 1),
             "strongest": tf.reduce_max(seen, 1),
+            "projected": tf.reduce_sum(tf.tanh(seen @ module.vectors[:3, :2]), 1),
+            "corner": tf.reshape(x, [-1, 2, 2])[:, 1:][:, :, 1:],
+            "leaky": tf.nn.leaky_relu(tf.nn.leaky_relu(tf.reduce_sum(x, 1))),
+            "reused": (shifted + 1.0) * shifted,
             "stored": tf.reduce_sum(tf.gather(module.vectors, tf.gather(rows, row)), 1),
         }
 
@@ -127,7 +131,7 @@ def pitfalls() -> None:
         "x": [[2.5, 2.5, -0.5, 1.5], [0.0, -3.0, 4.0, 4.0], [-1.0, -1.0, -1.0, -1.0]],
         "rate": [0.7, 0.9, -0.35],
         "ids": [[3, 3, 8], [-1, -1, -1], [-1, 0, -1]],
-        "history": [[1, -1], [0, 0], [-9, 5]],
+        "history": [[1, -1, 4], [0, 0, 7], [-9, 5, 2]],
         "row": [3, 1, 0],
     }
     save_function("pitfalls", module, serve, specs, feed)

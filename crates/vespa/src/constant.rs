@@ -1,7 +1,7 @@
 //! Constant tensors, and the two file formats that both of Vespa's engines load.
 
 use std::io::{self, BufWriter, Write};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 use tfport_ordered_type::{CellType, Dimension, OrderedType};
@@ -41,6 +41,15 @@ pub(crate) fn cell_type(dtype: DType) -> CellType {
 }
 
 impl Data {
+    /// A mapped vector whose only cell is 1.
+    pub fn one_label() -> Self {
+        static ONE: LazyLock<Data> = LazyLock::new(|| Data {
+            values: Tensor::vector(vec![1f32]).into(),
+            keys: Some(Keys { labels: Tensor::vector(vec![0i64]).into(), rows: [0].into() }),
+        });
+        ONE.clone()
+    }
+
     pub fn cell_type(&self) -> CellType {
         cell_type(self.values.dtype())
     }

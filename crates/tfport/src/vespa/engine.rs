@@ -116,9 +116,8 @@ fn native(graph: &Graph, folder: &Arc<dyn Fold>, boundary: &[Value], names: Vec<
     let mut results = builder.copy(graph, &given, boundary, &mut |_, _| Ok(None))?;
     // Vespa's cells are doubles at best, and it converts them to the model's integers itself.
     for result in &mut results {
-        if builder.dtype(*result).is_integer() {
-            *result = builder.cast(*result, DType::F64)?;
-        }
+        let dtype = passed(builder.dtype(*result));
+        *result = builder.cast(*result, if dtype.is_integer() { DType::F64 } else { dtype })?;
     }
     Ok(builder.finish(names.into_iter().zip(results).collect()))
 }

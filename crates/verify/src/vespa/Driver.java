@@ -62,7 +62,7 @@ public class Driver {
         ObjectNode answer = JSON.createObjectNode();
         try {
             Driver driver = new Driver(new File(request.get("package").asText()), new File(files[1]).getParentFile());
-            answer.set("results", request.has("functions") ? driver.evaluate(request) : driver.deploy(request));
+            answer.set("results", request.has("jobs") ? driver.evaluateAll(request.get("jobs")) : driver.deploy(request));
         } catch (Exception | LinkageError | VirtualMachineError failure) {
             ArrayNode causes = answer.putArray("error");
             for (Throwable cause = failure; cause != null; cause = cause.getCause()) causes.add(cause.toString());
@@ -88,9 +88,22 @@ public class Driver {
         return documents;
     }
 
+    private JsonNode evaluateAll(JsonNode jobs) {
+        RankProfileList list = new DerivedConfiguration(state, state.getSchemas().get(0), SchemaInfo.IndexMode.INDEX).getRankProfileList();
+        ArrayNode results = JSON.createArrayNode();
+        for (JsonNode job : jobs) {
+            String profile = job.get("profile").asText();
+            try {
+                results.add(evaluate(load(list, profile), job));
+            } catch (RuntimeException failure) {
+                throw jobs.size() == 1 ? failure : new IllegalArgumentException("in " + profile, failure);
+            }
+        }
+        return results;
+    }
+
     /** For each function, its value for each example. */
-    private JsonNode evaluate(JsonNode request) {
-        Model model = load(request.get("profile").asText());
+    private JsonNode evaluate(Model model, JsonNode request) {
         ArrayNode results = JSON.createArrayNode();
         for (JsonNode function : request.get("functions")) {
             ArrayNode values = results.addArray();
@@ -111,8 +124,7 @@ public class Driver {
     }
 
     /** The profile as the config model reprints it for the backend. */
-    private Model load(String name) {
-        RankProfileList list = new DerivedConfiguration(state, state.getSchemas().get(0), SchemaInfo.IndexMode.INDEX).getRankProfileList();
+    private Model load(RankProfileList list, String name) {
         var chosen = list.getRankProfilesConfig().stream().filter(profile -> profile.build().name().equals(name)).toList();
         OnnxRuntime onnx = list.getOnnxConfig().isEmpty() ? null : OnnxRuntime.testInstance();
         return new RankProfilesConfigImporter(new Acquirer(), onnx).importFrom(

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use itertools::Itertools;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tempfile::TempDir;
 use tfport::internal::Entry;
@@ -69,6 +69,22 @@ pub fn deploy(package: &Path, updates: &str) -> Result<Vec<BTreeMap<String, Stri
     ask(&json!({"package": package, "updates": updates}))
 }
 
+/// Functions of one profile, and the examples to evaluate them on.
+#[derive(Serialize)]
+pub struct Job {
+    pub profile: String,
+    pub functions: Vec<String>,
+    pub examples: Vec<Example>,
+}
+
+/// A function's cells for each example.
+pub type Values = Vec<Vec<Cell>>;
+
+/// For each job, the values of each of its functions.
+pub fn evaluate(package: &Path, jobs: &[Job]) -> Result<Vec<Vec<Values>>> {
+    ask(&json!({"package": package, "jobs": jobs}))
+}
+
 /// A converted profile, in a package of its own, so that nothing else in the user's has to load.
 /// Vespa names the application after its folder, whose name therefore has no dot.
 pub struct VespaModel {
@@ -77,7 +93,7 @@ pub struct VespaModel {
 }
 
 #[derive(Deserialize)]
-struct Cell {
+pub struct Cell {
     /// By sorted dimension.
     address: Vec<usize>,
     value: String,
@@ -121,18 +137,18 @@ impl VespaModel {
         let outputs = &self.manifest.document().outputs;
         let results = self.evaluate(outputs.values().filter_map(|entry| entry.function.as_deref()), examples)?;
         let tensors = outputs.iter().zip(results).map(|((key, entry), values)| {
-            let sizes = entry.shape.as_deref().unwrap_or_default();
-            let tensor = batch(&values, entry.dimensions.as_deref().unwrap_or_default(), sizes, entry.dtype);
+            // The examples follow each other on the first axis that has no fixed size.
+            let along = entry
+                .shape
+                .as_ref()
+                .map_or(Some(0), |sizes| sizes.iter().position(|size| !matches!(size, Size::Fixed(_))));
+            let tensor = assemble(&values, entry.dimensions.as_deref().unwrap_or_default(), along, entry.dtype);
             Ok((key.clone(), tensor.map_err(|error| error.context(format_args!("output `{key}`")))?))
         });
         tensors.collect()
     }
 
-    fn evaluate<'a>(
-        &self,
-        functions: impl Iterator<Item = &'a str>,
-        examples: &[Example],
-    ) -> Result<Vec<Vec<Vec<Cell>>>> {
+    fn evaluate<'a>(&self, functions: impl Iterator<Item = &'a str>, examples: &[Example]) -> Result<Vec<Values>> {
         let inputs = &self.manifest.document().inputs;
         let renamed = |(feature, literal): (&String, &String)| {
             (
@@ -140,10 +156,9 @@ impl VespaModel {
                 literal.clone(),
             )
         };
-        let examples: Vec<Example> = examples.iter().map(|example| example.iter().map(renamed).collect()).collect();
-        ask(
-            &json!({"package": self.package.path(), "profile": HEIR, "functions": functions.collect_vec(), "examples": examples}),
-        )
+        let examples = examples.iter().map(|example| example.iter().map(renamed).collect()).collect();
+        let job = Job { profile: HEIR.into(), functions: functions.map(Into::into).collect(), examples };
+        Ok(evaluate(self.package.path(), &[job])?.into_iter().flatten().collect())
     }
 }
 
@@ -178,8 +193,13 @@ fn heir<'a>(profile: &str, inputs: impl Iterator<Item = (&'a String, &'a Entry)>
     format!("rank-profile {HEIR} inherits {profile} {{\ninputs {{\n{inputs}}}\n{functions}}}\n")
 }
 
-/// The examples' cells in TensorFlow's layout. They follow each other on the first axis that has no fixed size.
-fn batch(examples: &[Vec<Cell>], dimensions: &[Option<String>], sizes: &[Size], dtype: DType) -> Result<Tensor> {
+/// The examples' cells in TensorFlow's layout, end to end `along` an axis. With none, the first stands for all.
+pub fn assemble(
+    examples: &[Vec<Cell>],
+    dimensions: &[Option<String>],
+    along: Option<usize>,
+    dtype: DType,
+) -> Result<Tensor> {
     let sorted = dimensions.iter().flatten().sorted().collect_vec();
     let index = |cell: &Cell, axis: usize| {
         sorted
@@ -187,10 +207,6 @@ fn batch(examples: &[Vec<Cell>], dimensions: &[Option<String>], sizes: &[Size], 
             .position(|name| Some(*name) == dimensions[axis].as_ref())
             .and_then(|at| cell.address.get(at).copied())
             .unwrap_or(0)
-    };
-    let along = match sizes {
-        [] if !dimensions.is_empty() => Some(0),
-        _ => sizes.iter().position(|size| !matches!(size, Size::Fixed(_))),
     };
     let length = |cells: &[Cell], axis: usize| cells.iter().map(|cell| index(cell, axis) + 1).max().unwrap_or(0);
     let (mut placed, mut shape) = (BTreeMap::new(), vec![0; dimensions.len()]);
@@ -222,7 +238,7 @@ impl Converted for VespaModel {
         let results =
             self.evaluate(functions.values().map(|(function, _)| function.as_str()), &self.examples(feed)?)?;
         let tensors = functions.iter().zip(results).map(|((label, (_, dimensions)), values)| {
-            Ok((label.clone(), batch(&values, dimensions, &[], DType::F32)?))
+            Ok((label.clone(), assemble(&values, dimensions, dimensions.first().map(|_| 0), DType::F32)?))
         });
         tensors.collect()
     }

@@ -1,7 +1,9 @@
 //! Converted models in real onnxruntime. `cargo xtask onnx-tests` installs it and runs these.
 
 mod fixtures;
+#[path = "../random/generator.rs"]
 mod generator;
+#[path = "../random/primitives.rs"]
 mod primitives;
 mod random;
 mod shape;

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Compare, Unary};
-use tfport_ir::{Node, Op, Result, Value, bail};
+use tfport_ir::{Dim, Node, Op, Result, Symbol, Value, bail};
 use tfport_tensor::DType;
 
 use super::{Lowering, Val};
@@ -30,6 +30,12 @@ impl Lowering<'_> {
             return self.plan.complete(&matches).map(Val::Number);
         }
         self.check_width(node)?;
+        let stretches = |dim: &Dim| matches!(dim.symbol(), Some(Symbol::Broadcast(..)));
+        if node.types[0].shape.iter().flatten().any(stretches) {
+            self.notes.insert(
+                "Lists that are combined must be equally long: one of length 1 is not broadcast, as TensorFlow would.",
+            );
+        }
         let terms = self.numbers(x)?;
         let terms = terms.iter().zip(&node.inputs).map(|(term, &input)| self.as_float32(term, input)).collect_vec();
         Ok(Val::Number(match node.op {

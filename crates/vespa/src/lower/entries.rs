@@ -6,7 +6,7 @@ use tfport_ir::{Dim, Node, Op, Result, Type, bail, ensure};
 use tfport_ordered_type::CellType;
 use tfport_tensor::{DType, Tensor};
 
-use super::layers::aggregator;
+use super::layers::{aggregator, largest};
 use super::{Lowering, Val};
 use crate::constant::cell_type;
 use crate::plan::{Aggregator, Extent, Formula, Term};
@@ -154,12 +154,7 @@ impl Lowering<'_> {
     }
 
     fn by_segment(&mut self, node: &Node, aggregator: Aggregator, x: &Term, ids: &Term) -> Result<Term> {
-        let extreme = match node.types[0].dtype {
-            DType::F64 => f64::MAX,
-            DType::I32 if aggregator == Aggregator::Max => -f64::from(i32::MIN),
-            DType::I32 => i32::MAX.into(),
-            _ => f32::MAX.into(),
-        };
+        let extreme = largest(node.types[0].dtype, aggregator);
         let (segments, is_single) = self.segments(node, ids)?;
         let x = x.with_extent(0, x.axes[0].extent.join(ids.axes[0].extent)?);
         if is_single {

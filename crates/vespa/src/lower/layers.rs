@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use tfport_ir::op::{Reduce, Unary};
 use tfport_ir::{Node, Result, bail, ensure};
+use tfport_tensor::DType;
 
 use super::elementwise::unary;
 use super::{Lowering, Val};
@@ -37,13 +38,14 @@ impl Lowering<'_> {
     ) -> Result<Term> {
         let (x, dtype) = (self.number(x)?, node.types[0].dtype);
         let extreme = match (dtype.is_number(), reduce) {
+            (true, _) if dtype.is_integer() => largest(dtype, aggregator(reduce)),
             (true, _) => f64::INFINITY,
             (false, Reduce::Min) => 1.0,
             (false, _) => 0.0,
         };
         let mut reduced = self.plan.reduce(aggregator(reduce), &x, axes, extreme)?;
         if reduce == Reduce::Mean && dtype.is_integer() {
-            reduced = self.plan.map(&reduced, |mean| mean - mean % 1.0);
+            reduced = self.plan.map(&reduced, |mean| mean.call("isNan").choose(0.0, mean - mean % 1.0));
         }
         Ok(if keep_dims { reduced } else { without(&reduced, axes) })
     }
@@ -198,5 +200,23 @@ impl Lowering<'_> {
         let is_before =
             self.plan.join(&order, &is_earlier, |order, is_earlier| (order + is_earlier).with(">=", 2.0))?;
         Ok(self.plan.sum(&is_before, &[last + 1])?.with_axes(0..=last))
+    }
+}
+
+/// The size of the finite value at the end of a type's range from which a minimum or a maximum starts.
+pub(super) fn largest(dtype: DType, aggregator: Aggregator) -> f64 {
+    let span = 256f64.powi(dtype.width().unwrap_or(8) as i32);
+    match (dtype, aggregator == Aggregator::Max) {
+        (DType::F64, _) => f64::MAX,
+        (DType::F16, _) => 65504.0,
+        _ if dtype.is_float() => f32::MAX.into(),
+        (_, true) => {
+            if dtype.is_unsigned() {
+                0.0
+            } else {
+                span / 2.0
+            }
+        }
+        (_, false) => (if dtype.is_unsigned() { span } else { span / 2.0 }) - 1.0,
     }
 }

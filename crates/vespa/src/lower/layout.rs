@@ -16,11 +16,14 @@ impl Lowering<'_> {
     pub(super) fn reshape(&mut self, node: &Node, x: &Val) -> Result<Val> {
         let dims = node.types[0].dims()?;
         // A size that was left to be worked out is the one axis of varying length that there is.
-        let mut varying = x.extents().into_iter().filter(|extent| extent.length().is_none());
-        for dim in dims.iter().filter(|dim| dim.known().is_none()) {
-            if let Some(extent) = varying.next().filter(|_| dim.symbol().is_some()) {
-                self.extents.entry(dim.clone()).or_insert(extent);
-            }
+        let varying = x.extents().into_iter().filter(|extent| {
+            extent.length().is_none() && !dims.iter().any(|dim| self.extents.get(dim) == Some(extent))
+        });
+        let open = dims.iter().filter(|dim| dim.known().is_none() && !self.extents.contains_key(dim));
+        if let (Ok(extent), Ok(dim)) = (varying.exactly_one().map_err(drop), open.exactly_one().map_err(drop))
+            && dim.symbol().is_some()
+        {
+            self.extents.insert(dim.clone(), extent);
         }
         let extents = self.extents_of(&node.types[0])?;
         match (x, extents.split_last()) {

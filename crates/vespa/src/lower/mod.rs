@@ -158,12 +158,16 @@ impl Lowering<'_> {
         let (numbers, labels) = offer(&mut self.plan, &extents);
         let any = labels.or(numbers).expect("a tensor has strings or numbers");
         for (axis, dim) in dims.iter().enumerate().filter(|(_, dim)| dim.size().is_none()) {
-            let others = (0..any.rank()).filter(|&other| other != axis).collect_vec();
-            let sums = self.plan.sum(&any, &others).expect("a feature has all its dimensions");
-            let ones = self.plan.map(&sums, |_| 1.0.into());
-            let ones = self.plan.with_cell(&ones, CellType::Float).node;
             let numbers =
                 self.plan.leaf(Kind::Feature(index, Form::Positions(axis)), &[Extent::LABELS], CellType::Double);
+            // The cells show an axis's positions, unless another axis may be empty.
+            let others = (0..any.rank()).filter(|&other| other != axis).collect_vec();
+            let cells = match dims.iter().filter(|dim| dim.size().is_none()).count() {
+                1 => self.plan.sum(&any, &others).expect("a feature has all its dimensions"),
+                _ => numbers.clone(),
+            };
+            let ones = self.plan.map(&cells, |_| 1.0.into());
+            let ones = self.plan.with_cell(&ones, CellType::Float).node;
             let own = Extent { members: Some([ones, numbers.node]), ..Extent::LABELS };
             let known = *self.extents.entry(dim.clone()).or_insert(own);
             extents[axis] = if known.size == Size::Mapped && known.mask.is_none() { known } else { own };

@@ -5,7 +5,8 @@ use tfport_ir::{Result, bail};
 use tfport_ordered_type::CellType;
 
 use super::term::align;
-use super::{Aggregator, Extent, Formula, Kind, Node, Plan, Size, Term};
+use super::{Aggregator, Axis, Extent, Formula, Kind, Node, Plan, Size, Term};
+use crate::constant::Data;
 
 impl Plan {
     /// `formula` of each operand's cell. At most two operands are tensors, or else all are scalars.
@@ -20,7 +21,32 @@ impl Plan {
             })),
         });
         let formula = formula(&cells.collect_vec());
-        Ok(self.operation(Kind::Cellwise(formula), &variables, &extents, &[]))
+        self.joining(Kind::Cellwise(formula), &variables, &extents, &[])
+    }
+
+    /// Java's evaluator loses cells when it joins a dense tensor with a larger one that has mapped dimensions, if they
+    /// share only some of the dense one's. So that gets a mapped dimension too, of one label, which is summed away.
+    fn joining(&mut self, kind: Kind, terms: &[Term], extents: &[Extent], hidden: &[usize]) -> Result<Term> {
+        let is_at_risk = |dense: &Term, other: &Term| {
+            let shared = dense.axes.iter().zip(&other.axes).filter(|(own, _)| own.dim.is_some());
+            dense.is_dense() && !other.is_dense() && !shared.map(|(_, other)| other.dim.is_some()).all_equal()
+        };
+        let Some((dense, _)) =
+            (0..terms.len()).cartesian_product(terms).find(|&(at, other)| is_at_risk(&terms[at], other))
+        else {
+            return Ok(self.operation(kind, terms, extents, hidden));
+        };
+        let (rank, label) = (extents.len(), self.constant(Data::one_label(), &[Extent::LABELS]));
+        let mut terms = terms.iter().map(|term| term.at(0, rank + 1)).collect_vec();
+        terms[dense] = self.binary(&terms[dense], "*", &label)?;
+        let extents = [extents, &[Extent::LABELS]].concat();
+        let result = if kind == Kind::Dot {
+            self.operation(kind, &terms, &extents, &[hidden, &[rank]].concat())
+        } else {
+            let cells = self.operation(kind, &terms, &extents, hidden);
+            self.aggregate(Aggregator::Sum, &cells, &[rank])
+        };
+        Ok(result.with_axes(0..rank))
     }
 
     pub fn map(&mut self, x: &Term, formula: impl FnOnce(&Formula) -> Formula) -> Term {
@@ -127,6 +153,14 @@ impl Plan {
         self.operation(Kind::Reduce(aggregator), std::slice::from_ref(x), &x.extents(), axes)
     }
 
+    /// What was reduced over an empty list has no cells, not even at the positions of its other lists.
+    fn completed(&mut self, reduced: Term, over: &[Extent]) -> Result<Term> {
+        let is_listed =
+            |axis: &Axis| axis.dim.is_none() || axis.extent.size != Size::Mapped || axis.extent.members.is_some();
+        let may_lack_cells = over.iter().any(|extent| extent.members.is_some()) && reduced.axes.iter().all(is_listed);
+        if may_lack_cells { self.complete(&reduced) } else { Ok(reduced) }
+    }
+
     /// `x` with `filler` wherever a mask on one of these axes rules the position out.
     fn masked(&mut self, x: &Term, axes: &[usize], filler: f64) -> Result<Term> {
         let mut x = x.clone();
@@ -149,16 +183,19 @@ impl Plan {
         let (extents, cells) =
             (axes.iter().map(|&axis| x.axes[axis].extent).collect_vec(), self.masked(x, axes, identity)?);
         if aggregator == Aggregator::Sum || extents.iter().all(|extent| extent.length().is_some()) {
-            return Ok(self.aggregate(aggregator, &cells, axes));
+            let reduced = self.aggregate(aggregator, &cells, axes);
+            return self.completed(reduced, &extents);
         }
-        let counts: Vec<_> = extents.into_iter().map(|extent| self.count(extent)).try_collect()?;
+        let counts: Vec<_> = extents.iter().map(|&extent| self.count(extent)).try_collect()?;
         let count = counts[1..].iter().try_fold(counts[0].clone(), |count, more| self.binary(&count, "*", more))?;
         if aggregator == Aggregator::Average {
             let sum = self.aggregate(Aggregator::Sum, &cells, axes);
+            let sum = self.completed(sum, &extents)?;
             return self.binary(&sum, "/", &count);
         }
         // Every aggregator of Vespa's makes 0 of nothing.
         let reduced = self.aggregate(aggregator, &cells, axes);
+        let reduced = self.completed(reduced, &extents)?;
         self.join(&count, &reduced, |count, reduced| count.with(">", 0.0).choose(reduced, identity))
     }
 
@@ -175,7 +212,8 @@ impl Plan {
             let product = self.binary(a, "*", b)?;
             return self.sum(&product, axes);
         }
-        Ok(self.operation(Kind::Dot, &terms, &extents, axes))
+        let sums = self.joining(Kind::Dot, &terms, &extents, axes)?;
+        self.completed(sums, &axes.iter().map(|&axis| extents[axis]).collect_vec())
     }
 
     /// Running sums or products. Each position reduces those before it, so the cost is quadratic.

@@ -71,6 +71,15 @@ impl Formula {
         }
     }
 
+    /// Whether it reads no operand.
+    pub fn is_plain(&self) -> bool {
+        match self {
+            Self::Number(_) | Self::Index(_) => true,
+            Self::Cell(_) | Self::Peek(..) => false,
+            Self::Apply(_, parts) => parts.iter().all(Self::is_plain),
+        }
+    }
+
     /// How often the cell of `operand` is read.
     pub fn uses(&self, operand: usize) -> usize {
         match self {

@@ -62,7 +62,9 @@ impl fmt::Display for Expr {
                 let (name, arguments) = if tensors.len() == 1 { ("map", "a") } else { ("join", "a,b") };
                 write!(f, "{name}({}, f({arguments})({body}))", tensors.iter().format(", "))
             }
-            Self::Reduce(x, "sum", dimensions) if dimensions.len() == 1 => write!(f, "sum({x}, {})", dimensions[0]),
+            Self::Reduce(x, "sum", dimensions) if dimensions.len() <= 1 => {
+                write!(f, "sum({x}{})", dimensions.iter().map(|name| format!(", {name}")).join(""))
+            }
             Self::Reduce(x, aggregator, dimensions) => {
                 write!(f, "reduce({x}, {aggregator}, {})", dimensions.join(", "))
             }

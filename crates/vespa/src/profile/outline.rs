@@ -15,6 +15,10 @@ pub(super) struct Outline {
     /// The nodes that the outputs need, operands first.
     pub live: Vec<Id>,
     pub is_function: Vec<bool>,
+    /// How often the written expressions read each node.
+    pub uses: Vec<usize>,
+    /// Whether a node reads no feature, so that Vespa may work it out when it loads the profile.
+    pub is_constant: Vec<bool>,
     axes: Vec<Vec<Axis>>,
     naming: Naming,
 }
@@ -44,7 +48,13 @@ impl Outline {
         }
         let live = is_live.iter().positions(|&is_live| is_live).map(Id).collect_vec();
         let (axes, naming) = name_dimensions(plan, &live);
-        Self { is_function: choose_functions(plan, &live, outputs, reads_document), live, axes, naming }
+        let mut is_constant: Vec<bool> = Vec::with_capacity(plan.nodes.len());
+        for (node, _) in &plan.nodes {
+            let reads_constants = node.operands.iter().all(|operand| is_constant[operand.node.0]);
+            is_constant.push(reads_constants && !matches!(node.kind, Kind::Feature(..)));
+        }
+        let (is_function, uses) = choose_functions(plan, &live, outputs, reads_document);
+        Self { is_constant, is_function, uses, live, axes, naming }
     }
 
     /// The names of a node's dimensions, and then of its hidden ones.
@@ -81,7 +91,12 @@ fn rename_cost(plan: &Plan, node: &Node) -> u64 {
 }
 
 /// A function is computed once, and once per query if it reads no document.
-fn choose_functions(plan: &Plan, live: &[Id], outputs: &[Id], reads_document: &dyn Fn(usize) -> bool) -> Vec<bool> {
+fn choose_functions(
+    plan: &Plan,
+    live: &[Id],
+    outputs: &[Id],
+    reads_document: &dyn Fn(usize) -> bool,
+) -> (Vec<bool>, Vec<usize>) {
     let count = plan.nodes.len();
     let (mut is_function, mut uses, mut per_document) = (vec![false; count], vec![0; count], vec![false; count]);
     outputs.iter().for_each(|output| is_function[output.0] = true);
@@ -120,5 +135,5 @@ fn choose_functions(plan: &Plan, live: &[Id], outputs: &[Id], reads_document: &d
         let node = plan.node(id);
         is_function[id.0] &= !(is_template(node) || matches!(node.kind, Kind::Number(_) | Kind::Constant(_)));
     }
-    is_function
+    (is_function, uses)
 }

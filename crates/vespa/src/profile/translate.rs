@@ -41,13 +41,26 @@ pub(super) fn renamed(x: Expr, old: &[String], new: &[String]) -> Expr {
     if pairs.is_empty() { x } else { Expr::Rename(x.into(), pairs) }
 }
 
+/// Vespa reprints a slice of a slice without its parentheses, and then cannot parse it.
+fn sliced(x: Expr, address: Vec<(String, Expr)>) -> Expr {
+    match x {
+        Expr::Slice(whole, earlier) => Expr::Slice(whole, [earlier, address].concat()),
+        _ => Expr::Slice(x.into(), address),
+    }
+}
+
 impl Translator<'_> {
     pub fn reference(&self, id: Id) -> Expr {
         self.references[id.0].clone().map_or_else(|| self.body(id), Expr::Name)
     }
 
     pub fn body(&self, id: Id) -> Expr {
-        self.named(self.plan.node(id), &self.outline.names(id))
+        let node = self.plan.node(id);
+        let body = self.named(node, &self.outline.names(id));
+        // Java's evaluator lets `f + 1` change the number that it has cached for `f`. It leaves a sum alone.
+        let is_shared_number =
+            node.dims.is_empty() && matches!(node.kind, Kind::Cellwise(_)) && self.outline.uses[id.0] > 1;
+        if is_shared_number { Expr::Reduce(body.into(), "sum", Vec::new()) } else { body }
     }
 
     fn operand(&self, operand: &Operand, names: &[String]) -> Expr {
@@ -68,9 +81,9 @@ impl Translator<'_> {
             Kind::Number(number) => Expr::Number(number.0),
             Kind::Constant(_) | Kind::Feature(..) => unreachable!("constants and features have references"),
             Kind::Cellwise(formula) if node.dims.is_empty() => {
-                self.formula(formula, &operands().collect_vec(), node, names)
+                self.formula(&with_safe_comparisons(formula), &operands().collect_vec(), node, names)
             }
-            Kind::Cellwise(formula) if let Some(step) = as_tensor_step(formula, node) => {
+            Kind::Cellwise(formula) if let Some(step) = as_tensor_step(formula, node, &self.outline.is_constant) => {
                 self.formula(&step, &operands().collect_vec(), node, names)
             }
             Kind::Cellwise(formula) => {
@@ -80,8 +93,11 @@ impl Translator<'_> {
             Kind::Reduce(aggregator) => Expr::Reduce(first(), aggregator_name(*aggregator), hidden()),
             Kind::Dot => Expr::Reduce(Expr::Apply("*", operands().collect()).into(), "sum", hidden()),
             Kind::Concat(slot) => Expr::Concat(both(), names[*slot].clone()),
-            Kind::Peek => Expr::Slice(first(), hidden().into_iter().zip(operands().skip(1)).collect()),
-            Kind::Lambda(formula) => Expr::Lambda(type_of(node, names), self.formula(formula, &[], node, names).into()),
+            Kind::Peek => sliced(*first(), hidden().into_iter().zip(operands().skip(1)).collect()),
+            Kind::Lambda(formula) => Expr::Lambda(
+                type_of(node, names),
+                self.formula(&with_safe_comparisons(formula), &[], node, names).into(),
+            ),
             Kind::Merge => Expr::Merge(both()),
             Kind::CellCast => Expr::CellCast(first(), node.cell),
             Kind::CellOrder => Expr::CellOrder(first()),
@@ -98,17 +114,41 @@ impl Translator<'_> {
             Formula::Peek(operand, indices) => {
                 let id = node.operands[*operand].node;
                 let address = self.outline.names(id).into_iter().zip(all(indices)).collect_vec();
-                if address.is_empty() { self.reference(id) } else { Expr::Slice(self.reference(id).into(), address) }
+                if address.is_empty() { self.reference(id) } else { sliced(self.reference(id), address) }
             }
         }
     }
 }
 
+/// Java's evaluator answers `number < tensor` as `tensor < number`, and a scalar that is reduced or sliced from a tensor
+/// is a tensor to it. So only plain numbers may stand on the right.
+fn with_safe_comparisons(formula: &Formula) -> Formula {
+    let Formula::Apply(name, parts) = formula else {
+        let Formula::Peek(operand, indices) = formula else { return formula.clone() };
+        return Formula::Peek(*operand, indices.iter().map(with_safe_comparisons).collect());
+    };
+    let parts = parts.iter().map(with_safe_comparisons).collect_vec();
+    let mirrored = MIRRORS.iter().find(|(operator, _)| operator == name).and_then(|(_, mirrored)| *mirrored);
+    match (&parts[..], mirrored.filter(|mirrored| mirrored != name)) {
+        ([left, right], Some(mirrored)) if !right.is_plain() && left.is_plain() => right.with(mirrored, left),
+        ([left, right], Some(_)) if !right.is_plain() => {
+            let strictly = (left - right).with(&name[..1], 0.0);
+            // Equal infinities have no difference.
+            if name.ends_with('=') { left.with("==", right).choose(1.0, strictly) } else { strictly }
+        }
+        _ => Formula::Apply(name, parts),
+    }
+}
+
 /// The formula, if it reads the same with tensors for its cells: one plain step that uses each once.
-fn as_tensor_step(formula: &Formula, node: &Node) -> Option<Formula> {
+fn as_tensor_step(formula: &Formula, node: &Node, is_constant: &[bool]) -> Option<Formula> {
     let Formula::Apply(name, parts) = formula else { return None };
+    // Vespa simplifies a tensor times anything that it can see to be 0 to a scalar.
     let is_plain = |part: &Formula| match part {
-        Formula::Cell(_) => true,
+        Formula::Cell(operand) => {
+            let Operand { node, slots } = &node.operands[*operand];
+            *name != "*" || !slots.is_empty() || !is_constant[node.0]
+        }
         Formula::Number(number) => number.0 != 0.0 || *name != "*",
         _ => false,
     };

@@ -21,6 +21,8 @@ pub struct Known {
 pub struct Generator {
     pub random: Rng,
     pub builder: Builder,
+    /// Keeps to what Vespa has: few types, small integers, mostly constant sizes, and only open axes empty.
+    pub is_plain: bool,
     folder: Arc<dyn Fold>,
     feed: Vec<Tensor>,
     /// Values that engines agree on to the bit, so that any primitive may take them.
@@ -35,7 +37,15 @@ pub fn folder() -> Arc<dyn Fold> {
 impl Generator {
     pub fn new(seed: u64) -> Self {
         let (random, builder) = (Rng::with_seed(seed), Builder::new(folder()));
-        Self { random, builder, folder: folder(), feed: Vec::new(), pool: Vec::new(), outputs: Vec::new() }
+        Self {
+            random,
+            builder,
+            is_plain: false,
+            folder: folder(),
+            feed: Vec::new(),
+            pool: Vec::new(),
+            outputs: Vec::new(),
+        }
     }
 
     pub fn finish(self) -> (Graph, Vec<Tensor>) {
@@ -55,18 +65,24 @@ impl Generator {
     }
 
     pub fn dtype(&mut self) -> DType {
-        self.pick(&TYPES)
+        self.pick(if self.is_plain { &[F32, F32, F32, F32, F64, I32, I32, Bool] } else { &TYPES })
     }
 
     /// An input with sizes that may be open, or a constant.
     pub fn given(&mut self, tensor: Tensor) -> Known {
-        let value = if self.random.u8(..4) == 0 {
+        let constant_quarters = if self.is_plain && tensor.dtype() == I64 { 3 } else { 1 };
+        let value = if self.random.u8(..4) < constant_quarters {
             self.builder.constant(tensor.clone())
         } else {
             let name = format!("in{}", self.feed.len());
-            let open = self.random.bool();
+            let open = self.random.u8(..if self.is_plain { 6 } else { 2 }) == 0;
             let dim = |(axis, &size): (usize, &usize)| {
-                if open && self.random.u8(..4) > 0 { Dim::named(&format!("{name}_{axis}")) } else { size.into() }
+                let is_open = open && self.random.u8(..4) > 0;
+                if if self.is_plain { size == 0 || is_open && size > 1 && !tensor.is_empty() } else { is_open } {
+                    Dim::named(&format!("{name}_{axis}"))
+                } else {
+                    size.into()
+                }
             };
             let ty = Type::tensor(tensor.dtype(), tensor.shape().iter().enumerate().map(dim));
             self.feed.push(tensor.clone());
@@ -87,7 +103,7 @@ impl Generator {
                 &(0..count).map(|_| f64::from(self.random.i8(-6..=6)) / 2.0).collect::<Vec<_>>(),
             ),
             _ => {
-                let wide = self.random.u8(..4) == 0;
+                let wide = self.random.u8(..4) == 0 && !self.is_plain;
                 Tensor::from_i64s(
                     dtype,
                     shape,
@@ -102,16 +118,21 @@ impl Generator {
 
     /// An earlier result, or a new tensor.
     pub fn any(&mut self) -> Known {
-        if !self.pool.is_empty() && self.random.bool() {
+        if !self.pool.is_empty() && self.random.u8(..4) < 2 + u8::from(self.is_plain) {
             return self.pool[self.random.usize(..self.pool.len())].clone();
         }
         let (dtype, rank) = (self.dtype(), self.random.usize(..=4));
-        let shape = self.shape(rank);
+        // Vespa treats a tensor of one element as a number, in ways of its own.
+        let shape = if self.is_plain && self.random.u8(..4) == 0 { vec![1; rank] } else { self.shape(rank) };
         self.fresh(dtype, &shape)
     }
 
     /// A tensor that broadcasts to `shape`.
     pub fn broadcasting(&mut self, dtype: DType, shape: &[usize]) -> Known {
+        let fits = |known: &&Known| known.tensor.dtype() == dtype && known.tensor.shape() == shape;
+        if let Some(earlier) = self.pool.iter().rfind(fits).filter(|_| self.is_plain && self.random.bool()) {
+            return earlier.clone();
+        }
         let kept = &shape[self.random.usize(..=shape.len())..];
         let shape: Vec<_> = kept.iter().map(|&size| self.pick(&[1, size, size])).collect();
         self.fresh(dtype, &shape)
@@ -166,7 +187,8 @@ impl Generator {
                         .unwrap()
                         .iter()
                         .all(|number| is_small_half(number) && number.to_bits() != (-0f64).to_bits());
-            if is_exact && result.tensor.len() < 500 {
+            let is_small = || result.tensor.to_f64s().is_ok_and(|all| all.iter().all(|number| number.abs() < 100.0));
+            if is_exact && result.tensor.len() < 500 && (!self.is_plain || is_small()) {
                 self.pool.push(result.clone());
             }
         }

@@ -1,4 +1,4 @@
-//! Packages in Vespa's own Java code, against TensorFlow's recorded answers. `cargo xtask vespa-tests` runs these.
+//! Whole models, against TensorFlow's recorded answers.
 
 use std::fs;
 use std::path::{Path, PathBuf};
