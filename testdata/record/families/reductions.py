@@ -17,6 +17,12 @@ def each_op(family: Family) -> None:
         family.case(f"{op}_of_nothing", lambda x, op=op: call(op, x, 1), loose(family.floats(2, 0)))
         family.case(f"{op}_of_nan", lambda x, op=op: call(op, x, 1), [[1.0, np.nan, 2.0]])
         family.case(f"{op}_wide_fed_axis", partial(call, op), [[2**60 + 1, 3], [-5, 2]], np.int32(1))
+    for dtype in (np.int8, np.int32):
+        largest = np.full([2, 3, 2], np.iinfo(dtype).max, dtype)
+        family.case(
+            f"mean_past_{dtype.__name__}", lambda x: [tf.reduce_mean(x, axes) for axes in (1, [0, 2], None)], largest
+        )
+    family.case("mean_past_fed_axis", tf.reduce_mean, largest, 1)
     family.case("booleans", lambda x: [tf.reduce_all(x, 1), tf.reduce_any(x, 2)], x > -0.5)
     family.case("positions", lambda x: [tf.argmax(x, 1), tf.argmin(x, -1, tf.int32)], np.round(x))
     family.case("running", lambda x: [tf.cumsum(x, 1, reverse=True), tf.math.cumprod(x, -1, exclusive=True)], x)

@@ -36,10 +36,12 @@ pub fn layer_norm<'n>(site: &Site<'_, 'n>, epsilon: f32) -> Wire<'n> {
     if site.net.opset >= LAYER_NORM_OPSET {
         return x.call("LayerNormalization").data(scale).data(offset).set("axis", -1).set("epsilon", epsilon).done();
     }
+    // With `Pow`, onnxruntime fuses this, and then finds that it has no kernel for bfloat16.
+    let can_fuse = x.dtype != tfport_tensor::DType::BF16;
     x.widened(|x| {
         let mean = |x: Wire<'n>| x.reduce("ReduceMean", &[site.rank(0) - 1], true);
         let centred = x - mean(x);
-        let variance = mean(centred.call("Pow").data(2).done());
+        let variance = mean(if can_fuse { centred.call("Pow").data(2).done() } else { centred * centred });
         centred / (variance + f64::from(epsilon)).apply("Sqrt") * scale + offset
     })
 }

@@ -78,7 +78,8 @@ fn reduce_dynamic(b: &mut Builder, reduce: Reduce, x: Value, axes: Value, keep_d
     let named = b.reduce(Reduce::Max, named, &[0], false)?;
     // An integer mean rounds once, so it is a sum that is divided at the end.
     let each = if reduce == Reduce::Mean { Reduce::Sum } else { reduce };
-    let mut result = x;
+    let is_narrow = reduce == Reduce::Mean && b.dtype(x).is_integer() && b.dtype(x).width() < Some(8);
+    let mut result = if is_narrow { b.cast(x, DType::I64)? } else { x };
     for axis in 0..rank {
         let (selector, so_far) = (b.element(named, axis)?, result);
         result = b.case(selector, 2, &mut |b, taken| Ok(vec![b.reduce(each, so_far, &[axis][..taken], true)?]))?[0];
@@ -87,8 +88,8 @@ fn reduce_dynamic(b: &mut Builder, reduce: Reduce, x: Value, axes: Value, keep_d
         let (shape, one) = (b.shape(x)?, b.int(1));
         let sizes = b.select(named, shape, one)?;
         let count = b.reduce(Reduce::Prod, sizes, &[0], false)?;
-        let count = b.cast(count, b.dtype(x))?;
-        result = b.div(result, count)?;
+        let count = b.cast(count, b.dtype(result))?;
+        result = b.div(result, count).and_then(|mean| b.cast(mean, b.dtype(x)))?;
     }
     if keep_dims {
         return Ok(result);

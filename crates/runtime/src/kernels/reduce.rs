@@ -5,6 +5,7 @@ use tfport_compute::{rows, threads};
 use tfport_ir::op::Reduce;
 use tfport_tensor::{DType, Element, Sizes, Tensor};
 
+use super::cast::cast;
 use super::number::{Number, identity, narrow, widen, with_combine, with_wide};
 use super::{around, joined, product, strided};
 use crate::error::{Result, bail, ensure};
@@ -18,6 +19,12 @@ pub(super) fn reduce(
     keep_dims: bool,
 ) -> Result<Tensor> {
     ensure!(axes.iter().all(|&axis| axis < x.rank()), "shape {:?} does not have axes {axes:?}", x.shape());
+    // TensorFlow sums in 64 bits for the mean of narrower integers.
+    if reduce == Reduce::Mean && x.dtype().is_integer() && x.dtype().width() < Some(8) {
+        let wide = cast(memory, x, DType::I64)?;
+        let mean = self::reduce(memory, &wide, reduce, axes, keep_dims)?;
+        return cast(memory, &mean, x.dtype());
+    }
     let kept = |(axis, &size): (usize, &usize)| if axes.contains(&axis) { keep_dims.then_some(1) } else { Some(size) };
     let shape: Sizes = x.shape().iter().enumerate().filter_map(kept).collect();
     let count = axes.iter().map(|&axis| x.shape()[axis]).product();
