@@ -114,6 +114,8 @@ def pitfalls() -> None:
             "counts": tf.reduce_sum(tf.one_hot(tf.sparse.to_dense(sparse, -1), 9), 1),
             "strongest": tf.reduce_max(seen, 1),
             "projected": tf.reduce_sum(tf.tanh(seen @ module.vectors[:3, :2]), 1),
+            "latest": (seen + module.vectors[: tf.shape(history)[1]])[:, -1],
+            "entries": tf.sparse.reduce_sum(tf.cast(sparse, tf.float32), 1),
             "corner": tf.reshape(x, [-1, 2, 2])[:, 1:][:, :, 1:],
             "leaky": tf.nn.leaky_relu(tf.nn.leaky_relu(tf.reduce_sum(x, 1))),
             "reused": (shifted + 1.0) * shifted,

@@ -223,7 +223,8 @@ impl Dim {
         self.symbols().map(|s| 1 + s.operands().map_or(0, |[a, b]| a.weight() + b.weight())).sum()
     }
 
-    fn terms(&self) -> Vec<(Vec<Symbol>, i64)> {
+    /// Each product of symbols, with its factor.
+    pub fn terms(&self) -> Vec<(Vec<Symbol>, i64)> {
         match self {
             Self::Known(0) => Vec::new(),
             Self::Known(value) => vec![(Vec::new(), *value)],

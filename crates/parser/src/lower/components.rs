@@ -161,9 +161,12 @@ impl Sparse {
 
     /// Each entry's row-major position among `axes`, which keeps their order.
     pub fn keys(self, b: &mut Builder, axes: impl IntoIterator<Item = usize>) -> Result<Value> {
-        let (zero, count) = (b.int(0), b.size(self.indices, 0)?);
-        let zeros = b.shape_from(&[count]).and_then(|shape| b.broadcast(zero, shape))?;
-        axes.into_iter().try_fold(zeros, |keys, axis| {
+        let mut axes = axes.into_iter();
+        let Some(first) = axes.next() else {
+            let (zero, count) = (b.int(0), b.size(self.indices, 0)?);
+            return b.shape_from(&[count]).and_then(|shape| b.broadcast(zero, shape));
+        };
+        axes.try_fold(self.column(b, first)?, |keys, axis| {
             let (size, column) = (b.element(self.shape, axis)?, self.column(b, axis)?);
             b.mul(keys, size).and_then(|scaled| b.add(scaled, column))
         })

@@ -53,10 +53,17 @@ fn reduce(cx: &mut Lowering<'_>, reduce: Reduce) -> Result<Outputs> {
     let (sizes, one) = (x.sizes(cx)?, cx.int(1));
     let reduced: Vec<_> =
         cx.known_ints(named, "list of axes")?.into_iter().map(|named| axis(named, sizes.len())).try_collect()?;
-    let [keys, groups, count] = groups(cx, x, (0..sizes.len()).filter(|axis| !reduced.contains(axis)))?;
+    let kept = (0..sizes.len()).filter(|axis| !reduced.contains(axis));
     let size = |(axis, size)| if reduced.contains(&axis) { keep_dims.then_some(one) } else { Some(size) };
     let sizes = sizes.into_iter().enumerate().filter_map(size).collect_vec();
-    let values = cx.emit(Op::Segment(reduce), &[x.values, groups, count])?;
+    // A dense sum needs no groups, which would tie the examples of a batch together.
+    let [keys, values] = if cx.op() == "SparseReduceSum" {
+        x.assert_addressable(cx)?;
+        [x.keys(cx, kept)?, x.values]
+    } else {
+        let [keys, groups, count] = groups(cx, x, kept)?;
+        [keys, cx.emit(Op::Segment(reduce), &[x.values, groups, count])?]
+    };
     if cx.op().ends_with("Sparse") {
         return Ok(Sparse::from_keys(cx, keys, values, &sizes)?.parts().into());
     }

@@ -6,7 +6,7 @@ use tfport_ir::op::{Binary, Compare, Reduce};
 use tfport_ir::{Builder, Dim, Graph, Op, Result, Site, Value, Values};
 use tfport_tensor::Tensor;
 
-use crate::lift::pattern::{binary, first_size, int, is_iota, operands, require, rows, symbolic};
+use crate::lift::pattern::{binary, first_size, int, is_iota, operands, require, rows, symbolic, uncast};
 use crate::lift::splits_behind;
 
 const RUNNING_SUM: Op = Op::Cumulative { reduce: Reduce::Sum, axis: 0, exclusive: false, reverse: false };
@@ -73,13 +73,14 @@ fn unmoved(b: &Builder, x: Value, indices: Value) -> Option<Value> {
     let is_cumulative = |ends| operands(b, ends, &RUNNING_SUM) == Some([lengths]);
     let from_lengths = operands(b, splits, &Op::Concat(0))
         .is_some_and(|[zero, ends]| b.ints(zero) == Some(vec![0]) && is_cumulative(ends));
-    (operands(b, ids, &Op::SegmentIds)? == [splits] && (from_lengths || splits_behind(b, lengths)? == splits))
+    (operands(b, uncast(b, ids), &Op::SegmentIds)? == [splits]
+        && (from_lengths || splits_behind(b, lengths)? == splits))
         .then_some(x)
 }
 
 /// Row ids, which pick themselves out of the numbers of their rows.
 fn own_rows(b: &Builder, numbers: Value, ids: Value) -> Option<Value> {
-    let [splits] = operands(b, ids, &Op::SegmentIds)?;
+    let [splits] = operands(b, uncast(b, ids), &Op::SegmentIds)?;
     let are_all = is_iota(b, numbers) && first_size(b, numbers)? + &Dim::Known(1) == *first_size(b, splits)?;
     (are_all && b.dtype(numbers) == b.dtype(ids)).then_some(ids)
 }

@@ -57,6 +57,7 @@ pub(super) fn find_parts(graph: &Graph, stated: &[Composite]) -> Result<Vec<Part
 pub(super) fn find_more_parts(graph: &Graph, parts: Vec<Part>) -> Vec<Part> {
     let mut finder = Finder { graph, types: graph.inputs().iter().map(|(_, value)| graph.ty(*value)).collect(), parts };
     finder.find_by_use();
+    finder.find_by_size();
     finder.parts
 }
 
@@ -116,6 +117,26 @@ impl Finder<'_> {
             && shape.is_none_or(|shape| self.claim(shape, 1, Part::Shape(indices)))
     }
 
+    fn can_be_shape(&self, shape: usize, indices: usize) -> bool {
+        let dims = |input: usize| self.types[input].shape.as_deref().unwrap_or_default();
+        matches!((dims(shape), dims(indices)), ([rank], [_, columns]) if rank == columns || columns.known().is_none())
+    }
+
+    /// An input that is combined with a feature's entries, one by one, has a row for each too.
+    fn find_by_size(&mut self) {
+        let first_size = |value: &Value| self.graph.ty(*value).shape.as_ref()?.first();
+        for (_, node) in self.graph.nodes().filter(|(_, node)| pairs_rows(&node.op)) {
+            let operands = node.inputs.iter().filter(|input| self.graph.ty(**input).rank() == node.types[0].rank());
+            let is_owner = |owner: &usize| operands.clone().any(|input| first_size(input) == Some(&entries(*owner)));
+            let owners = (0..self.parts.len())
+                .filter(|&input| matches!(self.parts[input], Part::Splits | Part::Lengths | Part::Indices));
+            let Some(owner) = owners.into_iter().find(is_owner) else { continue };
+            for &operand in operands.filter(|input| first_size(input) == Some(&Dim::named(BATCH))) {
+                self.sources(operand).into_iter().for_each(|(input, _)| _ = self.values(input, owner));
+            }
+        }
+    }
+
     /// TensorFlow names the parts of a sparse argument `x`, `x_1` and `x_2`, and their shapes are telling.
     fn find_by_name(&mut self) {
         for (indices, (name, _)) in self.graph.inputs().iter().enumerate() {
@@ -138,10 +159,10 @@ impl Finder<'_> {
     fn find_by_use(&mut self) {
         for (_, node) in self.graph.nodes() {
             let (rows, values, shape): (_, &[usize], _) = match node.op {
-                Op::Segment(_) | Op::RaggedToDense => (1, &[0], None),
+                Op::Segment(_) | Op::RaggedToDense => (1, &[0], Some(2)),
                 // A table that is computed has a row for each entry if the bag takes them in turn.
-                Op::EmbeddingBag(_) if self.graph.node(node.inputs[1].node).op == Op::Range => (2, &[0, 4], None),
-                Op::EmbeddingBag(_) => (2, &[1, 4], None),
+                Op::EmbeddingBag(_) if self.graph.node(node.inputs[1].node).op == Op::Range => (2, &[0, 4], Some(3)),
+                Op::EmbeddingBag(_) => (2, &[1, 4], Some(3)),
                 Op::SparseFillEmptyRows => (0, &[1], Some(2)),
                 Op::SparseToDense { .. } => (0, &[2], Some(1)),
                 Op::SparseReshape => (0, &[], Some(1)),
@@ -153,7 +174,7 @@ impl Finder<'_> {
             let values: Vec<_> = values.into_iter().filter(|&(input, _)| input != owner).collect();
             let shape = shape.and_then(|operand| Some(sources(operand).first()?.0));
             let is_feature = match part {
-                Part::Indices => self.sparse(owner, None, shape),
+                Part::Indices => self.sparse(owner, None, shape.filter(|&shape| self.can_be_shape(shape, owner))),
                 Part::Lengths if values.is_empty() => false,
                 _ => self.claim(owner, 1, part),
             };
@@ -191,7 +212,7 @@ impl Finder<'_> {
                 Op::Gather { axis: 0, .. } if part == Part::Indices && self.reads_rows(node.inputs[1]) => {
                     vec![node.inputs[1]]
                 }
-                Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Concat(1..) => {
+                _ if pairs_rows(&node.op) => {
                     let has_rows = |input: &Value| self.graph.ty(*input).rank() == node.types[0].rank();
                     varying.filter(has_rows).collect()
                 }
@@ -214,6 +235,10 @@ impl Finder<'_> {
             };
         }
     }
+}
+
+fn pairs_rows(op: &Op) -> bool {
+    matches!(op, Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Concat(1..))
 }
 
 fn entries(owner: usize) -> Dim {

@@ -22,6 +22,7 @@ pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Valu
         Op::Reduce { reduce: reduce @ (Reduce::Sum | Reduce::Max), axes, keep_dims: false } if axes == &[1] => {
             indicator(builder, *reduce, x[0])?
         }
+        Op::Binary(_) => with_positions(builder, site)?,
         Op::SparseToDense { .. } => dense_cross(builder, x)?,
         &Op::Bincount { dtype, binary } => count_by_row(builder, x, dtype, binary)?,
         Op::SparseReshape => return Ok(keeps_matrix(builder, x).then(|| smallvec![x[0], x[1]])),
@@ -106,6 +107,37 @@ fn with_other_rows(
         operands[operand] = other;
     }
     if with_rows.is_empty() { Ok(None) } else { builder.emit(node.op, &operands).map(Some) }
+}
+
+/// `x + table[:length]`, where `x` has that length: the slice is not cut short, and so is a gather of every position.
+fn with_positions(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Value>> {
+    for side in 0..2 {
+        let (sliced, other) = (site.inputs[side], site.inputs[1 - side]);
+        let inner = if builder.node(sliced).op == Op::Unsqueeze(0) { builder.node(sliced).inputs[0] } else { sliced };
+        let (Op::Slice { axis: 0, step: 1 }, &[table, start, end]) =
+            (&builder.node(inner).op, &builder.node(inner).inputs[..])
+        else {
+            continue;
+        };
+        let aligned = builder
+            .ty(inner)
+            .rank()
+            .zip(builder.ty(other).shape.as_ref())
+            .and_then(|(rank, dims)| dims.iter().nth_back(rank - 1));
+        let length = builder.ty(end).contents.as_ref().and_then(|contents| contents.first());
+        let is_long = builder.as_constant(table).is_some_and(|table| table.shape()[0] > 1);
+        if is_long
+            && builder.ints(start) == Some(vec![0])
+            && length.is_some_and(|length| length.known().is_none())
+            && aligned == length
+        {
+            let rows = builder.iota(end).and_then(|positions| builder.gather(table, positions, 0))?;
+            let mut operands = [other; 2];
+            operands[side] = if inner == sliced { rows } else { builder.unsqueeze(rows, 0)? };
+            return builder.emit(site.node.op.clone(), &operands).map(Some);
+        }
+    }
+    Ok(None)
 }
 
 /// An indicator column pads its ids with -1 to the batch's longest row, and then counts them.

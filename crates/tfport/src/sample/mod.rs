@@ -32,8 +32,9 @@ impl Model {
         let mut uses = graph.inputs().iter().map(|(_, value)| Uses::of(&graph, *value)).collect_vec();
         self.mark_parts(&ports, &mut uses);
         let mut first_failure = None;
-        for (inner, plain) in itertools::iproduct!(INNER_SIZES, PLAIN_INTEGERS) {
-            let attempt = attempt(&graph, &ports, &uses, Sampler::new(batch_size(&ports, &uses, batch), inner, plain));
+        for (inner, vary_ids, plain) in itertools::iproduct!(INNER_SIZES, [true, false], PLAIN_INTEGERS) {
+            let attempt =
+                attempt(&graph, &ports, &uses, Sampler::new(batch_size(&ports, &uses, batch), inner, plain, vary_ids));
             match attempt.and_then(|sample| self.session().run(&Feed::from(&sample)).map(|_| sample)) {
                 Ok(sample) => return Ok(sample),
                 Err(failure) => first_failure = first_failure.or(Some(failure)),

@@ -19,6 +19,8 @@ pub(super) struct Sampler {
     pub inner: usize,
     /// The value of integers that nothing limits; `None` varies them.
     plain: Option<i64>,
+    /// Whether ids vary though other integers do not.
+    vary_ids: bool,
     random: fastrand::Rng,
     keys_drawn: usize,
 }
@@ -35,8 +37,8 @@ fn places(count: usize) -> impl Iterator<Item = [i64; 2]> {
 }
 
 impl Sampler {
-    pub fn new(batch: usize, inner: usize, plain: Option<i64>) -> Self {
-        Self { batch, inner, plain, random: fastrand::Rng::with_seed(7), keys_drawn: 0 }
+    pub fn new(batch: usize, inner: usize, plain: Option<i64>, vary_ids: bool) -> Self {
+        Self { batch, inner, plain, vary_ids, random: fastrand::Rng::with_seed(7), keys_drawn: 0 }
     }
 
     pub fn tensor(&mut self, dtype: DType, shape: &[usize], uses: &Uses<'_>) -> Result<Tensor> {
@@ -146,7 +148,12 @@ impl Sampler {
                 (0..table.spec.key_shape.iter().product()).map(|_| self.random.i64(1 << 20..1 << 30)).collect()
             }
             (_, Some(bound)) => {
-                vec![self.plain.unwrap_or_else(|| self.random.i64(0..bound.max(1) as i64)).min(bound as i64 - 1)]
+                vec![
+                    self.plain
+                        .filter(|_| !self.vary_ids)
+                        .unwrap_or_else(|| self.random.i64(0..bound.max(1) as i64))
+                        .min(bound as i64 - 1),
+                ]
             }
             (None, None) if uses.range.is_some() => vec![self.number(uses) as i64],
             (None, None) => vec![self.plain.unwrap_or_else(|| self.random.i64(0..4))],

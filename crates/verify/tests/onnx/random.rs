@@ -41,6 +41,7 @@ fn check(seed: u64) -> Result<(), String> {
 
 #[test]
 fn engines_agree_on_random_graphs() {
-    let failures: Vec<_> = (0..GRAPHS).filter_map(|seed| check(seed).err()).collect();
+    let first = std::env::var("TFPORT_SEED").map_or(0, |seed| seed.parse().unwrap());
+    let failures: Vec<_> = (first..first + GRAPHS).filter_map(|seed| check(seed).err()).collect();
     assert!(failures.is_empty(), "{} of {GRAPHS} graphs differ:\n{}", failures.len(), failures.join("\n\n"));
 }

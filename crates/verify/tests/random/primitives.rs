@@ -102,6 +102,7 @@ fn indexing(g: &mut Generator) -> Option<Vec<Known>> {
     let (dtype, count, rank) = (x.tensor.dtype(), g.size(), g.random.usize(..3));
     let picked = g.shape(rank);
     let (op, rest) = match g.random.u8(..10) {
+        0 | 1 if shape[axis] == 0 => return None,
         0 | 1 => {
             let batch_dims = g.random.usize(..=axis);
             (

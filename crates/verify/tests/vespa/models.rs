@@ -51,7 +51,7 @@ fn bound() -> VespaOptions {
 
 #[test]
 fn tables_bags_and_attention_give_tensorflows_answers() {
-    for name in ["sharded", "bags", "pitfalls", "histories"] {
+    for name in ["sharded", "bags", "pitfalls", "histories", "cross_encoder"] {
         assert_converts(name, &Options::new(), &native());
     }
     assert_converts(

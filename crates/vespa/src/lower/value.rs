@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tfport_ir::op::Shared;
-use tfport_ir::{Result, Table, Type, bail};
+use tfport_ir::{Dim, Result, Symbol, Table, Type, bail};
 use tfport_tensor::{Constant, Tensor};
 
 use super::Lowering;
-use crate::plan::{Extent, Term};
+use crate::plan::{Extent, Formula, Term};
 
 #[derive(Clone)]
 pub(super) enum Val {
@@ -141,16 +141,39 @@ impl Lowering<'_> {
         values.iter().map(|value| self.number(value)).collect()
     }
 
-    fn sizes(&mut self, ty: &Type) -> Result<Term> {
-        let mut sizes = Vec::new();
-        for dim in ty.contents.iter().flatten() {
-            let size = match (dim.known(), self.extents.get(dim)) {
-                (Some(size), _) => self.plan.number(size as f64),
-                (None, Some(&extent)) => self.plan.count(extent)?,
-                (None, None) => bail!("Vespa cannot compute with this size, which depends on the data"),
-            };
-            sizes.push(size.at(0, 1));
+    /// A size as a scalar: the length of an axis, or a formula of such.
+    fn size(&mut self, dim: &Dim) -> Result<Term> {
+        if let Some(size) = dim.known() {
+            return Ok(self.plan.number(size as f64));
         }
+        if let Some(&extent) = self.extents.get(dim) {
+            return self.plan.count(extent);
+        }
+        let (a, b, formula): (_, _, fn(&Formula, &Formula) -> Formula) = match dim.symbol() {
+            Some(Symbol::Min(a, b)) => (a, b, |a, b| a.with("min", b)),
+            Some(Symbol::Max(a, b)) => (a, b, |a, b| a.with("max", b)),
+            Some(Symbol::FloorDiv(a, b)) => (a, b, |a, b| (a / b).call("floor")),
+            Some(_) => bail!("Vespa cannot compute with this size, which depends on the data"),
+            None => {
+                let mut sum = self.plan.number(0.0);
+                for (symbols, factor) in dim.terms() {
+                    let mut product = self.plan.number(factor as f64);
+                    for symbol in symbols {
+                        let size = self.size(&symbol.into())?;
+                        product = self.plan.binary(&size, "*", &product)?;
+                    }
+                    sum = self.plan.binary(&product, "+", &sum)?;
+                }
+                return Ok(sum);
+            }
+        };
+        let (a, b) = (self.size(a)?, self.size(b)?);
+        self.plan.join(&a, &b, formula)
+    }
+
+    fn sizes(&mut self, ty: &Type) -> Result<Term> {
+        let sizes: Vec<_> =
+            ty.contents.iter().flatten().map(|dim| self.size(dim).map(|size| size.at(0, 1))).collect::<Result<_>>()?;
         let extents = self.extents_of(ty)?;
         let vector = self.plan.concat(&sizes, 0)?;
         self.plan.reshape(&vector, &extents)
