@@ -2,6 +2,7 @@
 
 mod absorb;
 mod algebra;
+mod fields;
 mod gelu;
 mod layer_norm;
 mod symmetry;
@@ -26,6 +27,9 @@ pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
 }
 
 fn recognise(b: &mut Builder, site: &Site<'_>) -> Result<Option<Value>> {
+    if let Some(embedded) = fields::keep_axis(b, site) {
+        return embedded.map(Some);
+    }
     // A shift changes no softmax. Hugging Face's models add a tiny one, which would hide their attention from engines.
     if let Op::Softmax { .. } = site.node.op
         && let Some((shift, x)) = algebra::plus_number(b, site.inputs[0])

@@ -154,3 +154,13 @@ fn a_dense_layer_reads_one_triangle_of_the_pairwise_products() {
         b.matmul(joined, weights)
     });
 }
+
+#[test]
+fn a_field_keeps_the_axis_that_it_is_stacked_on() {
+    check("Abs Cast Gather Gather", |b, x| {
+        let (ids, table) = (b.unary(Unary::Abs, x)?, b.constant(random(&[3, 5])));
+        let (ids, field) = (b.cast(ids, DType::I64)?, b.int(2));
+        let embedded = b.gather(ids, field, 1).and_then(|column| b.gather(table, column, 0))?;
+        b.unsqueeze(embedded, 1)
+    });
+}
