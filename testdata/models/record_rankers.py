@@ -38,7 +38,8 @@ def save(name: str, module: Any, signatures: Any, feed: dict[str, Any]) -> None:
 def ranker(name: str, user_port: str = "user", change: Callable[[Any], None] | None = None, rows: int = 7) -> None:
     """A vocabulary file, two embeddings and a perceptron. `change` edits the weights, as a retraining would."""
     rng, module = np.random.default_rng(1), tf.Module()
-    vocabulary = HERE / "genres.txt"
+    # The graph records this path, so it is relative.
+    vocabulary = Path("genres.txt")
     vocabulary.write_text("".join(f"{genre}\n" for genre in GENRES))
     lines = tf.lookup.TextFileInitializer(str(vocabulary), tf.string, -2, tf.int64, -1)
     module.genres = tf.lookup.StaticHashTable(lines, len(GENRES))
