@@ -99,9 +99,12 @@ impl World {
             }
             (Some(Err(poison)), _) => return Err(*poison),
             (None, ResourceKind::Variable) if self.files.checkpoint_prefix.is_some() => {
-Diagnostic::new("the variable has no value").with_help("the checkpoint does not restore it: save the model again, with this variable among those that it tracks")
-}
-(None, ResourceKind::Variable) => Diagnostic::new("the variable has no value")
+                Diagnostic::new("the variable has no value").with_help(
+                    "the checkpoint does not restore it: save the model again, \
+                     with this variable among those that it tracks",
+                )
+            }
+            (None, ResourceKind::Variable) => Diagnostic::new("the variable has no value")
                 .with_help("a bare graph holds no weights: give the SavedModel or the checkpoint, or freeze the graph"),
             (None, ResourceKind::Table { .. }) => {
                 Diagnostic::new("the table is never filled").with_help("export the model with its table initialiser")

@@ -4,6 +4,8 @@ use smallvec::SmallVec;
 use tfport_ir::op::{Binary, Unary};
 use tfport_ir::{Builder, Op, Value};
 
+use crate::lift::pattern;
+
 /// How many levels of nodes a sum or a product may span, which bounds the work per node.
 const DEPTH: usize = 3;
 
@@ -19,10 +21,6 @@ pub(super) fn is_near(constant: f64, exact: f64) -> bool {
 
 pub(super) fn operand_of(b: &Builder, value: Value, unary: Unary) -> Option<Value> {
     (b.node(value).op == Op::Unary(unary)).then(|| b.node(value).inputs[0])
-}
-
-pub(super) fn operands_of(b: &Builder, value: Value, binary: Binary) -> Option<[Value; 2]> {
-    (b.node(value).op == Op::Binary(binary)).then(|| [0, 1].map(|index| b.node(value).inputs[index]))
 }
 
 /// A constant of one number per position on the last axis of `like`, or one for all, that leaves its shape alone.
@@ -103,7 +101,7 @@ pub(super) fn terms(b: &Builder, value: Value) -> SmallVec<[(f64, Value); 4]> {
 
 /// Splits `number + rest`, in either order.
 pub(super) fn plus_number(b: &Builder, value: Value) -> Option<(f64, Value)> {
-    let [left, right] = operands_of(b, value, Binary::Add)?;
+    let [left, right] = pattern::binary(b, value, Binary::Add)?;
     scalar(b, left).map(|number| (number, right)).or_else(|| Some((scalar(b, right)?, left)))
 }
 

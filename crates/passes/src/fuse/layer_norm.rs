@@ -6,7 +6,8 @@ use tfport_ir::{Builder, Op, Result, Value};
 use tfport_tensor::DType;
 
 use super::absorb::as_vector;
-use super::algebra::{Product, is_per_channel, operand_of, operands_of, plus_number, scalar, terms};
+use super::algebra::{Product, is_per_channel, operand_of, plus_number, scalar, terms};
+use crate::lift::pattern;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct LayerNorm {
@@ -67,12 +68,12 @@ fn normalised(b: &Builder, value: Value) -> Option<(LayerNorm, f64, Value)> {
 fn statistics(b: &Builder, value: Value) -> Option<LayerNorm> {
     let (epsilon, variance) = plus_number(b, value)?;
     let square = mean_of(b, uncorrected(b, variance).unwrap_or(variance))?;
-    let centred = match (operands_of(b, square, Binary::Mul), operands_of(b, square, Binary::Pow)) {
+    let centred = match (pattern::binary(b, square, Binary::Mul), pattern::binary(b, square, Binary::Pow)) {
         (Some([left, right]), _) if left == right => left,
         (_, Some([base, power])) if scalar(b, power) == Some(2.0) => base,
         _ => return None,
     };
-    let [x, mean] = operands_of(b, centred, Binary::Sub)?;
+    let [x, mean] = pattern::binary(b, centred, Binary::Sub)?;
     b.ty(x).shape.as_ref()?.last()?.size().filter(|&size| size > 0)?;
     // The attribute is a float32, and the half types round at each step, which one node would not.
     (mean_of(b, mean)? == x && b.dtype(x) == DType::F32).then_some(LayerNorm {
@@ -87,10 +88,10 @@ fn statistics(b: &Builder, value: Value) -> Option<LayerNorm> {
 
 /// Keras 2 takes `max(mean(c²) - mean(c)², 0)`, though `c` is centred already, so that its mean is only rounding.
 fn uncorrected(b: &Builder, variance: Value) -> Option<Value> {
-    let [difference, floor] = operands_of(b, variance, Binary::Max)?;
-    let [squares, correction] = operands_of(b, difference, Binary::Sub)?;
-    let [residue, again] = operands_of(b, correction, Binary::Mul)?;
-    let is_centred = operands_of(b, mean_of(b, squares)?, Binary::Mul)? == [mean_of(b, residue)?; 2];
+    let [difference, floor] = pattern::binary(b, variance, Binary::Max)?;
+    let [squares, correction] = pattern::binary(b, difference, Binary::Sub)?;
+    let [residue, again] = pattern::binary(b, correction, Binary::Mul)?;
+    let is_centred = pattern::binary(b, mean_of(b, squares)?, Binary::Mul)? == [mean_of(b, residue)?; 2];
     (scalar(b, floor) == Some(0.0) && residue == again && is_centred).then_some(squares)
 }
 

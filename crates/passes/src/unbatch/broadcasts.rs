@@ -9,8 +9,6 @@ use tfport_tensor::Tensor;
 use crate::lift::pattern::{binary, first_size, int, is_iota, operands, require, rows, symbolic, uncast};
 use crate::lift::splits_behind;
 
-const RUNNING_SUM: Op = Op::Cumulative { reduce: Reduce::Sum, axis: 0, exclusive: false, reverse: false };
-
 pub(super) fn rule(b: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
     let same = match (&site.node.op, site.inputs) {
         (Op::Case(branches), [selector, rest @ ..]) if branches.len() == 2 => {
@@ -70,9 +68,7 @@ fn unmoved(b: &Builder, x: Value, indices: Value) -> Option<Value> {
     let ([splits, ids], [from, lengths, step]) = (rows(b, starts)?, operands(b, offsets, &Op::RaggedRange)?);
     let filler = |x| b.number(operands(b, x, &Op::Broadcast).map_or(x, |[number, _]| number));
     require(offsets.port() == 1 && filler(from) == Some(0.0) && filler(step) == Some(1.0))?;
-    let is_cumulative = |ends| operands(b, ends, &RUNNING_SUM) == Some([lengths]);
-    let from_lengths = operands(b, splits, &Op::Concat(0))
-        .is_some_and(|[zero, ends]| b.ints(zero) == Some(vec![0]) && is_cumulative(ends));
+    let from_lengths = operands(b, splits, &Op::Concat(0)).and_then(|parts| summed_lengths(b, parts)) == Some(lengths);
     (operands(b, uncast(b, ids), &Op::SegmentIds)? == [splits]
         && (from_lengths || splits_behind(b, lengths)? == splits))
         .then_some(x)
@@ -87,6 +83,12 @@ fn own_rows(b: &Builder, numbers: Value, ids: Value) -> Option<Value> {
 
 /// The splits that the lengths of their own rows add up to.
 fn own_splits(b: &Builder, zero: Value, ends: Value) -> Option<Value> {
-    let [lengths] = operands(b, ends, &RUNNING_SUM)?;
-    splits_behind(b, lengths).filter(|&splits| b.ints(zero) == Some(vec![0]) && b.dtype(splits) == b.dtype(ends))
+    splits_behind(b, summed_lengths(b, [zero, ends])?).filter(|&splits| b.dtype(splits) == b.dtype(ends))
+}
+
+/// The row lengths, if the two parts of some splits are a 0 and their running sum.
+fn summed_lengths(b: &Builder, [zero, ends]: [Value; 2]) -> Option<Value> {
+    let running_sum = Op::Cumulative { reduce: Reduce::Sum, axis: 0, exclusive: false, reverse: false };
+    let [lengths] = operands(b, ends, &running_sum)?;
+    (b.ints(zero)? == [0]).then_some(lengths)
 }

@@ -86,7 +86,10 @@ impl Batching {
                 "output `{name}` {problem}, so it cannot be computed one example at a time"
             ))
             .at(&self.graph.node(node).origin)
-            .with_help("choose --outputs that come before this node, or convert to ONNX; if the answers for a batch of one are the ones you want, fix that size with --shape"))
+            .with_help(
+                "choose --outputs that come before this node, or convert to ONNX; \
+                 if the answers for a batch of one are the ones you want, fix that size with --shape",
+            ))
         };
         let (axes, problems): (Vec<_>, Vec<_>) = self.graph.outputs().iter().map(axis).partition(Result::is_ok);
         Diagnostic::all(problems.into_iter().filter_map(Result::err)).map_or_else(|| axes.into_iter().collect(), Err)

@@ -5,6 +5,8 @@ use tfport_ir::op::{Binary, Compare, Reduce};
 use tfport_ir::{Builder, Dim, Op, Result, Site, Value, Values};
 use tfport_tensor::DType;
 
+use crate::lift::pattern::{self, operands};
+
 /// How many row-by-row steps may lie between the two ends of a detour.
 const LONGEST: usize = 16;
 
@@ -113,12 +115,8 @@ fn with_other_rows(
 fn with_positions(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Value>> {
     for side in 0..2 {
         let (sliced, other) = (site.inputs[side], site.inputs[1 - side]);
-        let inner = if builder.node(sliced).op == Op::Unsqueeze(0) { builder.node(sliced).inputs[0] } else { sliced };
-        let (Op::Slice { axis: 0, step: 1 }, &[table, start, end]) =
-            (&builder.node(inner).op, &builder.node(inner).inputs[..])
-        else {
-            continue;
-        };
+        let inner = operands(builder, sliced, &Op::Unsqueeze(0)).map_or(sliced, |[inner]| inner);
+        let Some([table, start, end]) = operands(builder, inner, &Op::Slice { axis: 0, step: 1 }) else { continue };
         let aligned = builder
             .ty(inner)
             .rank()
@@ -159,21 +157,20 @@ fn indicator(builder: &mut Builder, reduce: Reduce, one_hot: Value) -> Result<Op
 
 /// Ragged and sparse rows are counted in one histogram, in which each row has its own stretch of bins:
 /// `bincount(id < 0 ? id : id < size ? row * size + id : total, total)`, where `total` is `rows * size`.
-fn count_by_row(builder: &mut Builder, operands: &[Value], dtype: DType, binary: bool) -> Result<Option<Value>> {
-    let parts =
-        |value: Value, op: Op| Some(builder.node(value)).filter(|node| node.op == op).map(|node| node.inputs.clone());
+fn count_by_row(builder: &mut Builder, x: &[Value], dtype: DType, binary: bool) -> Result<Option<Value>> {
     let found = || {
-        let outer = parts(parts(operands[0], Op::Unsqueeze(0))?[0], Op::Select)?;
-        let inner = parts(outer[2], Op::Select)?;
-        let (sum, total) = (parts(inner[1], Op::Binary(Binary::Add))?, parts(operands[1], Op::Binary(Binary::Mul))?);
-        let start = parts(sum[0], Op::Binary(Binary::Mul))?;
-        let is_guarded =
-            parts(inner[0], Op::Compare(Compare::Less))?[..] == [sum[1], start[1]] && inner[2] == operands[1];
-        (is_guarded && outer[1] == sum[1] && total[1] == start[1]).then(|| (sum[1], start[1], start[0], total[0]))
+        let [bins] = operands(builder, x[0], &Op::Unsqueeze(0))?;
+        let [_, if_negative, otherwise] = operands(builder, bins, &Op::Select)?;
+        let [is_inside, moved, past] = operands(builder, otherwise, &Op::Select)?;
+        let [start, ids] = pattern::binary(builder, moved, Binary::Add)?;
+        let [rows, size] = pattern::binary(builder, start, Binary::Mul)?;
+        let [count, width] = pattern::binary(builder, x[1], Binary::Mul)?;
+        let is_guarded = operands(builder, is_inside, &Op::Compare(Compare::Less))? == [ids, size] && past == x[1];
+        (is_guarded && if_negative == ids && width == size).then_some((ids, size, rows, count))
     };
     let Some((ids, size, rows, count)) = found() else { return Ok(None) };
     let mut marks = builder.emit(Op::OneHot(dtype), &[ids, size])?;
-    if let Some(&weights) = operands.get(2).filter(|_| !binary) {
+    if let Some(&weights) = x.get(2).filter(|_| !binary) {
         let weights = builder.reshape_to(weights, &[-1, 1])?;
         marks = builder.mul(marks, weights)?;
     }

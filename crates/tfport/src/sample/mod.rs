@@ -32,7 +32,9 @@ impl Model {
         let mut uses = graph.inputs().iter().map(|(_, value)| Uses::of(&graph, *value)).collect_vec();
         self.mark_parts(&ports, &mut uses);
         let mut first_failure = None;
-        for (inner, vary_ids, plain) in itertools::iproduct!(INNER_SIZES, [true, false], PLAIN_INTEGERS) {
+        // Where all integers vary, ids do too.
+        let choices = itertools::iproduct!(INNER_SIZES, [true, false], PLAIN_INTEGERS);
+        for (inner, vary_ids, plain) in choices.filter(|&(_, vary_ids, plain)| vary_ids || plain.is_some()) {
             let attempt =
                 attempt(&graph, &ports, &uses, Sampler::new(batch_size(&ports, &uses, batch), inner, plain, vary_ids));
             match attempt.and_then(|sample| self.session().run(&Feed::from(&sample)).map(|_| sample)) {
