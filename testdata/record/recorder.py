@@ -105,11 +105,13 @@ class Family:
         error: str | None = None,
         tolerance: float | None = None,
         tags: tuple[str, ...] = (),
+        optimised: bool = False,
     ) -> None:
         """Calls `function` with a placeholder per feed. It may return any nest of tensors, ragged and sparse too.
 
         With `error`, TensorFlow must fail, and tfport's message must contain that text. `tolerance` replaces the
-        relative and absolute one of the outputs' types. `tags` are for the tests that read the case.
+        relative and absolute one of the outputs' types. `tags` are for the tests that read the case. With
+        `optimised`, the answers are those of a session with default settings, whose graph optimiser may change them.
         """
         if name in self._cases:
             raise ValueError(f"{self.name} has two cases called {name}")
@@ -120,7 +122,8 @@ class Family:
             results = tf.nest.flatten(function(*inputs), expand_composites=True)
             outputs = [tf.identity(result, f"out{i}") for i, result in enumerate(results)]
         values = {tensor: feed.value for tensor, feed in zip(inputs, given, strict=True)}
-        answers = self._run(name, outputs, values, fails=error is not None)
+        with self._optimising_session(outputs, inputs) if optimised else self._plain_session() as session:
+            answers = self._run(session, name, outputs, values, fails=error is not None)
         record = {
             "name": name,
             "error": error,
@@ -132,19 +135,31 @@ class Family:
         }
         self._cases[name] = {key: value for key, value in record.items() if value is not None}
 
-    def _run(self, name: str, outputs: list[Any], values: dict[Any, Array], fails: bool) -> list[Any] | None:
-        # The answers are to come from the kernels themselves, not from what the graph optimiser makes of them.
+    def _plain_session(self) -> Any:
+        """A session whose answers come from the kernels themselves, not from what the optimiser makes of them."""
         config = v1.ConfigProto()
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
         config.graph_options.place_pruned_graph = True
-        with v1.Session(graph=self._graph, config=config) as session:
-            try:
-                answers: list[Any] = session.run(outputs, values)
-            except tf.errors.OpError:
-                if fails:
-                    return None
-                raise
+        return v1.Session(graph=self._graph, config=config)
+
+    def _optimising_session(self, outputs: list[Any], inputs: list[Any]) -> Any:
+        """A default session on one case alone, since it places every node, and other cases may have no kernel."""
+        ends = [tensor.op.name for tensor in outputs + inputs]
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(v1.graph_util.extract_sub_graph(self._graph.as_graph_def(), ends), name="")
+        return v1.Session(graph=graph)
+
+    def _run(
+        self, session: Any, name: str, outputs: list[Any], values: dict[Any, Array], fails: bool
+    ) -> list[Any] | None:
+        feed = {tensor.name: value for tensor, value in values.items()}
+        try:
+            answers: list[Any] = session.run([tensor.name for tensor in outputs], feed)
+        except tf.errors.OpError:
+            if fails:
+                return None
+            raise
         if fails:
             raise ValueError(f"TensorFlow does not fail on {self.name}/{name}: it gives {answers}")
         return answers
