@@ -67,17 +67,34 @@ def _as_feed(value: Any) -> Feed:
     return Feed(array(value), [size if axis else None for axis, size in enumerate(array(value).shape)])
 
 
-def _encode(tensor: Any, value: Any) -> dict[str, Any]:
-    flat = np.asarray(value, dtype=object if tensor.dtype == tf.string else None).flat
+def encode(name: str, dtype: Any, value: Any) -> dict[str, Any]:
+    """A named tensor as the fixtures hold it."""
+    flat = np.asarray(value, dtype=object if dtype == tf.string else None).flat
     values: list[Any]
-    if tensor.dtype == tf.string:
+    if dtype == tf.string:
         values = [item.decode("latin-1") for item in flat]
-    elif tensor.dtype.is_floating:
-        texts = [str(item if tensor.dtype == tf.float64 else np.float32(item)) for item in flat]
+    elif dtype.is_floating:
+        texts = [str(item if dtype == tf.float64 else np.float32(item)) for item in flat]
         values = [float(text) if np.isfinite(float(text)) else text for text in texts]
     else:
         values = [item.item() for item in flat]
-    return {"name": tensor.op.name, "dtype": tensor.dtype.name, "shape": list(np.shape(value)), "values": values}
+    return {"name": name, "dtype": dtype.name, "shape": list(np.shape(value)), "values": values}
+
+
+def decode(encoded: dict[str, Any]) -> Array:
+    """The value that `encode` was given."""
+    dtype = tf.as_dtype(encoded["dtype"])
+    values = encoded["values"]
+    if dtype == tf.string:
+        values = [text.encode("latin-1") for text in values]
+    elif dtype.is_floating:
+        values = [float(value) for value in values]
+    return np.array(values, dtype.as_numpy_dtype).reshape(encoded["shape"])
+
+
+def encode_all(tensors: list[Any], values: list[Any]) -> list[dict[str, Any]]:
+    """Each value under the name of its tensor's node."""
+    return [encode(tensor.op.name, tensor.dtype, value) for tensor, value in zip(tensors, values, strict=True)]
 
 
 class Family:
@@ -129,9 +146,9 @@ class Family:
             "error": error,
             "tolerance": tolerance,
             "tags": list(tags) or None,
-            "inputs": [_encode(tensor, value) for tensor, value in values.items()],
+            "inputs": encode_all(inputs, list(values.values())),
             "outputs": [tensor.op.name for tensor in outputs],
-            "answers": answers and [_encode(*pair) for pair in zip(outputs, answers, strict=True)],
+            "answers": answers and encode_all(outputs, answers),
         }
         self._cases[name] = {key: value for key, value in record.items() if value is not None}
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod codegen;
+mod differential;
 mod fuzz;
 mod installs;
 mod onnx_tests;
@@ -32,6 +33,11 @@ enum Task {
     VespaTests(vespa::Arguments),
     /// Installs TensorFlow under target/, and has it run the graphs that --cut writes
     TensorflowTests,
+    /// Compares the runtime and the converted models with TensorFlow, on random graphs and edge values
+    Differential(differential::Arguments),
+    /// The process in which `differential` runs the engines
+    #[command(hide = true)]
+    DifferentialEngines,
     /// Feeds the parsers and the importer mutated files
     Fuzz(fuzz::Arguments),
     /// Generates docs/ops.md from the recorded cases
@@ -45,6 +51,8 @@ fn main() -> anyhow::Result<()> {
         Task::PythonTests => python_tests::run(),
         Task::Codegen(arguments) => codegen::run(&arguments),
         Task::TensorflowTests => tensorflow_tests::run(),
+        Task::Differential(arguments) => differential::run(&arguments),
+        Task::DifferentialEngines => differential::serve(),
         Task::Fuzz(arguments) => fuzz::run(&arguments),
         Task::OpTable(arguments) => op_table::run(&arguments),
         Task::OnnxTests(arguments) => onnx_tests::run(&arguments),

@@ -1,5 +1,6 @@
 //! Installs onnxruntime under target/, and runs the tests that need it.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -14,9 +15,16 @@ pub struct Arguments {
     filter: Option<String>,
 }
 
+/// A Python environment that has onnxruntime.
+pub fn environment() -> Result<PathBuf> {
+    let python = shell::python("onnx", &PACKAGES)?;
+    Ok(python.ancestors().nth(2).expect("an interpreter is two levels inside its environment").to_owned())
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (python, kept) = (shell::python("onnx", &PACKAGES)?, tempfile::tempdir()?);
-    let environment = python.ancestors().nth(2).expect("an interpreter is two levels inside its environment");
+    let environment = environment()?;
+    let python = shell::interpreter(&environment)?;
+    let kept = tempfile::tempdir()?;
     let mut tests = shell::cargo();
     tests.args(["test", "--package=tfport-verify", "--package=tfport-cli", "--features=onnx-tests"]);
     tests.args(["--test=onnx", "--test=onnx_guides", "--no-fail-fast"]).args(&arguments.filter);
