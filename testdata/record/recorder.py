@@ -26,6 +26,7 @@ class Feed:
 
     value: Array
     shape: list[int | None] | None
+    op: str = "Placeholder"
 
 
 def array(value: Any) -> Array:
@@ -106,6 +107,11 @@ class Family:
         self._graph = tf.Graph()
         self._cases: dict[str, dict[str, Any]] = {}
 
+    def backdate(self, version: int) -> None:
+        """Gives the graph an earlier version, at which TensorFlow still runs the ops that it has since retired."""
+        with self._graph.as_default():
+            tf.import_graph_def(v1.GraphDef(versions={"producer": version}))
+
     def floats(self, *shape: int, dtype: Any = np.float32) -> Array:
         """Normal values with few digits, which keep the files small."""
         return np.asarray(np.round(self.rng.standard_normal(shape), 2)).astype(dtype)
@@ -123,24 +129,27 @@ class Family:
         tolerance: float | None = None,
         tags: tuple[str, ...] = (),
         optimised: bool = False,
+        successor: Callable[..., Any] | None = None,
     ) -> None:
         """Calls `function` with a placeholder per feed. It may return any nest of tensors, ragged and sparse too.
 
         With `error`, TensorFlow must fail, and tfport's message must contain that text. `tolerance` replaces the
         relative and absolute one of the outputs' types. `tags` are for the tests that read the case. With
         `optimised`, the answers are those of a session with default settings, whose graph optimiser may change them.
+        For an op that TensorFlow no longer runs, `successor` does the same with the op that replaced it, and answers.
         """
         if name in self._cases:
             raise ValueError(f"{self.name} has two cases called {name}")
         given = [_as_feed(feed) for feed in feeds]
         with self._graph.as_default(), self._graph.name_scope(f"{name}/"):
             types = [tf.string if feed.value.dtype == object else feed.value.dtype for feed in given]
-            inputs = [v1.placeholder(types[i], feed.shape, f"in{i}") for i, feed in enumerate(given)]
+            inputs = [call(feed.op, types[i], feed.shape, name=f"in{i}") for i, feed in enumerate(given)]
             results = tf.nest.flatten(function(*inputs), expand_composites=True)
             outputs = [tf.identity(result, f"out{i}") for i, result in enumerate(results)]
+            fetched = tf.nest.flatten(successor(*inputs)) if successor else outputs
         values = {tensor: feed.value for tensor, feed in zip(inputs, given, strict=True)}
-        with self._optimising_session(outputs, inputs) if optimised else self._plain_session() as session:
-            answers = self._run(session, name, outputs, values, fails=error is not None)
+        with self._optimising_session(fetched, inputs) if optimised else self._plain_session() as session:
+            answers = self._run(session, name, fetched, values, fails=error is not None)
         record = {
             "name": name,
             "error": error,

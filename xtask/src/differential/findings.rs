@@ -134,8 +134,10 @@ impl Finding {
         match self.engine {
             Engine::Run => format!("tfport run {model} --feed feed.json"),
             Engine::Onnx => format!("tfport convert {model} --cut --opset {} -o m.onnx", opset(&self.case)),
-            Engine::Vespa => format!("tfport convert {model} --cut --to vespa --schema doc -o app"),
-            Engine::VespaOnnx => format!("tfport convert {model} --cut --to vespa --engine onnx --schema doc -o app"),
+            Engine::Vespa => format!("tfport convert {model} --cut --to vespa --schema doc --name m -o app"),
+            Engine::VespaOnnx => {
+                format!("tfport convert {model} --cut --to vespa --engine onnx --schema doc --name m -o app")
+            }
         }
     }
 }
