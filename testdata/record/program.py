@@ -38,7 +38,7 @@ class Step:
     precision: Precision
 
     def operands(self) -> list[str]:
-        return list(dict.fromkeys(re.findall(r"\b[xv]\d+\b", self.code)))
+        return list(dict.fromkeys(re.findall(r"(?<![\w.])[xv]\d+\b", self.code)))
 
     def evaluate(self, scope: Scope) -> list[Any]:
         result = eval(self.code, vocabulary.NAMES | scope)

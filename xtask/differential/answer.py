@@ -5,11 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import error_interpolation
 
 from program import Feed, Program
 from recorder import decode, encode_all
 
 PLUMBING = {"Const", "Identity", "Placeholder", "NoOp"}
+# A session adds to each error the Python lines that made the node. That is slow, and may itself fail for a step.
+error_interpolation.interpolate_graph = lambda message, _graph: message
 
 
 def session() -> Any:
@@ -47,14 +50,9 @@ def _run(running: Any, outputs: list[Any], feed: Feed) -> dict[str, Any]:
         # TensorFlow has no kernel for these types, or the machine is too small. Neither is about the feed.
         is_unable = isinstance(error, tf.errors.ResourceExhaustedError | tf.errors.NotFoundError)
         is_unable |= "No OpKernel" in error.message
-        return {"unable" if is_unable else "rejected": _gist(error)}
+        return {"unable" if is_unable else "rejected": " ".join(error.message.split())[:200]}
     except UnicodeDecodeError:
         return {"rejected": "with a message that is not UTF-8"}
     if sum(getattr(value, "size", 1) for value in values) > 20_000:
         return {"unable": "the answer is too large to compare"}
     return {"values": encode_all(outputs, values)}
-
-
-def _gist(error: Any) -> str:
-    """The kernel's own message, which the session wraps in a traceback."""
-    return " ".join(getattr(error.__context__, "message", error.message).split())[:200]

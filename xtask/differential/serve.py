@@ -20,6 +20,9 @@ from shrink import smaller
 from slack import slack
 
 SECONDS_PER_REQUEST = 60
+# TensorFlow and Keras keep a little of every graph.
+REQUESTS_PER_FORK = 1000
+RETIRED = 75
 MOST_BYTES = 6 << 30
 read_rules = cache(rules.read)
 
@@ -36,23 +39,29 @@ def respond(request: dict[str, Any]) -> Any:
     return slack(program) if verb == "slack" else [asdict(candidate) for candidate in smaller(program)]
 
 
-def serve() -> None:
+def serve() -> int:
+    """Gives an exit code."""
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for line in sys.stdin:
+    for _ in range(REQUESTS_PER_FORK):
+        line = sys.stdin.readline()
+        if not line:
+            return 0
         signal.alarm(SECONDS_PER_REQUEST)
         print(json.dumps(respond(json.loads(line))), flush=True)
         signal.alarm(0)
+    return RETIRED
 
 
 def main() -> None:
-    # Importing TensorFlow takes seconds, so a fork does the work, and another takes over when a signal ends it.
+    # Importing TensorFlow takes seconds, so a fork does the work, and another takes over when it ends early.
     while os.fork():
         _, status = os.wait()
-        if not os.WIFSIGNALED(status):
+        if os.WIFSIGNALED(status):
+            print("null", flush=True)
+        elif os.WEXITSTATUS(status) != RETIRED:
             sys.exit(os.WEXITSTATUS(status))
-        print("null", flush=True)
-    serve()
+    sys.exit(serve())
 
 
 if __name__ == "__main__":

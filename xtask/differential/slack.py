@@ -5,6 +5,8 @@ without bound, as a difference or a threshold does. So the program is run many t
 and each element of the answer gets as much slack as it moved.
 """
 
+import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,21 @@ import tensorflow as tf
 from answer import feed_dict, session
 from program import Program, Scope, Step
 from recorder import Array
-from vocabulary import GARBAGE, UNDEFINED
+from vocabulary import GARBAGE, UNDEFINED, mark
 
 RUNS = 24
 # Half the width of the relative noise: a few units in the last place.
 NOISE = {tf.float64: 1e-14, tf.float32: 5e-7, tf.float16: 2e-3, tf.bfloat16: 1.6e-2}
 LEAST_NORMAL = {tf.float64: 3e-308, tf.float32: 2e-38, tf.float16: 7e-5, tf.bfloat16: 2e-38}
+# The ops whose terms an engine may take in any order.
+ACCUMULATES = re.compile(
+    "MatMul|Conv[23]D|Einsum|Sum|Mean|Prod|Cum[sp]|AddN|AvgPool|Norm|L2Loss|LRN|Cell|While|Segment"
+)
+
+
+def _may_overflow(x: Any) -> Any:
+    """Whether a sum of products overflows on the way, and so gives infinity or NaN, depends on its order."""
+    return tf.math.is_finite(x) & (abs(x) > float(x.dtype.max) ** 0.5 / 2)
 
 
 class Noise:
@@ -31,10 +42,21 @@ class Noise:
         is_exact = step.precision == "exact"
         # Noise in the operands shows what a sum inside the step loses by cancelling.
         noisy = {name: self._shake(scope[name], is_exact) for name in step.operands()}
-        noisy["c"] = lambda *literal: self._shake(tf.constant(*literal), is_exact)
-        results = step.evaluate(noisy)
+        operands = list(noisy.values())
+
+        def constant(*literal: Any) -> Any:
+            operands.append(self._shake(tf.constant(*literal), is_exact))
+            return operands[-1]
+
+        graph = tf.compat.v1.get_default_graph()
+        earlier = len(graph.get_operations())
+        results = step.evaluate(noisy | {"c": constant})
         if is_exact:
             return results
+        if any(ACCUMULATES.search(op.type) for op in graph.get_operations()[earlier:]):
+            for operand in operands:
+                if operand.dtype.is_floating:
+                    mark(UNDEFINED, partial(_may_overflow, operand))
         floor = NOISE if step.precision == "absolute" else LEAST_NORMAL
         return [self._shake(result, False, floor.get(result.dtype, 0.0)) for result in results]
 

@@ -37,7 +37,7 @@ impl Vespa {
             return Ok(vec![Outcome::Refused; feeds.len()]);
         };
         let manifest = Manifest::read(conversion.manifest())?;
-        let outputs: Vec<_> = manifest.document().outputs.values().collect();
+        let outputs: Vec<_> = manifest.document().outputs.values().map(|entry| Output::of(entry, &manifest)).collect();
         let encode = |feed| Some(manifest.encode_examples(&Feed::from(feed)).ok()?.into_iter().map(Example::from_iter));
         let batches: Vec<Option<Vec<_>>> = feeds.iter().map(|feed| encode(feed).map(Iterator::collect)).collect();
         let all = batches.iter().flatten().flatten().cloned().collect();
@@ -50,7 +50,7 @@ impl Vespa {
     }
 
     /// One failure spoils a whole request, so this tells which feed it belongs to, if to any.
-    fn run_alone(&mut self, package: &Path, outputs: &[&Entry], batch: Option<Vec<Example>>) -> Result<Outcome> {
+    fn run_alone(&mut self, package: &Path, outputs: &[Output<'_>], batch: Option<Vec<Example>>) -> Result<Outcome> {
         let examples = batch.clone().unwrap_or_default();
         let has_examples = !examples.is_empty();
         Ok(match self.evaluate(package, outputs, examples)? {
@@ -63,12 +63,12 @@ impl Vespa {
         })
     }
 
-    fn evaluate(&mut self, package: &Path, outputs: &[&Entry], examples: Vec<Example>) -> Result<Answer> {
+    fn evaluate(&mut self, package: &Path, outputs: &[Output<'_>], examples: Vec<Example>) -> Result<Answer> {
         let java = match &mut self.java {
             Some(java) => java,
             absent => absent.insert(start()?),
         };
-        let functions = outputs.iter().filter_map(|entry| entry.function.clone()).collect();
+        let functions = outputs.iter().filter_map(|output| output.entry.function.clone()).collect();
         let job = Job { profile: PROFILE.into(), functions, examples };
         Ok(serde_json::from_str(&java.ask(&json!({"package": package, "jobs": [job]}))?)?)
     }
@@ -86,22 +86,34 @@ fn start() -> Result<Child> {
 }
 
 /// Takes the values of one feed's examples from the front of each function's.
-fn take_outcome(batch: Option<&[Example]>, outputs: &[&Entry], values: &mut [Values]) -> Outcome {
+fn take_outcome(batch: Option<&[Example]>, outputs: &[Output<'_>], values: &mut [Values]) -> Outcome {
     let count = match batch {
         None => return Outcome::NotEncoded,
         Some([]) => return Outcome::Unfeedable,
         Some(examples) => examples.len(),
     };
     let own: Vec<Values> = values.iter_mut().map(|all| all.drain(..count).collect()).collect();
-    match outputs.iter().zip(own).map(|(entry, examples)| tensor(entry, &examples)).collect() {
+    match outputs.iter().zip(own).map(|(output, examples)| output.tensor(&examples)).collect() {
         Ok(tensors) => Outcome::Scored(tensors),
         Err(error) => Outcome::NotScored(error.to_string()),
     }
 }
 
-/// The examples follow each other on the first axis that has no fixed size.
-fn tensor(entry: &Entry, examples: &[Vec<Cell>]) -> tfport::Result<Tensor> {
-    let is_open = |size: &Size| !matches!(size, Size::Fixed(_));
-    let along = entry.shape.as_ref().map_or(Some(0), |sizes| sizes.iter().position(is_open));
-    assemble(examples, entry.dimensions.as_deref().unwrap_or_default(), along, entry.dtype)
+struct Output<'a> {
+    entry: &'a Entry,
+    /// The axis on which the examples follow each other, unless they all have the same value.
+    along: Option<usize>,
+}
+
+impl<'a> Output<'a> {
+    fn of(entry: &'a Entry, manifest: &Manifest) -> Self {
+        let shared_inputs = manifest.document().source.inputs.values().filter(|input| input.rows.is_none());
+        let shared: Vec<_> = shared_inputs.flat_map(|input| input.shape.iter().flatten()).collect();
+        let counts_examples = |size: &Size| !matches!(size, Size::Fixed(_)) && !shared.contains(&size);
+        Self { entry, along: entry.shape.as_ref().map_or(Some(0), |sizes| sizes.iter().position(counts_examples)) }
+    }
+
+    fn tensor(&self, examples: &[Vec<Cell>]) -> tfport::Result<Tensor> {
+        assemble(examples, self.entry.dimensions.as_deref().unwrap_or_default(), self.along, self.entry.dtype)
+    }
 }
