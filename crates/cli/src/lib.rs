@@ -2,6 +2,8 @@
 
 mod commands;
 mod embedded;
+#[cfg(unix)]
+mod interrupts;
 mod model_args;
 mod picture;
 mod progress;
@@ -41,6 +43,8 @@ enum Command {
 
 /// Runs a command line, and returns its exit status: 0 for done, 1 for a problem, 2 for bad usage.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    #[cfg(unix)]
+    interrupts::tidy_up_first();
     let result = Cli::try_parse_from(arguments).map_err(Failure::Usage).and_then(Cli::run);
     result.map_or_else(|failure| terminal::report(&failure), |()| 0)
 }

@@ -37,7 +37,7 @@ pub struct ModelFlags {
     /// The folder in which vocabulary files are looked up by name
     #[arg(long, value_name = "DIR")]
     assets: Option<PathBuf>,
-    /// The most memory for computed tensors, such as 8GiB [default: half of RAM]
+    /// The most memory for computed tensors, such as 8GiB [default: half of what the process may use]
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
     /// The most iterations of one loop [default: 10000000]
@@ -108,7 +108,7 @@ impl ModelFlags {
 
 #[derive(clap::Args, Clone)]
 pub struct FeedFiles {
-    /// The inputs: .npz, .json, .jsonl, .yaml, TFRecord, or NAME=x.npy; may be given more than once
+    /// The inputs: .npz, .json, .jsonl, .yaml, TFRecord, or NAME=x.npy; more files add inputs or examples
     #[arg(long, value_name = "FILE")]
     pub feed: Vec<PathBuf>,
 }
@@ -116,11 +116,11 @@ pub struct FeedFiles {
 impl FeedFiles {
     /// All the files as one feed; `None` if there are none.
     pub fn read(&self) -> tfport::Result<Option<Feed>> {
-        self.feed.iter().try_fold(None, |all: Option<Feed>, path| {
-            let mut all = all.unwrap_or_default();
-            all.merge(Feed::read(path)?);
-            Ok(Some(all))
-        })
+        (!self.feed.is_empty()).then(|| Feed::read_all(&self.feed)).transpose()
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.feed.iter().map(|path| Feed::file_of(path)).collect()
     }
 }
 

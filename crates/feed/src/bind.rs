@@ -1,6 +1,10 @@
 //! Matching a feed to a model's inputs. Every run comes through here, so a feed that fits costs no copy.
 
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
+
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use tfport_ir::{Diagnostic, Port, Result, bail, ensure};
 use tfport_tensor::Tensor;
 
@@ -12,11 +16,17 @@ impl Feed {
     /// be present without being a port.
     #[doc(hidden)]
     pub fn bind(&self, ports: &[Port], optional: &[String]) -> Result<Vec<Option<Tensor>>> {
-        let is_optional = |name: &str| optional.iter().any(|known| same_tensor(known, name));
+        self.check_parts_are_batches()?;
+        // A feed that has every input, in order, needs no index.
+        let optional = LazyCell::new(|| optional.iter().map(|name| bare(name)).collect::<HashSet<_>>());
+        let is_optional = |name: &str| optional.contains(bare(name));
+        let positions = LazyCell::new(|| positions(ports));
+        let position_of = |name: &str| positions.get(name).or_else(|| positions.get(bare(name))).copied();
         let mut tensors: Vec<Option<Tensor>> = vec![None; ports.len()];
         let mut problems = Vec::new();
         for (position, (name, entry)) in self.entries.iter().enumerate() {
-            match self.port_of(position, ports, &is_optional) {
+            let in_order = ports.get(position).is_some_and(|port| port.name == *name).then_some(position);
+            match in_order.or_else(|| position_of(name)).or_else(|| self.only_port(name, ports, &is_optional)) {
                 Some(index) if tensors[index].is_some() => bail!("the feed gives input `{}` twice", ports[index].name),
                 Some(index) => tensors[index] = Some(fit(entry, &ports[index])?),
                 None if is_optional(name) => {}
@@ -34,24 +44,27 @@ impl Feed {
         Ok(tensors)
     }
 
-    fn port_of(&self, position: usize, ports: &[Port], is_optional: &dyn Fn(&str) -> bool) -> Option<usize> {
-        let name = self.entries[position].0.as_str();
-        if ports.get(position).is_some_and(|port| port.name == name) {
-            return Some(position);
-        }
+    /// The port of a value that names none.
+    fn only_port(&self, name: &str, ports: &[Port], is_optional: &dyn Fn(&str) -> bool) -> Option<usize> {
         // These are also the words with which a TF Serving request brings the value of a model's only input.
         let is_unnamed = name == UNNAMED || self.entries.len() == 1 && matches!(name, "inputs" | "instances");
-        let exact = ports.iter().position(|port| port.name == name);
-        exact.or_else(|| ports.iter().position(|port| same_tensor(&port.name, name))).or_else(|| match ports {
+        match ports {
             _ if !is_unnamed => None,
             [_] => Some(0),
             _ => ports.iter().positions(|port| !is_optional(&port.name)).exactly_one().ok(),
-        })
+        }
     }
 }
 
-fn same_tensor(a: &str, b: &str) -> bool {
-    a.strip_suffix(":0").unwrap_or(a) == b.strip_suffix(":0").unwrap_or(b)
+/// `x` and `x:0` are the same tensor.
+pub(crate) fn bare(name: &str) -> &str {
+    name.strip_suffix(":0").unwrap_or(name)
+}
+
+/// Each port by its name, and by its bare name unless that is another's.
+fn positions(ports: &[Port]) -> HashMap<&str, usize> {
+    let exact = || ports.iter().map(|port| port.name.as_str()).zip(0..);
+    exact().map(|(name, position)| (bare(name), position)).chain(exact()).collect()
 }
 
 fn fit(entry: &Entry, port: &Port) -> Result<Tensor> {
@@ -71,20 +84,14 @@ fn fit(entry: &Entry, port: &Port) -> Result<Tensor> {
 }
 
 fn check_shared_sizes(ports: &[Port], tensors: &[Option<Tensor>]) -> Result<()> {
-    let mut seen: Vec<(&str, usize, &str)> = Vec::new();
-    for (port, tensor) in ports.iter().zip(tensors) {
-        let (Some(dims), Some(tensor)) = (&port.shape, tensor) else { continue };
+    let sized =
+        ports.iter().zip(tensors).filter_map(|(port, tensor)| Some((port, port.shape.as_ref()?, tensor.as_ref()?)));
+    let mut seen = FxHashMap::default();
+    for (port, dims, tensor) in sized {
         for (symbol, &size) in dims.iter().zip(tensor.shape()).filter_map(|(dim, size)| Some((dim.name()?, size))) {
-            match seen.iter().find(|(known, ..)| *known == symbol) {
-                Some(&(_, first, other)) => {
-                    let name = &port.name;
-                    ensure!(
-                        first == size,
-                        "size `{symbol}` is {first} in input `{other}`, but {size} in input `{name}`"
-                    );
-                }
-                None => seen.push((symbol, size, &port.name)),
-            }
+            let name = &port.name;
+            let (first, other) = *seen.entry(symbol).or_insert((size, name));
+            ensure!(first == size, "size `{symbol}` is {first} in input `{other}`, but {size} in input `{name}`");
         }
     }
     Ok(())

@@ -35,7 +35,7 @@ impl Data {
     }
 
     pub(crate) fn from_yaml(text: &str) -> Result<Self> {
-        serde_yaml::from_str(without_bom(text)).map_err(Diagnostic::new)
+        tfport_parser::files::yaml::parse(text)
     }
 
     /// The value as a message would show it.
@@ -52,7 +52,7 @@ impl Data {
     }
 }
 
-pub(crate) fn without_bom(text: &str) -> &str {
+fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 

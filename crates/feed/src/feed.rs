@@ -1,13 +1,14 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 use itertools::Itertools;
 use tfport_ir::{Diagnostic, Dim, Result, bail, ensure};
+use tfport_parser::files;
 use tfport_tensor::{DType, Tensor};
 
-use crate::data::without_bom;
 use crate::format::extension;
-use crate::{Data, npy, npz, request, tfrecord, typed};
+use crate::{Data, npy, npz, parts, request, tfrecord, typed};
 
 /// The name of a value that its file does not name. It goes to the model's only input.
 pub(crate) const UNNAMED: &str = "";
@@ -25,7 +26,7 @@ pub(crate) const UNNAMED: &str = "";
 /// ```
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Feed {
-    pub(crate) entries: Vec<(String, Entry)>,
+    pub(crate) entries: IndexMap<String, Entry>,
     pub(crate) signature_name: Option<String>,
 }
 
@@ -35,6 +36,8 @@ pub(crate) enum Entry {
     Untyped(Data),
     /// A list with one item per example.
     Examples(Data),
+    /// The values from several files or requests, in order.
+    Parts(Vec<Entry>),
 }
 
 impl Entry {
@@ -48,6 +51,7 @@ impl Entry {
                 typed::from_data(&items[0], dtype, expected)
             }
             Self::Untyped(data) | Self::Examples(data) => typed::from_data(data, dtype, expected),
+            Self::Parts(parts) => parts::join(&parts::typed(parts, dtype, expected)?),
         }
     }
 }
@@ -60,11 +64,24 @@ impl Feed {
 
     /// Reads a feed file of any format, or one NumPy array given as `NAME=x.npy`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let named = path.to_str().and_then(|text| text.split_once('=')).filter(|_| !path.exists());
-        let (name, path) = named.map_or((UNNAMED, path), |(name, file)| (name, Path::new(file)));
-        let bytes = std::fs::read(path).map_err(|error| Diagnostic::file(path, error))?;
-        Self::parse(bytes.into(), &extension(path), name).map_err(|error| error.context(path.display()))
+        let (name, path) = name_and_file(path.as_ref());
+        Self::parse(files::read(path)?.into(), &extension(path), name).map_err(|error| error.context(path.display()))
+    }
+
+    /// Reads several files as one feed. A file either gives further inputs, or further examples for the same inputs as
+    /// an earlier one.
+    pub fn read_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+        let mut all = parts::Joiner::default();
+        for path in paths {
+            all.add(Self::read(&path)?).map_err(|error| error.context(path.as_ref().display()))?;
+        }
+        Ok(all.finish())
+    }
+
+    /// The file that [`Feed::read`] would read.
+    #[doc(hidden)]
+    pub fn file_of(path: &Path) -> PathBuf {
+        name_and_file(path).1.to_owned()
     }
 
     /// The content decides among the binary formats, and the extension among the text ones.
@@ -82,8 +99,8 @@ impl Feed {
         if bytes.starts_with(b"\x1f\x8b") {
             return Err(Diagnostic::new("the file is compressed with gzip").with_help("unpack it first"));
         }
-        let text = decode(&bytes)?;
-        ensure!(!without_bom(&text).trim().is_empty(), "the file is empty");
+        let text = files::text(&bytes).map_err(|error| unknown_format().context(error.message()))?;
+        ensure!(!text.trim().is_empty(), "the file is empty");
         match extension {
             "json" => Self::from_json(&text).or_else(|error| Self::from_json_lines(&text).map_err(|_| error)),
             "jsonl" | "ndjson" => Self::from_json_lines(&text),
@@ -101,7 +118,7 @@ impl Feed {
     }
 
     fn from_json_lines(text: &str) -> Result<Self> {
-        let lines = (1..).zip(without_bom(text).split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r')));
+        let lines = (1..).zip(text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r')));
         let mut columns = request::Columns::default();
         for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
             let added = Data::from_json(line).and_then(|example| columns.push(example));
@@ -118,30 +135,23 @@ impl Feed {
 
     /// Sets the value of an input.
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {
-        self.set(name.into(), Entry::Typed(tensor));
+        self.entries.insert(name.into(), Entry::Typed(tensor));
     }
 
     /// Adds the values of `other`, which replace those of the same name.
     pub fn merge(&mut self, other: Self) {
-        other.entries.into_iter().for_each(|(name, entry)| self.set(name, entry));
+        self.entries.extend(other.entries);
         self.signature_name = other.signature_name.or(self.signature_name.take());
-    }
-
-    fn set(&mut self, name: String, entry: Entry) {
-        match self.entries.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, old)) => *old = entry,
-            None => self.entries.push((name, entry)),
-        }
     }
 
     /// The names that have a value, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().map(|(name, _)| name.as_str())
+        self.entries.keys().map(String::as_str)
     }
 
     /// The value of `name`, as `dtype`.
     pub fn tensor(&self, name: &str, dtype: DType) -> Result<Tensor> {
-        let Some((_, entry)) = self.entries.iter().find(|(known, _)| known == name) else {
+        let Some(entry) = self.entries.get(name) else {
             bail!("there is no value for `{name}`");
         };
         entry.tensor(dtype, None).map_err(|error| error.context(format_args!("`{name}` must be {dtype}")))
@@ -165,16 +175,8 @@ fn unknown_format() -> Diagnostic {
     Diagnostic::new("this is not a feed").with_help("feeds are .npz, NAME=x.npy, JSON, JSON Lines, YAML or TFRecord")
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark, which is what PowerShell redirects into a file.
-fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            let invalid = |error| unknown_format().context(format_args!("the file is not UTF-8 text ({error})"));
-            return Ok(str::from_utf8(bytes).map_err(invalid)?.into());
-        }
-    };
-    let units: Vec<_> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    Ok(String::from_utf16(&units).map_err(Diagnostic::new)?.into())
+/// The parts of `NAME=x.npy`, unless a file has that name.
+fn name_and_file(path: &Path) -> (&str, &Path) {
+    let named = path.to_str().and_then(|text| text.split_once('=')).filter(|_| !path.exists());
+    named.map_or((UNNAMED, path), |(name, file)| (name, Path::new(file)))
 }

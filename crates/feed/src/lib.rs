@@ -8,6 +8,7 @@ mod feed;
 mod format;
 mod npy;
 mod npz;
+mod parts;
 mod request;
 mod text;
 mod tfrecord;

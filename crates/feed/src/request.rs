@@ -1,5 +1,6 @@
 //! The layouts of a JSON or YAML feed: plain columns, rows of examples, and TF Serving's REST requests.
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use tfport_ir::{Result, bail, ensure};
 use tfport_proto::tensorflow::{BytesList, Example, Feature, Features, FloatList, Int64List, feature::Kind};
@@ -58,7 +59,7 @@ fn rows(examples: Vec<Data>) -> Result<Feed> {
 /// Examples, gathered by input.
 #[derive(Default)]
 pub(crate) struct Columns {
-    columns: Vec<(String, Vec<Data>)>,
+    columns: IndexMap<String, Vec<Data>>,
     count: usize,
 }
 
@@ -72,10 +73,12 @@ impl Columns {
             check_names(&pairs)?;
             self.columns = pairs.iter().map(|(name, _)| (name.clone(), Vec::new())).collect();
         }
-        for (name, value) in pairs {
-            let Some((_, column)) = self.columns.iter_mut().find(|(known, _)| *known == name) else {
+        for (position, (name, value)) in pairs.into_iter().enumerate() {
+            let is_in_order = self.columns.get_index(position).is_some_and(|(known, _)| *known == name);
+            let Some(position) = is_in_order.then_some(position).or_else(|| self.columns.get_index_of(&name)) else {
                 bail!("`{name}` is not in the first example");
             };
+            let column = &mut self.columns[position];
             ensure!(column.len() == self.count, "`{name}` is given twice");
             column.push(value);
         }

@@ -1,14 +1,14 @@
 //! TFRecord files of `tf.Example`s, or of the `PredictionLog`s in TF Serving's warm-up file.
 
 use bytes::Bytes;
-use itertools::Itertools;
 use tfport_ir::{Result, bail, ensure};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::{Example, Input, ModelSpec, PredictionLog, input::Kind, prediction_log::LogType};
 use tfport_tensor::Tensor;
 
 use crate::Feed;
-use crate::feed::{Entry, UNNAMED};
+use crate::feed::UNNAMED;
+use crate::parts::Joiner;
 
 /// A few bytes can describe a huge tensor of one repeated value.
 const MAX_TENSOR_BYTES: usize = 1 << 30;
@@ -42,7 +42,7 @@ pub(crate) fn read(bytes: Bytes) -> Result<Feed> {
     ensure!(!records.is_empty(), "the file is empty");
     let requests: Option<Vec<_>> = records.iter().map(|record| request(record.clone())).collect();
     match requests {
-        Some(requests) => Ok(joined(requests.into_iter().collect::<Result<_>>()?)),
+        Some(requests) => joined(requests),
         None => Ok(Feed::from_iter([(UNNAMED, Tensor::strings(&[records.len()], &records)?)])),
     }
 }
@@ -88,26 +88,25 @@ pub(crate) fn serialised(examples: &[Example]) -> Result<Feed> {
     Ok(Feed::from_iter([(UNNAMED, Tensor::strings(&[examples.len()], examples.iter().map(Message::encode_to_vec))?)]))
 }
 
-/// The first request, with the examples of all those that can share its batch. There is at least one.
-fn joined(mut requests: Vec<Feed>) -> Feed {
-    let layout = |feed: &Feed| {
-        let tensors = tensors(feed).map(|(name, t)| Some((name.clone(), t.dtype(), t.shape().get(1..)?.to_vec())));
-        // Inputs of different lengths are parts of a ragged or sparse feature, which cannot be put end to end.
-        let is_batch = self::tensors(feed).map(|(_, tensor)| tensor.shape().first()).all_equal();
-        Some((feed.signature_name.clone(), tensors.collect::<Option<Vec<_>>>().filter(|_| is_batch)?))
-    };
-    let Some(first) = layout(&requests[0]) else { return requests.swap_remove(0) };
-    requests.retain(|feed| layout(feed).as_ref() == Some(&first));
-    let columns = first.1.iter().enumerate().map(|(index, (name, ..))| {
-        let parts: Vec<_> = requests.iter().filter_map(|feed| Some(tensors(feed).nth(index)?.1.clone())).collect();
-        Tensor::concat_rows(&parts).map(|tensor| (name.clone(), tensor))
-    });
-    match columns.collect::<Result<Feed, _>>() {
-        Ok(feed) => Feed { signature_name: first.0, ..feed },
-        Err(_) => requests.swap_remove(0),
+fn joined(requests: Vec<Result<Feed>>) -> Result<Feed> {
+    // A request that names no signature asks for the default one.
+    let is_named = requests.iter().flatten().any(|request| request.signature_name.is_some());
+    let mut all = Joiner::default();
+    let mut first_names = None;
+    for (number, request) in (1..).zip(requests) {
+        let added = request.and_then(|mut request| {
+            if is_named {
+                request.signature_name.get_or_insert_with(|| "serving_default".into());
+            }
+            let names: Vec<_> = request.names().map(String::from).collect();
+            all.add(request)?;
+            ensure!(
+                *first_names.get_or_insert_with(|| names.clone()) == names,
+                "its inputs are not those of the first"
+            );
+            Ok(())
+        });
+        added.map_err(|error| error.context(format_args!("request {number}")))?;
     }
-}
-
-fn tensors(feed: &Feed) -> impl Iterator<Item = (&String, &Tensor)> {
-    feed.entries.iter().filter_map(|(name, entry)| if let Entry::Typed(t) = entry { Some((name, t)) } else { None })
+    Ok(all.finish())
 }

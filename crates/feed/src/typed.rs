@@ -45,6 +45,9 @@ pub(crate) fn convert(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     }
     // NumPy makes an empty list float64, whatever it was meant to hold.
     ensure!(tensor.is_empty() || from != DType::String && dtype != DType::String, "the feed has {from}");
+    if from.is_float() && dtype.is_integer() {
+        check_tells_integers_apart(tensor)?;
+    }
     let leaves: Vec<_> = match from {
         DType::String => Vec::new(),
         DType::U64 => tensor.as_slice::<u64>()?.iter().map(|&value| Data::Integer(value.into())).collect(),
@@ -52,6 +55,23 @@ pub(crate) fn convert(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
         _ => tensor.to_i64s()?.into_iter().map(|value| Data::Integer(value.into())).collect(),
     };
     from_leaves(&leaves.iter().collect::<Vec<_>>(), dtype, tensor.shape())
+}
+
+/// Ids that went through a narrow float have lost their last digits, though they are still whole numbers.
+fn check_tells_integers_apart(floats: &Tensor) -> Result<()> {
+    let from = floats.dtype();
+    let digits = match from {
+        DType::BF16 => 8,
+        DType::F16 => 11,
+        DType::F32 => f32::MANTISSA_DIGITS,
+        _ => return Ok(()),
+    };
+    match floats.to_f64s()?.into_iter().find(|value| value.abs() >= f64::from(1 << digits)) {
+        Some(value) => Err(Diagnostic::new(format_args!("the {from} {value} is not an exact integer")).with_help(
+            format_args!("{from} rounds integers from 2^{digits} on: keep the ids as integers from their source"),
+        )),
+        None => Ok(()),
+    }
 }
 
 fn from_leaves(leaves: &[&Data], dtype: DType, shape: &[usize]) -> Result<Tensor> {

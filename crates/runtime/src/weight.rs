@@ -19,6 +19,8 @@ const MOST_DEPTH: usize = 32;
 pub(crate) struct Weight {
     pub(crate) dtype: DType,
     recipe: Option<Box<Recipe>>,
+    /// Not yet compared with its checksum.
+    stored: Option<Constant>,
     constant: OnceLock<Constant>,
     loaded: OnceLock<Tensor>,
 }
@@ -32,7 +34,8 @@ struct Recipe {
 
 impl Weight {
     pub(crate) fn stored(constant: Constant) -> Self {
-        Self { dtype: constant.dtype(), recipe: None, constant: constant.into(), loaded: OnceLock::new() }
+        let dtype = constant.dtype();
+        Self { dtype, recipe: None, stored: Some(constant), constant: OnceLock::new(), loaded: OnceLock::new() }
     }
 
     /// The result of `node`, if that is a plain function of weights, such as the transpose of one.
@@ -44,7 +47,13 @@ impl Weight {
         })?;
         (ty.is_tensor() && op.is_deterministic() && op.bodies().is_empty() && depth <= MOST_DEPTH).then(|| {
             let recipe = Recipe { op: op.clone(), operands: operands.to_vec(), origin: node.origin.clone(), depth };
-            Self { dtype: ty.dtype, recipe: Some(recipe.into()), constant: OnceLock::new(), loaded: OnceLock::new() }
+            Self {
+                dtype: ty.dtype,
+                recipe: Some(recipe.into()),
+                stored: None,
+                constant: OnceLock::new(),
+                loaded: OnceLock::new(),
+            }
         })
     }
 
@@ -53,7 +62,11 @@ impl Weight {
         if let Some(constant) = self.constant.get() {
             return Ok(constant);
         }
-        let Recipe { op, operands, origin, .. } = self.recipe.as_deref().expect("a stored weight has its constant");
+        if let Some(stored) = &self.stored {
+            stored.verify()?;
+            return Ok(self.constant.get_or_init(|| stored.clone()));
+        }
+        let Recipe { op, operands, origin, .. } = self.recipe.as_deref().expect("a weight is stored or has a recipe");
         let mut results = Vec::new();
         call_kernel(op, operands, &Cache::default(), &[], memory, &mut results)
             .map_err(|error| KernelError::Located(Diagnostic::from(error).at(origin)))?;

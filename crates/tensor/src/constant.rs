@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::checksum::Summed;
 use crate::tensor::check_bytes;
-use crate::{DType, Sizes, Tensor, TensorError, element_count};
+use crate::{Checksum, DType, Sizes, Tensor, TensorError, element_count};
 
 /// Constants up to this many elements are compared by content, larger ones by identity.
 const COMPARED: usize = 64;
@@ -25,7 +26,7 @@ enum Storage {
     /// The last element repeats to fill the shape.
     Splat(Tensor),
     /// Perhaps unaligned.
-    Mapped(Bytes, Option<Checksum>),
+    Mapped(Bytes, Option<Summed>),
     /// Blocks that tile `whole`, the shape before any reshape, sorted by their start.
     Pieces {
         whole: Sizes,
@@ -33,15 +34,6 @@ enum Storage {
     },
     /// Row `r` is row `r / N` of part `r % N`.
     Interleaved(Vec<Constant>),
-}
-
-/// The CRC-32C that mapped bytes had when they were saved.
-#[derive(Debug, Clone)]
-pub struct Checksum {
-    /// The plain, unmasked value.
-    pub crc32c: u32,
-    /// The tensor and its file, for the message.
-    pub what: String,
 }
 
 /// One block of a sliced tensor.
@@ -67,7 +59,8 @@ impl Constant {
     /// Fixed-width elements that stay in their file.
     pub fn mapped(dtype: DType, shape: &[usize], bytes: Bytes, sum: Option<Checksum>) -> Result<Self, TensorError> {
         check_bytes(dtype, shape, bytes.len())?;
-        Ok(Self::stored(dtype, shape, Storage::Mapped(bytes, sum)))
+        let summed = sum.map(|sum| Summed::new(bytes.clone(), sum));
+        Ok(Self::stored(dtype, shape, Storage::Mapped(bytes, summed)))
     }
 
     /// The elements of `head`, and then its last one until the shape is full. No elements means zeros.
@@ -143,6 +136,11 @@ impl Constant {
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Whether it is so small that comparing or hashing it reads its elements.
+    pub fn is_small(&self) -> bool {
+        self.len() <= COMPARED
     }
 
     /// The size of the elements once loaded. A string that is not in memory yet counts as its offset alone.
@@ -228,15 +226,18 @@ impl Constant {
         Ok(())
     }
 
-    /// Reads every byte that has a checksum, and compares.
+    /// Compares every byte that has a checksum with it. Only the first call reads them.
     pub fn verify(&self) -> Result<(), TensorError> {
+        self.summed().into_iter().try_for_each(Summed::verify)
+    }
+
+    /// The runs of bytes that have a checksum.
+    pub(crate) fn summed(&self) -> Vec<&Summed> {
         match &*self.storage {
-            Storage::Mapped(bytes, Some(sum)) if crc32c::crc32c(bytes) != sum.crc32c => {
-                Err(TensorError::Damaged(sum.what.clone()))
-            }
-            Storage::Owned(_) | Storage::Splat(_) | Storage::Mapped(..) => Ok(()),
-            Storage::Pieces { pieces, .. } => pieces.iter().try_for_each(|piece| piece.part.verify()),
-            Storage::Interleaved(parts) => parts.iter().try_for_each(Self::verify),
+            Storage::Mapped(_, summed) => summed.iter().collect(),
+            Storage::Owned(_) | Storage::Splat(_) => Vec::new(),
+            Storage::Pieces { pieces, .. } => pieces.iter().flat_map(|piece| piece.part.summed()).collect(),
+            Storage::Interleaved(parts) => parts.iter().flat_map(Self::summed).collect(),
         }
     }
 
@@ -302,7 +303,7 @@ fn joined_shape(parts: &[Constant]) -> Result<Sizes, TensorError> {
 impl PartialEq for Constant {
     fn eq(&self, other: &Self) -> bool {
         (self.dtype, &self.shape) == (other.dtype, &other.shape)
-            && (Arc::ptr_eq(&self.storage, &other.storage) || self.len() <= COMPARED && self.load() == other.load())
+            && (Arc::ptr_eq(&self.storage, &other.storage) || self.is_small() && self.load() == other.load())
     }
 }
 
@@ -311,7 +312,7 @@ impl Eq for Constant {}
 impl Hash for Constant {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.dtype, &self.shape).hash(state);
-        if self.len() <= COMPARED {
+        if self.is_small() {
             self.load().ok().hash(state);
         } else {
             Arc::as_ptr(&self.storage).hash(state);
@@ -321,7 +322,7 @@ impl Hash for Constant {
 
 impl fmt::Debug for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.len() <= COMPARED).then(|| self.load()) {
+        match self.is_small().then(|| self.load()) {
             Some(Ok(tensor)) => tensor.fmt(f),
             _ => write!(f, "{}{:?}", self.dtype, self.shape()),
         }

@@ -6,6 +6,7 @@
 compile_error!("weights are mapped in TensorFlow's byte order, which is little-endian");
 
 mod block;
+mod checksum;
 mod constant;
 mod dtype;
 mod error;
@@ -13,7 +14,8 @@ mod strings;
 mod tensor;
 
 pub use block::Block;
-pub use constant::{Checksum, Constant, Piece};
+pub use checksum::{Checksum, sum_in_parallel};
+pub use constant::{Constant, Piece};
 pub use dtype::{DType, Element};
 pub use error::TensorError;
 pub use half::{bf16, f16};

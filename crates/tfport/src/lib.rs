@@ -14,6 +14,8 @@
 
 mod check;
 mod cut;
+mod file_set;
+mod fingerprint;
 mod inspect;
 mod manifest;
 mod model;
@@ -57,6 +59,6 @@ pub mod internal {
 
     pub use crate::inspect::{Inspection, PortSummary, Problem, inspect};
     pub use crate::manifest::{Document, Entry, Source};
-    pub use crate::staging::{Staging, write_file};
+    pub use crate::staging::{Digest, Sink, Staging, abandon_outputs, is_stream, write_file};
     pub use crate::trace::Misses;
 }

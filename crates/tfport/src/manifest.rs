@@ -5,19 +5,24 @@ use std::sync::OnceLock;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize, Serializer};
 use tfport_ir::{Graph, Type, bail, ensure};
 use tfport_parser::files;
 use tfport_tensor::DType;
 use tfport_vespa::Encoding;
 
 use crate::cut::Cut;
+use crate::file_set::{self, Ledger};
 use crate::port::dtype_name;
+use crate::staging::Digest;
 use crate::vespa::{Documents, Rows};
 use crate::{Error, Feed, Model, Options, Outputs, Result, Size};
 
 /// The version of the layout below. Keys may be added without a new one; nothing may change its meaning.
 const FORMAT: u32 = 1;
+/// The key of the digest of all the other keys.
+const SEAL: &str = "digest";
 
 /// A manifest as it is stored. Paths are relative to it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,6 +50,9 @@ pub struct Document {
     /// For each of the original's tensors that a Vespa function equals, that function and its `dimensions`.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub functions: IndexMap<String, (String, Vec<Option<String>>)>,
+    /// What the conversion wrote, by paths from the package, the Triton model's folder or the ONNX file's.
+    #[serde(default)]
+    pub files: Ledger,
 }
 
 /// The original model.
@@ -123,17 +131,19 @@ impl Document {
     /// A manifest whose inputs and outputs are those of `converted`, under the graph's own names.
     pub(crate) fn new(target: &str, model: &Model, converted: &Graph, cut: Option<&Cut>) -> Result<Self> {
         let original = model.graph()?;
-        let placeholder = |name: &str| Some(cut?.prefix.placeholders.iter().find(|(key, _)| key == name)?.1.clone());
-        let is_passed_on = |name: &str| converted.inputs().iter().any(|(other, _)| other == name);
-        let needed = original.inputs().iter().filter(|(name, _)| is_passed_on(name) || placeholder(name).is_some());
+        let placeholders: FxHashMap<_, _> = cut.iter().flat_map(|cut| cut.prefix.placeholders.clone()).collect();
+        let placeholder = |name: &str| placeholders.get(name).cloned();
+        let labels: FxHashMap<_, _> =
+            cut.iter().flat_map(|cut| &cut.tensors).map(|(name, _, label)| (name, label)).collect();
+        let passed_on: FxHashSet<_> = converted.inputs().iter().map(|(name, _)| name).collect();
+        let needed =
+            original.inputs().iter().filter(|(name, _)| passed_on.contains(name) || placeholder(name).is_some());
         let needed: IndexMap<_, _> = needed
             .map(|(name, value)| (name.clone(), Entry { tensor: placeholder(name), ..Entry::of(original.ty(*value)) }))
             .collect();
         let all = model.0.interface.inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port.name);
         let inputs = converted.inputs().iter().map(|(name, value)| {
-            let tensor = cut
-                .and_then(|cut| cut.tensors.iter().find(|(cut, ..)| cut == name))
-                .map(|(.., label)| label.to_string());
+            let tensor = labels.get(name).map(ToString::to_string);
             let input = tensor.is_none().then(|| name.clone());
             (name.clone(), Entry { input, tensor, ..Entry::of(converted.ty(*value)) })
         });
@@ -159,24 +169,51 @@ impl Document {
                 .map(|(name, value)| (name.clone(), Entry::of(converted.ty(*value))))
                 .collect(),
             notes: Vec::new(),
+            files: Ledger::new(),
         })
     }
 
-    pub(crate) fn to_json(&self) -> Vec<u8> {
-        let mut json = serde_json::to_vec_pretty(self).expect("a manifest has only strings for keys");
-        json.push(b'\n');
-        json
+    /// The manifest's file, with a digest of its own content.
+    pub(crate) fn to_sealed_json(&self) -> Vec<u8> {
+        let text = serde_json::to_string(self).expect("a manifest has only strings for keys");
+        let mut json: serde_json::Value = text.parse().expect("it was just written as JSON");
+        json[SEAL] = seal_of(&json).into();
+        format!("{json:#}\n").into_bytes()
     }
+
+    /// The manifest at `path`, if it is as a conversion wrote it. Those from before there were digests are trusted.
+    pub(crate) fn read_sealed(path: &Path) -> Option<Self> {
+        let mut json: serde_json::Value = files::read_text(path).ok()?.parse().ok()?;
+        let seal = json.as_object_mut()?.shift_remove(SEAL);
+        let is_intact = seal.is_none_or(|seal| seal == seal_of(&json));
+        serde_json::from_value(json).ok().filter(|document: &Self| is_intact && document.format <= FORMAT)
+    }
+}
+
+/// Spaces and line ends do not count.
+fn seal_of(json: &serde_json::Value) -> String {
+    Digest::of(json.to_string().as_bytes()).to_string()
 }
 
 /// What a conversion wrote.
 #[derive(Debug, Clone, Serialize)]
 pub struct Conversion {
+    #[serde(serialize_with = "paths_as_text")]
     pub(crate) files: Vec<PathBuf>,
+    #[serde(serialize_with = "path_as_text")]
     pub(crate) manifest: PathBuf,
     pub(crate) notes: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) fields: Vec<String>,
+}
+
+/// JSON has no way to spell a name that is not Unicode, and the files are written by now.
+fn path_as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+fn paths_as_text<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }
 
 impl Conversion {
@@ -205,24 +242,51 @@ impl Conversion {
 #[derive(Debug)]
 pub struct Manifest {
     pub(crate) document: Document,
-    folder: PathBuf,
+    path: PathBuf,
+    pub(crate) folder: PathBuf,
+    /// Where the original model and its vocabularies are now, if the user has said so.
+    pub(crate) original: Option<PathBuf>,
+    pub(crate) assets: Option<PathBuf>,
     preprocess: OnceLock<Result<Model>>,
+    pub(crate) item_model: OnceLock<Result<Option<Model>>>,
 }
 
 impl Manifest {
     /// Reads a manifest of this or any earlier release.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
+        let text = files::read_text(path)?;
         let parse = || {
-            let json: serde_json::Value =
-                serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(Error::new)?;
+            let json: serde_json::Value = serde_json::from_str(&text).map_err(Error::new)?;
             let Some(format) = json["format"].as_u64() else { bail!("this is no manifest: it has no `format`") };
             ensure!(format <= FORMAT.into(), "its format is {format}, which only a later tfport reads");
             serde_json::from_value(json).map_err(Error::new)
         };
         let document = parse().map_err(|error: Error| error.context(path.display()))?;
-        Ok(Self { document, folder: path.parent().unwrap_or(Path::new("")).to_owned(), preprocess: OnceLock::new() })
+        let folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        Ok(Self {
+            document,
+            path: path.to_owned(),
+            folder,
+            original: None,
+            assets: None,
+            preprocess: OnceLock::new(),
+            item_model: OnceLock::new(),
+        })
+    }
+
+    /// Every file that encoding reads or that belongs to the conversion, so that no output takes the place of one.
+    #[doc(hidden)]
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        let depth = match self.target() {
+            "vespa" => "../..",
+            _ if self.document.files.contains_key("config.pbtxt") => "..",
+            _ => "",
+        };
+        let recorded = self.document.files.keys().map(|name| self.folder.join(depth).join(name));
+        let named = self.document.model.iter().chain(&self.document.preprocess).map(|name| self.folder.join(name));
+        let original = self.item_model()?.map(|model| model.files()).unwrap_or_default();
+        Ok(recorded.chain(named).chain(original).chain([self.path.clone()]).collect())
     }
 
     /// `onnx` or `vespa`.
@@ -272,7 +336,15 @@ impl Manifest {
             || self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)));
         let model = self.preprocess.get_or_init(|| {
             let outputs = self.document.inputs.values().filter_map(|entry| entry.tensor.as_ref()).unique();
-            Model::load_with(self.file(file)?, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs))
+            let path = self.file(file)?;
+            let model =
+                Model::load_with(&path, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs));
+            let mut recorded = self.document.files.iter().filter(|(name, _)| name.rsplit('/').next() == Some(file));
+            if path.is_file() && recorded.any(|(_, digest)| !file_set::holds_any(&path, [digest])) {
+                return Err(Error::file(&path, "this is not the file that was written with the manifest")
+                    .with_help("read the manifest again if the model has been converted again; or convert it"));
+            }
+            model
         });
         let mut feed = Feed::new();
         for (name, tensor) in fed() {

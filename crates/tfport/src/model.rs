@@ -1,6 +1,7 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashSet;
 use tfport_ir::Graph;
 use tfport_parser::Interface;
 use tfport_runtime::Plan;
@@ -8,7 +9,8 @@ use tfport_runtime::Plan;
 use crate::pipeline::Pipeline;
 use crate::{Error, Feed, Options, Outputs, Port, Result, Session};
 
-/// A loaded model. Its weights stay in their files, which must not change while it is in use.
+/// A loaded model. Its weights stay in their files, and are compared with their checksums before the first answer.
+/// The files may be renamed or deleted. If they are written to, the model gives its own answers or an error.
 ///
 /// Clones share everything, and a model can be used from many threads; each makes its own [`Session`].
 #[derive(Clone)]
@@ -37,11 +39,15 @@ impl Model {
     /// Loads the part of a model that `options` choose. The error lists every op that is needed and not supported.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let pipeline = Pipeline::open(path.as_ref(), options)?;
-        let mut importer = pipeline.importer()?;
-        let mut interface = pipeline.interface(&mut importer)?;
-        let imported = importer.import(&mut interface);
-        drop(importer);
-        Self::assemble(pipeline, interface, imported)
+        let sources = pipeline.file.companions.sources().clone();
+        let loaded = sources.guarded(|| {
+            let mut importer = pipeline.importer()?;
+            let mut interface = pipeline.interface(&mut importer)?;
+            let imported = importer.import(&mut interface);
+            drop(importer);
+            Self::assemble(pipeline, interface, imported)
+        });
+        sources.check_in_place().and(loaded)
     }
 
     pub(crate) fn assemble(pipeline: Pipeline, interface: Interface, imported: Result<Graph>) -> Result<Self> {
@@ -52,10 +58,9 @@ impl Model {
             Err(problems) => return Err(problems),
         };
         let ports = graph.as_ref().map_or_else(|_| free().cloned().collect(), Graph::input_ports);
-        let is_needed = |name: &String| match &graph {
-            Ok(graph) => graph.inputs().iter().any(|(input, value)| input == name && graph.is_used(value.node)),
-            Err(_) => interface.declared,
-        };
+        let used = graph.iter().flat_map(|graph| graph.inputs().iter().filter(|(_, value)| graph.is_used(value.node)));
+        let used: FxHashSet<_> = used.map(|(name, _)| name.clone()).collect();
+        let is_needed = |name: &String| if graph.is_ok() { used.contains(name) } else { interface.declared };
         Ok(Self(Arc::new(Loaded {
             unused: free().map(|port| port.name.clone()).filter(|name| !is_needed(name)).collect(),
             inputs: ports.iter().map(Port::of).collect(),
@@ -128,22 +133,46 @@ impl Model {
     }
 
     pub(crate) fn plan(&self) -> Result<Arc<Plan>> {
-        self.0.plan.get_or_init(|| self.0.pipeline.plan(self.graph()?).map(Arc::new)).clone()
+        self.0.plan.get_or_init(|| self.plan_of(self.graph()?)).clone()
     }
 
-    /// Identifies the graph, the weights and the vocabularies. A checkpoint's index has a checksum of each tensor.
-    pub(crate) fn fingerprint(&self) -> Result<String> {
-        let file = &self.0.pipeline.file;
-        let index = file.checkpoint.iter().map(|prefix| prefix.with_added_extension("index"));
-        let assets = self.0.pipeline.options.assets.clone().unwrap_or_else(|| file.folder.join("assets"));
-        let mut assets: Vec<_> = assets.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        assets.sort();
-        let mut hashes = Vec::new();
-        for path in [file.path.clone()].into_iter().chain(index).chain(assets).filter(|path| path.is_file()) {
-            hashes.extend(farmhash2::fingerprint64(&tfport_parser::files::map(&path)?).to_le_bytes());
-        }
-        Ok(format!("{:016x}", farmhash2::fingerprint64(&hashes)))
+    pub(crate) fn plan_of(&self, imported: &Graph) -> Result<Arc<Plan>> {
+        verify_weights(imported)?;
+        self.0.pipeline.plan(imported).map(Arc::new)
     }
+
+    /// The files that the model was read from.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.0.pipeline.file.companions.sources().paths()
+    }
+
+    /// Does `work`, which reads the model's weights, and fails if their files have changed by its end.
+    #[doc(hidden)]
+    pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.0.pipeline.file.companions.sources().guarded(work)
+    }
+
+    /// Runs `convert` while other threads compare the weights with their checksums.
+    pub(crate) fn while_verifying<T>(&self, convert: impl FnOnce() -> Result<T>) -> Result<T> {
+        let graph = self.graph()?;
+        self.guarded(|| {
+            std::thread::scope(|scope| {
+                let verifier = scope.spawn(|| verify_weights(graph));
+                let converted = convert();
+                verifier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(converted)
+            })
+        })
+    }
+}
+
+/// Compares each weight with its checksum. The graph must be as imported, since passes make new weights from old ones.
+pub(crate) fn verify_weights(graph: &Graph) -> Result<()> {
+    let in_tables = graph.tables().into_iter().flat_map(|table| table.constants().map(|c| (&table.origin, c)));
+    let weights: Vec<_> = graph.constants().into_iter().chain(in_tables).collect();
+    tfport_tensor::sum_in_parallel(weights.iter().map(|(_, weight)| *weight), tfport_runtime::thread_limit());
+    weights.into_iter().try_for_each(|(origin, weight)| {
+        weight.verify().map_err(|damage| Error::from(damage).at(origin).with_help("copy or export the model again"))
+    })
 }
 
 impl std::fmt::Debug for Model {

@@ -1,5 +1,6 @@
 //! Conversion to an ONNX file, its manifest, and what was cut off.
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -7,8 +8,9 @@ use std::sync::Arc;
 use tfport_ir::Graph;
 
 use crate::cut::frontier;
+use crate::file_set::{Claim, FileSet, Ledger, UNRECORDED};
 use crate::manifest::Document;
-use crate::staging::Staging;
+use crate::staging::{Sink, is_stream};
 use crate::{Conversion, Error, Model, Result};
 
 /// Hears how many bytes are written, and of how many.
@@ -57,49 +59,67 @@ impl OnnxOptions {
 impl Model {
     /// Writes `path` and its manifest. For `m.onnx` that is `m.manifest.json`; weights past 2 GB go to `m.onnx.data`,
     /// and what is cut off to `m.preprocess.pb`. A failure leaves earlier files as they were.
+    ///
+    /// Apart from `path` itself, only what an earlier conversion wrote and nobody has edited is replaced or removed.
     pub fn to_onnx(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Conversion> {
-        let (path, mut staging) = (path.as_ref(), Staging::default());
-        let manifest = path.with_extension("manifest.json");
-        let (document, _) = self.stage_onnx(path, options, &mut staging)?;
-        staging.write_bytes(&manifest, &document.to_json())?;
-        Ok(Conversion { files: staging.commit()?, manifest, notes: document.notes, fields: Vec::new() })
+        let path = path.as_ref();
+        let folder = path.parent().unwrap_or(Path::new(""));
+        if is_stream(path) && (folder.starts_with("/dev") || folder.starts_with("/proc")) {
+            return Err(Error::file(
+                path,
+                "a conversion is several files, and the others have no place beside this one",
+            )
+            .with_help("name a file in a folder; `tfport check --to onnx` converts nothing"));
+        }
+        let names = OnnxNames::of(path)?;
+        let mut files = FileSet::new(folder, self);
+        let (document, _) = self.stage_onnx(&names, Claim::Named, options, &mut files)?;
+        files.publish(&names.manifest, document, |earlier| {
+            let Some(earlier) = earlier else { return Ok(Ledger::new()) };
+            match &earlier.model {
+                Some(model) if *model == names.model => Ok(names.ledger(folder, earlier)),
+                Some(other) if !folder.join(other).exists() => Ok(Ledger::new()),
+                _ => Err(Error::file(&folder.join(&names.manifest), "this is the manifest of another model")
+                    .with_help("give the output a name that differs before its last dot")),
+            }
+        })
     }
 
-    /// Stages every file but the manifest, which belongs in the same folder. Also gives the graph that was written.
+    /// Stages every file but the manifest. Also gives the graph that was written.
     pub(crate) fn stage_onnx(
         &self,
-        path: &Path,
+        names: &OnnxNames,
+        claim: Claim,
         options: &OnnxOptions,
-        staging: &mut Staging,
+        files: &mut FileSet,
     ) -> Result<(Document, Graph)> {
-        let (data_path, preprocess_path) = (path.with_added_extension("data"), path.with_extension("preprocess.pb"));
-        let emitter = tfport_onnx::Options { data_file: file_name(&data_path)?, ..options.emitter.clone() };
+        let emitter = tfport_onnx::Options { data_file: beside_manifest(&names.data), ..options.emitter.clone() };
         let mut notes = Vec::new();
-        let whole = self.target_graph(true, &mut notes)?;
+        let whole = self.guarded(|| self.target_graph(true, &mut notes))?;
         let refused = tfport_onnx::unsupported(&whole, &emitter);
         let frontier = (!refused.is_empty()).then(|| frontier(&whole, &refused)).transpose()?;
         let cut = frontier.filter(|_| options.cut).map(|frontier| self.cut(&whole, &frontier)).transpose()?;
         let graph = cut.as_ref().map_or(&whole, |cut| &cut.graph);
 
-        let (emitted, mut document) = while_verifying(graph, || {
+        let (emitted, mut document) = self.while_verifying(|| {
             let emitted = tfport_onnx::emit(graph, &emitter)?;
             let total = emitted.model_len() + emitted.data_len().unwrap_or(0);
             let mut done = 0;
             if emitted.data_len().is_some() {
-                staging.write(&data_path, |file| {
+                files.write(&names.data, Claim::Generated, |file| {
                     emitted.write_data(&mut Counting { file, done: &mut done, total, options })
                 })?;
             }
-            staging.write(path, |file| emitted.write_model(&mut Counting { file, done: &mut done, total, options }))?;
+            files.write(&names.model, claim, |file| {
+                emitted.write_model(&mut Counting { file, done: &mut done, total, options })
+            })?;
             Ok((emitted, Document::new("onnx", self, graph, cut.as_ref())?))
         })?;
         if let Some(cut) = &cut {
-            staging.write_bytes(&preprocess_path, &cut.prefix.graph_def)?;
-            document.preprocess = Some(file_name(&preprocess_path)?);
+            files.write_bytes(&names.preprocess, Claim::Generated, &cut.prefix.graph_def)?;
+            document.preprocess = Some(beside_manifest(&names.preprocess));
         }
-        staging.remove(data_path);
-        staging.remove(preprocess_path);
-        document.model = Some(file_name(path)?);
+        document.model = Some(beside_manifest(&names.model));
         document.inputs = emitted.inputs.into_iter().zip(std::mem::take(&mut document.inputs).into_values()).collect();
         document.outputs.values_mut().zip(emitted.outputs).for_each(|(entry, name)| entry.name = Some(name));
         document.notes = [notes, emitted.notes].concat();
@@ -107,30 +127,54 @@ impl Model {
     }
 }
 
-fn file_name(path: &Path) -> Result<String> {
-    let name = path.file_name().and_then(|name| name.to_str());
-    name.map(Into::into).ok_or_else(|| Error::file(path, "the output needs a file name in UTF-8"))
+/// The files of one ONNX model, by their paths from the root of their set. They share a folder.
+pub(crate) struct OnnxNames {
+    model: String,
+    data: String,
+    preprocess: String,
+    pub manifest: String,
 }
 
-/// Runs `convert` while another thread compares the graph's weights with their checksums.
-pub(crate) fn while_verifying<T>(graph: &Graph, convert: impl FnOnce() -> Result<T>) -> Result<T> {
-    let verify = || {
-        let in_tables = graph.tables().into_iter().flat_map(|table| table.constants().map(|c| (&table.origin, c)));
-        graph.constants().into_iter().chain(in_tables).try_for_each(|(origin, constant)| {
-            constant
-                .verify()
-                .map_err(|damage| Error::from(damage).at(origin).with_help("copy or export the model again"))
-        })
-    };
-    std::thread::scope(|scope| {
-        let verifier = scope.spawn(verify);
-        let converted = convert();
-        verifier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(converted)
-    })
+impl OnnxNames {
+    fn of(path: &Path) -> Result<Self> {
+        let names = path.file_name().and_then(OsStr::to_str).zip(path.file_stem().and_then(OsStr::to_str));
+        let (name, stem) = names.ok_or_else(|| Error::file(path, "the output needs a file name in UTF-8"))?;
+        Ok(Self::new(name.into(), stem))
+    }
+
+    pub fn new(model: String, stem: &str) -> Self {
+        Self {
+            data: format!("{model}.data"),
+            preprocess: format!("{stem}.preprocess.pb"),
+            manifest: format!("{stem}.manifest.json"),
+            model,
+        }
+    }
+
+    /// Which of these files, below `root`, came with the manifest `earlier`.
+    pub fn ledger(&self, root: &Path, mut earlier: Document) -> Ledger {
+        if !earlier.files.is_empty() {
+            earlier.files.retain(|name, _| [&self.model, &self.data, &self.preprocess].contains(&name));
+            return earlier.files;
+        }
+        // A model with its weights in another file is small, and names that file.
+        let names_data = || {
+            let data = beside_manifest(&self.data);
+            let model = std::fs::read(root.join(&self.model)).unwrap_or_default();
+            model.windows(data.len()).any(|window| window == data.as_bytes())
+        };
+        let data = (root.join(&self.data).exists() && names_data()).then_some(&self.data);
+        let names = [Some(&self.model), data, earlier.preprocess.and(Some(&self.preprocess))];
+        names.into_iter().flatten().map(|name| (name.clone(), UNRECORDED.into())).collect()
+    }
+}
+
+fn beside_manifest(name: &str) -> String {
+    name.rsplit('/').next().unwrap_or(name).into()
 }
 
 struct Counting<'a> {
-    file: &'a mut std::fs::File,
+    file: &'a mut Sink,
     done: &'a mut u64,
     total: u64,
     options: &'a OnnxOptions,
@@ -138,8 +182,7 @@ struct Counting<'a> {
 
 impl Write for Counting<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        const STEP: usize = 32 << 20;
-        let written = self.file.write(&bytes[..bytes.len().min(STEP)])?;
+        let written = self.file.write(bytes)?;
         *self.done += written as u64;
         self.options.progress.iter().for_each(|report| report(*self.done, self.total));
         Ok(written)

@@ -16,7 +16,7 @@ use crate::Result;
 pub struct Options {
     pub(crate) signature: Option<String>,
     pub(crate) tags: Option<Vec<String>>,
-    inputs: Vec<String>,
+    pub(crate) inputs: Vec<String>,
     outputs: Vec<String>,
     shapes: Vec<(String, String)>,
     pub(crate) values: Vec<(String, String)>,
@@ -90,7 +90,7 @@ impl Options {
         self
     }
 
-    /// The most bytes of computed tensors. The default is half of the machine's memory.
+    /// The most bytes of computed tensors. The default is half of what the process may use.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.limits.memory = bytes;
         self

@@ -1,14 +1,15 @@
 use std::io::Write;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use tfport_ir::{Graph, Op, ensure};
 use tfport_parser::Output;
 use tfport_runtime::Profile;
 use tfport_tensor::Tensor;
 
-use crate::staging::write_file;
+use crate::staging::{is_stream, write_file};
 use crate::{Error, Feed, Format, Model, Result};
 
 /// Runs a model. It holds the scratch space, and the state of the variables and tables that the model writes.
@@ -35,10 +36,34 @@ pub struct Outputs {
     tensors: Vec<Tensor>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 struct Names {
     all: Vec<String>,
     complex: Vec<String>,
+    positions: OnceLock<FxHashMap<String, usize>>,
+}
+
+impl Names {
+    /// Up to this many are searched one by one.
+    const FEW: usize = 16;
+
+    fn new(all: Vec<String>, complex: Vec<String>) -> Arc<Self> {
+        Arc::new(Self { all, complex, positions: OnceLock::new() })
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        if self.all.len() <= Self::FEW {
+            return self.all.iter().position(|known| known == name);
+        }
+        let index = || self.all.iter().enumerate().rev().map(|(position, name)| (name.clone(), position)).collect();
+        self.positions.get_or_init(index).get(name).copied()
+    }
+}
+
+impl PartialEq for Names {
+    fn eq(&self, other: &Self) -> bool {
+        self.all == other.all && self.complex == other.complex
+    }
 }
 
 impl Session {
@@ -46,7 +71,7 @@ impl Session {
         let named = |wanted: fn(&Output) -> bool| {
             model.0.interface.outputs.iter().filter(|o| wanted(o)).map(|o| o.name.clone()).collect()
         };
-        let names = Arc::new(Names { all: named(|_| true), complex: named(|output| output.is_complex) });
+        let names = Names::new(named(|_| true), named(|output| output.is_complex));
         Self { model, names, current: None }
     }
 
@@ -67,7 +92,39 @@ impl Session {
             ))
             .with_help(format_args!("give --signature {asked}")));
         }
-        let bound = feed.bind(&model.ports, &model.unused)?;
+        let bound = feed.bind(&model.ports, &model.unused);
+        let model = self.model.clone();
+        let tensors = model.guarded(|| match bound {
+            Ok(bound) => self.evaluate(bound, profile),
+            Err(problem) => self.evaluate_in_turn(&feed.parts().ok_or(problem)?),
+        })?;
+        Ok(Outputs { names: self.names.clone(), tensors })
+    }
+
+    /// Runs the parts of a feed that make no single batch, and puts their answers end to end.
+    fn evaluate_in_turn(&mut self, parts: &[Feed]) -> Result<Vec<Tensor>> {
+        let unjoinable = |why: &str| {
+            Error::new(format_args!("the feed's {} parts make no single batch, and {why}", parts.len()))
+                .with_help("run each request or file by itself")
+        };
+        if self.model.graph().is_ok() && self.model.may_have_state() {
+            return Err(unjoinable("the model has state"));
+        }
+        let mut columns = vec![Vec::new(); self.names.all.len()];
+        for (number, part) in (1..).zip(parts) {
+            let bound = part.bind(&self.model.0.ports, &self.model.0.unused);
+            let answers = bound.and_then(|bound| self.evaluate(bound, None));
+            let answers = answers.map_err(|error| error.context(format_args!("part {number} of the feed")))?;
+            if !answers.iter().map(|answer| answer.shape().first()).all_equal() {
+                return Err(unjoinable("the outputs do not have a row for each example"));
+            }
+            columns.iter_mut().zip(answers).for_each(|(column, answer)| column.push(answer));
+        }
+        let joined = columns.iter().map(|column| Tensor::concat_rows(column));
+        joined.try_collect().map_err(|_| unjoinable("their outputs cannot be put end to end"))
+    }
+
+    fn evaluate(&mut self, bound: Vec<Option<Tensor>>, profile: Option<&mut Profile>) -> Result<Vec<Tensor>> {
         self.compile_for(&bound)?;
         let inputs = self.model.fill_unused(bound)?;
         let session = &mut self.current.as_mut().expect("a plan was just compiled").session;
@@ -75,7 +132,13 @@ impl Session {
             Some(profile) => session.run_profiled(&inputs, profile),
             None => session.run(&inputs),
         };
-        Ok(Outputs { names: self.names.clone(), tensors: tensors.map_err(|error| self.with_sources(error))? })
+        let mut tensors = tensors.map_err(|error| self.with_sources(error))?;
+        // An output that is a weight must not change with the model's file.
+        let sources = self.model.0.pipeline.file.companions.sources();
+        for tensor in tensors.iter_mut().filter(|tensor| tensor.block().is_none() && sources.maps(tensor.bytes())) {
+            *tensor = Tensor::filled(tensor.dtype(), tensor.shape(), |copy| copy.copy_from_slice(tensor.bytes()))?;
+        }
+        Ok(tensors)
     }
 
     fn compile_for(&mut self, bound: &[Option<Tensor>]) -> Result<()> {
@@ -93,7 +156,7 @@ impl Session {
             None => {}
         }
         let graph = self.import_for(&shapes)?;
-        let session = tfport_runtime::Session::new(Arc::new(self.model.0.pipeline.plan(&graph)?));
+        let session = tfport_runtime::Session::new(self.model.plan_of(&graph)?);
         let is_stateful = graph.nodes().any(|(_, node)| matches!(node.op, Op::Commit(_)));
         self.current = Some(Compiled { session, shapes: Some(shapes), is_stateful });
         Ok(())
@@ -147,10 +210,9 @@ impl Model {
 impl Outputs {
     /// The tensor of this name. `y` and `y:0` are the same name.
     pub fn get(&self, name: &str) -> Result<&Tensor> {
-        let bare = |name: &'_ str| name.strip_suffix(":0").unwrap_or(name).to_owned();
-        let exact = self.iter().find(|(known, _)| *known == name);
-        match exact.or_else(|| self.iter().find(|(known, _)| bare(known) == bare(name))) {
-            Some((_, tensor)) => Ok(tensor),
+        let other_spelling = || name.strip_suffix(":0").map_or_else(|| format!("{name}:0"), Into::into);
+        match self.names.position(name).or_else(|| self.names.position(&other_spelling())) {
+            Some(position) => Ok(&self.tensors[position]),
             None => Err(Error::new(format_args!("there is no output `{name}`")).with_help(format_args!(
                 "the outputs are {}",
                 self.names.all.iter().map(|name| format!("`{name}`")).join(", ")
@@ -173,8 +235,14 @@ impl Outputs {
 
     /// Writes the tensors to a file, whole or not at all, in the format that its extension stands for.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, format) = (path.as_ref(), Format::of(path.as_ref())?);
-        write_file(path, |file| self.write(format, file).map_err(|error| error.context(path.display())))
+        self.save_sparing(path.as_ref(), &[])
+    }
+
+    /// As [`Outputs::save`], but refuses to replace any of `inputs`. A pipe whose name has no extension gets JSON.
+    #[doc(hidden)]
+    pub fn save_sparing(&self, path: &Path, inputs: &[PathBuf]) -> Result<()> {
+        let format = Format::of(path).or_else(|error| if is_stream(path) { Ok(Format::Json) } else { Err(error) })?;
+        write_file(path, inputs, |file| self.write(format, file).map_err(|error| error.context(path.display())))
     }
 
     /// Copies the names; the tensors are shared.
@@ -186,7 +254,7 @@ impl Outputs {
 impl FromIterator<(String, Tensor)> for Outputs {
     fn from_iter<I: IntoIterator<Item = (String, Tensor)>>(pairs: I) -> Self {
         let (names, tensors): (Vec<_>, _) = pairs.into_iter().unzip();
-        Self { names: Arc::new(Names { all: names, complex: Vec::new() }), tensors }
+        Self { names: Names::new(names, Vec::new()), tensors }
     }
 }
 

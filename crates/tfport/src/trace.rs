@@ -88,7 +88,8 @@ impl Model {
         let copies = builder.copy(graph, &given, values, &mut |_, _| Ok(None))?;
         let part = builder.finish(copies.into_iter().map(|value| (String::new(), value)).collect());
         let plan = Plan::new(&part, self.0.pipeline.options.limits)?;
-        tfport_runtime::Session::new(plan.into()).run(&self.fill_unused(feed.bind(&self.0.ports, &self.0.unused)?)?)
+        let inputs = self.fill_unused(feed.bind(&self.0.ports, &self.0.unused)?)?;
+        self.guarded(|| tfport_runtime::Session::new(plan.into()).run(&inputs))
     }
 }
 

@@ -15,9 +15,9 @@ fn config(op: &str, shape: &str, name: &str) -> Result<String> {
     fs::write(folder.path().join("graph.pbtxt"), graph).unwrap();
     let model = Model::load_with(folder.path().join("graph.pbtxt"), &Options::new().outputs(["y"]).shape("x", shape))?;
     let conversion = model.to_triton(folder.path(), &TritonOptions::new(name))?;
-    let files = ["m/1/model.onnx", "m/1/model.manifest.json", "m/config.pbtxt"].map(|file| folder.path().join(file));
+    let files = ["m/1/model.onnx", "m/config.pbtxt", "m/1/model.manifest.json"].map(|file| folder.path().join(file));
     assert_eq!(conversion.files(), files);
-    Ok(fs::read_to_string(&files[2]).unwrap())
+    Ok(fs::read_to_string(&files[1]).unwrap())
 }
 
 const PER_EXAMPLE: &str = "op: 'Softmax' input: 'x'";

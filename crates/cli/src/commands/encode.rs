@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
@@ -25,6 +25,9 @@ pub struct Args {
     /// The original model, which computes precomputed fields [default: where it was when it was converted]
     #[arg(long, value_name = "MODEL")]
     model: Option<PathBuf>,
+    /// The folder of the original's vocabulary files [default: where they were when it was converted]
+    #[arg(long, value_name = "DIR")]
+    assets: Option<PathBuf>,
     /// Where to write the new feed [default: JSON on stdout; for Vespa always JSON Lines]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -33,18 +36,19 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         let manifest = self.model.iter().fold(Manifest::read(&self.manifest)?, Manifest::with_original);
+        let manifest = self.assets.iter().fold(manifest, Manifest::with_assets);
         if let Some(documents) = &self.documents {
             return progress::show("encoding", |bar| {
-                self.write(|out| encode_documents(&manifest, documents, out, bar))
+                self.write(&manifest, |out| encode_documents(&manifest, documents, out, bar))
             });
         }
         let feed = self.feed.read()?.unwrap_or_default();
         if manifest.target() != "vespa" {
             let encoded = progress::show("encoding", |_| manifest.encode(&feed))?;
-            return super::deliver(&encoded, self.output.as_deref());
+            return super::deliver(&encoded, self.output.as_deref(), &self.inputs(&manifest)?);
         }
         let examples = progress::show("encoding", |_| manifest.encode_examples(&feed))?;
-        self.write(|out| {
+        self.write(&manifest, |out| {
             examples.into_iter().try_for_each(|features| {
                 let line: serde_json::Map<_, _> =
                     features.into_iter().map(|(name, literal)| (name, literal.into())).collect();
@@ -53,9 +57,14 @@ impl Args {
         })
     }
 
-    fn write(&self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Outcome {
+    fn inputs(&self, manifest: &Manifest) -> Result<Vec<PathBuf>> {
+        let documents = self.documents.iter().map(|path| if path == "-" { "/dev/stdin".into() } else { path.clone() });
+        Ok(documents.chain(self.feed.files()).chain(manifest.files()?).collect())
+    }
+
+    fn write(&self, manifest: &Manifest, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Outcome {
         match &self.output {
-            Some(path) => Ok(tfport::internal::write_file(path, |file| write(file))?),
+            Some(path) => Ok(tfport::internal::write_file(path, &self.inputs(manifest)?, |file| write(file))?),
             None => terminal::print_with(write),
         }
     }
@@ -69,6 +78,8 @@ fn encode_documents(manifest: &Manifest, path: &Path, out: &mut dyn Write, bar: 
         file.metadata().iter().filter(|about| about.is_file()).for_each(|about| bar.set_length(about.len()));
         Box::new(bar.wrap_read(file))
     };
-    let encoded = manifest.encode_documents(&mut BufReader::with_capacity(1 << 20, source), out);
+    let mut lines = BufReader::with_capacity(1 << 20, source);
+    tfport_parser::files::refuse_pointer(path, lines.fill_buf().map_err(|error| Error::file(path, error))?)?;
+    let encoded = manifest.encode_documents(&mut lines, out);
     encoded.map(drop).map_err(|error| error.context(path.display()))
 }

@@ -36,7 +36,10 @@ impl Args {
         let inspection = progress::show("inspecting", |_| inspect(&self.model, &self.flags.options()))?;
         if let Some((path, render)) = drawing {
             let text = render(&Layers::of(&inspection));
-            write_file(path, |file| file.write_all(text.as_bytes()).map_err(|error| Error::file(path, error)))?;
+            let inputs = inspection.model.as_ref().map_or_else(|| vec![self.model.clone()], tfport::Model::files);
+            write_file(path, &inputs, |file| {
+                file.write_all(text.as_bytes()).map_err(|error| Error::file(path, error))
+            })?;
         }
         let nodes = if self.nodes { node_rows(&inspection) } else { Vec::new() };
         if !self.flags.json {

@@ -12,16 +12,16 @@ pub mod sample;
 pub mod test;
 pub mod verify;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tfport::{Format, Outputs};
 
 use crate::{Outcome, terminal};
 
-/// Saves tensors to `path`, or prints them as JSON.
-fn deliver(tensors: &Outputs, path: Option<&Path>) -> Outcome {
+/// Saves tensors to `path` unless it is one of `inputs`, or prints them as JSON.
+fn deliver(tensors: &Outputs, path: Option<&Path>, inputs: &[PathBuf]) -> Outcome {
     match path {
-        Some(path) => Ok(tensors.save(path)?),
+        Some(path) => Ok(tensors.save_sparing(path, inputs)?),
         None => terminal::print_with(|out| tensors.write(Format::Json, out)),
     }
 }

@@ -23,6 +23,6 @@ impl Args {
         let feed = self.feed.read()?.unwrap_or_default();
         let model = self.flags.load_for(&self.model, Some(&feed))?;
         let outputs = progress::show("running", |_| model.session().run(&feed))?;
-        super::deliver(&outputs, self.output.as_deref())
+        super::deliver(&outputs, self.output.as_deref(), &[model.files(), self.feed.files()].concat())
     }
 }

@@ -31,7 +31,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         let model = self.flags.load(&self.model)?;
-        let sample = progress::show("sampling", |_| model.sample(self.batch as usize))?;
-        super::deliver(&sample, self.output.as_deref())
+        let sample = progress::show("sampling", |_| model.guarded(|| model.sample(self.batch as usize)))?;
+        super::deliver(&sample, self.output.as_deref(), &model.files())
     }
 }

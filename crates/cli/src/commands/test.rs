@@ -1,5 +1,6 @@
-use std::io::Write;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
 
 use tfport::Error;
 use tfport::internal::write_file;
@@ -27,6 +28,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
+        self.junit.as_deref().map(check_is_for_reports).transpose()?;
         let results: Vec<_> = progress::show("testing", |bar| {
             bar.set_length(self.suites.len() as u64);
             bar.wrap_iter(self.suites.iter())
@@ -35,7 +37,9 @@ impl Args {
         })?;
         if let Some(path) = &self.junit {
             let xml = tfport_verify::junit(&results)?;
-            write_file(path, |file| file.write_all(xml.as_bytes()).map_err(|error| Error::file(path, error)))?;
+            write_file(path, &self.suites, |file| {
+                file.write_all(xml.as_bytes()).map_err(|error| Error::file(path, error))
+            })?;
         }
         let cases = || results.iter().flat_map(|suite| &suite.cases);
         let failed: Vec<_> =
@@ -49,6 +53,21 @@ impl Args {
             (!failed.is_empty()).then(|| Error::new(format_args!("these cases failed: {}", failed.join(", ")))),
         )
     }
+}
+
+/// After `--junit *.yaml`, the first suite would be the report. So a report only replaces XML.
+fn check_is_for_reports(path: &Path) -> tfport::Result<()> {
+    let mut opening = Vec::new();
+    if path.is_file() {
+        let read = File::open(path).and_then(|file| file.take(256).read_to_end(&mut opening));
+        read.map_err(|error| Error::file(path, error))?;
+    }
+    let is_xml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"));
+    if is_xml || opening.trim_ascii_start().first().is_none_or(|&first| first == b'<') {
+        return Ok(());
+    }
+    Err(Error::file(path, "this is no JUnit report, so it is not written over")
+        .with_help("name the report right after --junit, as in --junit results.xml"))
 }
 
 fn lines(suite: &SuiteResult) -> Vec<String> {

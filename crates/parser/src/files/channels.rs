@@ -13,7 +13,7 @@ use tfport_proto::tensorflow::{
 };
 use tfport_tensor::DType;
 
-use super::Checkpoint;
+use super::{Checkpoint, Companions, yaml};
 
 /// No op of TensorFlow's starts with an underscore and is ever saved.
 pub(crate) const CHANNEL_OP: &str = "_FixedChannel";
@@ -37,8 +37,8 @@ struct Channel {
 }
 
 /// The graph, and the prefix of its checkpoint.
-pub(super) fn read(bytes: &[u8], folder: &Path) -> Result<(MetaGraphDef, Option<PathBuf>)> {
-    let spec: Spec = serde_yaml::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)).map_err(|error| {
+pub(super) fn read(bytes: &[u8], folder: &Path, companions: &Companions) -> Result<(MetaGraphDef, Option<PathBuf>)> {
+    let spec: Spec = yaml::parse(&super::text(bytes)?).map_err(|error| {
         Diagnostic::new(format_args!("this is not a channel spec: {error}"))
             .with_help("a spec has `component`, `checkpoint` and `channels`; see docs/library.md")
     })?;
@@ -47,12 +47,11 @@ pub(super) fn read(bytes: &[u8], folder: &Path) -> Result<(MetaGraphDef, Option<
         bail!("the spec has two channels called `{name}`");
     }
     let prefix = spec.checkpoint.as_ref().map(|name| super::asset_path(folder, name.as_bytes())).transpose()?;
-    let checkpoint = prefix.as_ref().map(Checkpoint::open).transpose()?;
+    let checkpoint = prefix.as_ref().map(|prefix| companions.checkpoint(prefix)).transpose()?;
     let (mut nodes, mut signature) = (Vec::new(), SignatureDef::default());
     for (index, channel) in spec.channels.iter().enumerate() {
         let place = format!("channel `{}` of component `{}`", channel.name, spec.component);
-        let mut attrs =
-            channel.attrs(&spec.component, index, checkpoint.as_ref()).map_err(|error| error.context(&place))?;
+        let mut attrs = channel.attrs(&spec.component, index, checkpoint).map_err(|error| error.context(&place))?;
         attrs.push(("place", Attr::S(place.into())));
         // Names from the file are only keys, so that none can be mistaken for a port or a control input.
         let scope = channel.name.replace([':', '^'], "_") + &format!("_{index}");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use tfport_ir::{Diagnostic, Result};
@@ -13,26 +13,31 @@ use tfport_tensor::{Checksum, Constant, DType, Tensor, element_count};
 
 use super::locate::suffixed;
 use super::slices::{self, Region};
-use super::{damaged, foreign, index, literal, map};
+use super::sources::locked;
+use super::{Sources, damaged, index, literal};
 
-/// An index, and those of its shards that have been needed so far.
+/// An index, and those of its tensors that have been needed so far.
 #[derive(Debug)]
 pub struct Checkpoint {
     prefix: PathBuf,
     index: PathBuf,
     entries: BTreeMap<Vec<u8>, Bytes>,
     shard_count: i32,
-    shards: Mutex<BTreeMap<i32, Bytes>>,
+    sources: Arc<Sources>,
+    /// By key. Every import shares them, so each is compared with its checksum once.
+    tensors: Mutex<BTreeMap<Vec<u8>, Constant>>,
 }
 
 impl Checkpoint {
     /// Reads `PREFIX.index`.
     pub fn open(prefix: impl AsRef<Path>) -> Result<Self> {
-        let prefix = prefix.as_ref().to_owned();
+        Self::open_among(prefix.as_ref(), Arc::default())
+    }
+
+    pub(super) fn open_among(prefix: &Path, sources: Arc<Sources>) -> Result<Self> {
+        let prefix = prefix.to_owned();
         let index = suffixed(&prefix, ".index");
-        let bytes =
-            map(&index).map_err(|error| error.with_help("the model's variables are there; copy all its files"))?;
-        foreign::refuse_pointer(&index, &bytes)?;
+        let bytes = read_part(&sources, &index, "the model's variables are there; copy all its files")?;
         let mut entries = index::entries(&bytes).map_err(|problem| damaged(&index, problem))?;
         let header = entries.remove(&[][..]).and_then(|header| BundleHeaderProto::decode(header).ok());
         let header = header.ok_or_else(|| damaged(&index, "it has no header"))?;
@@ -40,7 +45,7 @@ impl Checkpoint {
             return Err(Diagnostic::new(format!("{} is big-endian", index.display()))
                 .with_help("load it in TensorFlow on a little-endian machine, and save it again"));
         }
-        Ok(Self { prefix, index, entries, shard_count: header.num_shards, shards: Mutex::default() })
+        Ok(Self { prefix, index, entries, shard_count: header.num_shards, sources, tensors: Mutex::default() })
     }
 
     /// The names of the tensors, in order.
@@ -65,7 +70,7 @@ impl Checkpoint {
         let mut pieces = Vec::new();
         for (held, key) in stored.ok_or_else(|| broken(&"a slice lies outside it"))? {
             if let Some(shared) = slices::overlap(&held, &wanted) {
-                let part = self.data(&self.entry(&key, &name)?, &name, dtype, &slices::shape_of(&held))?;
+                let part = self.stored(key, &name, dtype, &slices::shape_of(&held))?;
                 pieces.push(slices::piece(part, &held, &shared, &wanted)?);
             }
         }
@@ -80,20 +85,19 @@ impl Checkpoint {
         BundleEntryProto::decode(value.clone()).map_err(|_| damaged(&self.index, format!("`{name}` cannot be decoded")))
     }
 
-    fn shard(&self, number: i32) -> Result<(PathBuf, Bytes)> {
-        let path = suffixed(&self.prefix, &format!(".data-{number:05}-of-{:05}", self.shard_count));
-        let mut shards = self.shards.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        if let Some(bytes) = shards.get(&number) {
-            return Ok((path, bytes.clone()));
+    fn stored(&self, key: Vec<u8>, name: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {
+        let mut tensors = locked(&self.tensors);
+        if let Some(known) = tensors.get(&key).filter(|known| known.dtype() == dtype && known.shape() == shape) {
+            return Ok(known.clone());
         }
-        let bytes = map(&path).map_err(|error| error.with_help("it holds weights; copy all the model's files"))?;
-        foreign::refuse_pointer(&path, &bytes)?;
-        shards.insert(number, bytes.clone());
-        Ok((path, bytes))
+        let constant = self.data(&self.entry(&key, name)?, name, dtype, shape)?;
+        tensors.insert(key, constant.clone());
+        Ok(constant)
     }
 
     fn data(&self, entry: &BundleEntryProto, name: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {
-        let (path, shard) = self.shard(entry.shard_id)?;
+        let path = suffixed(&self.prefix, &format!(".data-{:05}-of-{:05}", entry.shard_id, self.shard_count));
+        let shard = read_part(&self.sources, &path, "it holds weights; copy all the model's files")?;
         let stored = || shard.get(usize::try_from(entry.offset).ok()?..)?.get(..usize::try_from(entry.size).ok()?);
         let bytes = stored().ok_or_else(|| damaged(&path, format!("it ends before `{name}` does")))?;
         let crc32c = index::unmask(entry.crc32c);
@@ -103,9 +107,18 @@ impl Checkpoint {
                 .into());
         }
         let sum = Checksum { crc32c, what: format!("`{name}` in {}", path.display()) };
-        Constant::mapped(dtype, shape, shard.slice_ref(bytes), Some(sum))
-            .map_err(|error| damaged(&self.index, format!("`{name}`: {error}")))
+        let constant = Constant::mapped(dtype, shape, shard.slice_ref(bytes), Some(sum))
+            .map_err(|error| damaged(&self.index, format!("`{name}`: {error}")))?;
+        // A small one is merged with its equals and simplified away while the graph is built, checksum and all.
+        if constant.is_small() {
+            constant.verify().map_err(|damage| Diagnostic::from(damage).with_help("copy or export the model again"))?;
+        }
+        Ok(constant)
     }
+}
+
+fn read_part(sources: &Sources, path: &Path, help: &str) -> Result<Bytes> {
+    sources.read(path).map_err(|error| if error.help().is_some() { error } else { error.with_help(help) })
 }
 
 /// Strings as a graph packs them: a varint length each, then all the bytes.

@@ -1,5 +1,7 @@
 //! Recognises files that are often mistaken for TensorFlow graphs.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use tfport_ir::{Diagnostic, Result};
@@ -15,9 +17,18 @@ pub(super) fn refuse(path: &Path, bytes: &[u8]) -> Result<()> {
     }
 }
 
-/// Like [`refuse`], for a file whose content is arbitrary.
-pub(super) fn refuse_pointer(path: &Path, bytes: &[u8]) -> Result<()> {
+/// Fails if the file, which opens with `bytes`, only stands for one that Git LFS has not fetched.
+pub fn refuse_pointer(path: &Path, bytes: &[u8]) -> Result<()> {
     if is_lfs_pointer(bytes) { refuse(path, bytes) } else { Ok(()) }
+}
+
+/// As [`refuse_pointer`], for a file that something else will read, and will report if it cannot.
+pub fn refuse_pointer_at(path: &Path) -> Result<()> {
+    let mut opening = Vec::new();
+    if path.is_file() {
+        _ = File::open(path).and_then(|file| file.take(64).read_to_end(&mut opening));
+    }
+    refuse_pointer(path, &opening)
 }
 
 fn is_lfs_pointer(bytes: &[u8]) -> bool {

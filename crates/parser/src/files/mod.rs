@@ -2,18 +2,23 @@
 
 mod channels;
 mod checkpoint;
+mod companions;
 mod foreign;
 mod index;
 mod literal;
 mod locate;
+mod mapping;
 mod slices;
+mod sources;
+mod stamp;
 #[cfg(test)]
 mod tests;
+pub mod yaml;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tfport_ir::{Diagnostic, Result};
@@ -22,7 +27,11 @@ use tfport_proto::text::{self, TextMessage};
 
 pub(crate) use channels::CHANNEL_OP;
 pub use checkpoint::Checkpoint;
+pub use companions::Companions;
+pub(crate) use companions::Vocabulary;
+pub use foreign::{refuse_pointer, refuse_pointer_at};
 pub use literal::{constant, dtype};
+pub use sources::Sources;
 
 /// The kinds of TensorFlow model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,13 +61,16 @@ pub struct ModelFile {
     pub checkpoint: Option<PathBuf>,
     /// The tags of each graph in a SavedModel.
     pub tag_sets: Vec<Vec<String>>,
+    /// The files that have been opened for it.
+    pub companions: Arc<Companions>,
 }
 
 /// Reads the model at `path`. Without `tags`, a SavedModel gives its only graph or the one tagged `serve`.
 pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
-    let path = locate::graph_file(path)?;
+    let locate::Located { graph: path, weights } = locate::model(path)?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
-    let bytes = map(&path)?;
+    let companions = Arc::new(Companions::default());
+    let bytes = companions.sources().read(&path)?;
     foreign::refuse(&path, &bytes)?;
     let is_spec = ["yaml", "yml"].iter().any(|extension| locate::has_extension(&path, extension));
     let kind = if is_spec { Kind::ChannelSpec } else { kind_of(&path, &bytes) };
@@ -67,9 +79,13 @@ pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
             let graph: GraphDef = decode(&path, bytes, "GraphDef")?;
             (MetaGraphDef { graph_def: Some(graph), ..MetaGraphDef::default() }, None, Vec::new())
         }
-        Kind::Checkpoint => (decode(&path, bytes, "MetaGraphDef")?, Some(path.with_extension("")), Vec::new()),
+        Kind::Checkpoint => {
+            let prefix = weights.unwrap_or_else(|| path.with_extension(""));
+            (decode(&path, bytes, "MetaGraphDef")?, Some(prefix), Vec::new())
+        }
         Kind::ChannelSpec => {
-            let (meta, checkpoint) = channels::read(&bytes, &folder).map_err(|error| error.context(path.display()))?;
+            let (meta, checkpoint) =
+                channels::read(&bytes, &folder, &companions).map_err(|error| error.context(path.display()))?;
             (meta, checkpoint, Vec::new())
         }
         Kind::SavedModel => {
@@ -83,7 +99,7 @@ pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
     if meta.graph_def.as_ref().is_none_or(|graph| graph.node.is_empty()) {
         return Err(damaged(&path, "it holds no graph"));
     }
-    Ok(ModelFile { kind, meta, path, folder, checkpoint, tag_sets })
+    Ok(ModelFile { kind, meta, path, folder, checkpoint, tag_sets, companions })
 }
 
 /// The file that a model calls `name`, inside `folder`. The check is on the name, so the user's links are followed.
@@ -97,21 +113,33 @@ pub fn asset_path(folder: &Path, name: &[u8]) -> Result<PathBuf> {
     Ok(folder.join(&*name))
 }
 
-/// A file's content, mapped where that is possible.
-pub fn map(path: &Path) -> Result<Bytes> {
-    let read = || -> std::io::Result<Bytes> {
-        let mut file = File::open(path)?;
-        let length = file.metadata()?.len();
-        if length == 0 {
-            // A pipe has no length. Protobuf's own limit bounds an endless one.
-            let mut content = Vec::new();
-            (&mut file).take(i32::MAX as u64).read_to_end(&mut content)?;
-            return Ok(content.into());
+/// The whole of a file that is needed only once, such as a feed. A Git LFS pointer is refused.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let content = std::fs::read(path).map_err(cannot_read(path))?;
+    refuse_pointer(path, &content).map(|()| content)
+}
+
+/// As [`read`], for a file of [`text()`].
+pub fn read_text(path: &Path) -> Result<String> {
+    text(&read(path)?).map(Cow::into_owned).map_err(|error| error.context(path.display()))
+}
+
+/// UTF-8, or UTF-16 with a byte-order mark, which is what PowerShell redirects into a file. The mark is dropped.
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
+        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
+        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
+        _ => {
+            let invalid = |error| Diagnostic::new(format_args!("the file is not UTF-8 text ({error})"));
+            return Ok(str::from_utf8(bytes).map_err(invalid)?.trim_start_matches('\u{feff}').into());
         }
-        // SAFETY: the map is read-only, and a model's files must not change while it is in use.
-        Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?))
     };
-    read().map_err(|error| Diagnostic::new(format!("cannot read {}: {error}", path.display())))
+    let units: Vec<_> = rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+    Ok(String::from_utf16(&units).map_err(Diagnostic::new)?.into())
+}
+
+fn cannot_read(path: &Path) -> impl Fn(std::io::Error) -> Diagnostic {
+    move |error| Diagnostic::new(format!("cannot read {}: {error}", path.display()))
 }
 
 fn damaged(path: &Path, problem: impl std::fmt::Display) -> Diagnostic {

@@ -22,6 +22,16 @@ impl<'m> Importer<'m> {
     /// Loads `file`. A variable or table that fails to load is only reported if an output needs it.
     /// Vocabulary files are looked for in `assets`, if that is given.
     pub fn new(file: &'m ModelFile, assets: Option<&Path>, folder: Arc<dyn Fold>) -> Result<Self> {
+        let knew_of_rivals = file.companions.has_rival_vocabularies();
+        let importer = Self::load(file, assets, folder.clone())?;
+        // A table that was filled before its file's rival was seen may have the wrong one.
+        if !knew_of_rivals && file.companions.has_rival_vocabularies() {
+            return Self::load(file, assets, folder);
+        }
+        Ok(importer)
+    }
+
+    fn load(file: &'m ModelFile, assets: Option<&Path>, folder: Arc<dyn Fold>) -> Result<Self> {
         let graph = file.meta.graph_def.as_ref().ok_or_else(|| Diagnostic::file(&file.path, "it holds no graph"))?;
         let asset_folders = match (assets, file.kind) {
             (Some(folder), _) => vec![folder.to_owned()],
@@ -31,7 +41,8 @@ impl<'m> Importer<'m> {
             }
         };
         let asset_names = asset_defs(&file.meta)?.into_iter().map(|asset| asset.filename).collect();
-        let files = Files { checkpoint_prefix: file.checkpoint.clone(), checkpoint: None, asset_folders, asset_names };
+        let companions = file.companions.clone();
+        let files = Files { checkpoint_prefix: file.checkpoint.clone(), companions, asset_folders, asset_names };
         let mut importer = Self { file, flat: Flat::new(graph)?, world: World::new(files), folder };
         let restore = file.meta.saver_def.iter().map(|saver| saver.restore_op_name.as_str());
         importer.run_targets(restore.filter(|name| !name.is_empty()))?;

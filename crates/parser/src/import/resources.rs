@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use tfport_ir::{Builder, Diagnostic, Op, Origin, Result, TableSpec, Value};
 
 use super::val::{PoisonId, Poisons, Val};
-use crate::files::Checkpoint;
+use crate::files::{Checkpoint, Companions};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct ResourceId(pub usize);
@@ -35,16 +35,16 @@ pub(crate) type Written = BTreeMap<ResourceId, Val>;
 /// Where a model's weights and vocabularies are.
 pub(crate) struct Files {
     pub checkpoint_prefix: Option<PathBuf>,
-    pub checkpoint: Option<Result<Checkpoint>>,
+    pub companions: Arc<Companions>,
     pub asset_folders: Vec<PathBuf>,
-    /// The names that the model lists as assets. Other paths in it count by their last part alone.
+    /// The names that the model lists as assets.
     pub asset_names: Vec<String>,
 }
 
 impl Files {
-    pub fn open_checkpoint(&mut self) -> Result<&Checkpoint> {
+    pub fn open_checkpoint(&self) -> Result<&Checkpoint> {
         let prefix = self.checkpoint_prefix.as_ref().ok_or_else(|| Diagnostic::new("the model has no checkpoint"))?;
-        self.checkpoint.get_or_insert_with(|| Checkpoint::open(prefix)).as_ref().map_err(Clone::clone)
+        self.companions.checkpoint(prefix)
     }
 }
 

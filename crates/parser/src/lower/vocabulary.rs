@@ -1,27 +1,22 @@
 //! Vocabulary files, read as TensorFlow reads them.
 
-use std::path::{Path, PathBuf};
-
 use tfport_ir::{Diagnostic, Result, bail, ensure};
 use tfport_tensor::{DType, Strings, Tensor};
 
 use super::Lowering;
-use crate::files;
+use crate::files::{self, Vocabulary};
 use crate::import::resources::Files;
 
 const WHOLE_LINE: i64 = -2;
 const LINE_NUMBER: i64 = -1;
 
 /// The file that a model means by `name`. It is never outside the folders that the user pointed at.
-pub(super) fn locate(files: &Files, name: &[u8]) -> Result<PathBuf> {
-    let is_asset = files.asset_names.iter().any(|asset| asset.as_bytes() == name);
-    let name = if is_asset { name } else { name.rsplit(|byte| b"/\\".contains(byte)).next().unwrap_or(name) };
-    let candidates =
-        files.asset_folders.iter().map(|folder| files::asset_path(folder, name)).collect::<Result<Vec<_>>>()?;
-    candidates.iter().find(|path| path.is_file()).cloned().ok_or_else(|| {
-        Diagnostic::new(format_args!("the vocabulary file {} is missing", candidates[0].display()))
-            .with_help("put it there, or name its folder with --assets")
-    })
+pub(super) fn locate(files: &Files, name: &[u8]) -> Result<Vocabulary> {
+    if files.asset_names.iter().any(|asset| asset.as_bytes() == name) {
+        // Other paths come from the machine that trained the model, but an asset's is meant to be followed.
+        files::asset_path(&files.asset_folders[0], name)?;
+    }
+    files.companions.vocabulary(&files.asset_folders, name)
 }
 
 /// Which parts of each line are the key and the value.
@@ -44,23 +39,23 @@ impl Columns {
     }
 
     /// The keys and the values.
-    pub fn read(&self, path: &Path, dtypes: [DType; 2]) -> Result<[Tensor; 2]> {
+    pub fn read(&self, file: &Vocabulary, dtypes: [DType; 2]) -> Result<[Tensor; 2]> {
         let parse = |content: &[u8]| {
             let lines = self.lines(content)?;
             Ok([self.column(&lines, self.indices[0], dtypes[0])?, self.column(&lines, self.indices[1], dtypes[1])?])
         };
-        parse(&files::map(path)?).map_err(|problem: Diagnostic| problem.context(path.display()))
+        parse(&file.content).map_err(|problem: Diagnostic| problem.context(file.path.display()))
     }
 
-    /// Carriage returns are dropped. Spaces and a byte-order mark stay, as they do in TensorFlow.
+    /// A carriage return at the end of a line is dropped. Others, spaces and a byte-order mark stay, as in TensorFlow.
     fn lines(&self, content: &[u8]) -> Result<Strings> {
         let mut lines = Strings::new();
         for line in content.split_inclusive(|&byte| byte == b'\n').take(self.lines.unwrap_or(usize::MAX)) {
             let text = line.strip_suffix(b"\n").unwrap_or(line);
-            match text.contains(&b'\r') {
-                true => lines.push(&text.iter().copied().filter(|&byte| byte != b'\r').collect::<Vec<_>>()),
-                false => lines.push(text),
+            if line == b"\r" {
+                break;
             }
+            lines.push(text.strip_suffix(b"\r").unwrap_or(text));
             if lines[lines.len() - 1].is_empty() {
                 return Err(Diagnostic::new(format_args!("line {} is empty", lines.len())).with_help(
                     "TensorFlow refuses an empty line too; removing it changes the ids of the lines after it",
@@ -87,7 +82,11 @@ impl Columns {
         let fields = fields.collect::<Result<Strings>>()?;
         Ok(match dtype {
             DType::String => Tensor::from_strings(&shape, fields)?,
-            DType::I32 => Tensor::vector(numbers::<i32>(&fields, dtype)?),
+            DType::I32 => {
+                // TensorFlow adds the offset to a column of this type, and of no other.
+                let ids = numbers::<i32>(&fields, dtype)?.into_iter().map(|id| id.wrapping_add(self.offset as i32));
+                Tensor::vector(ids.collect())
+            }
             DType::I64 => Tensor::vector(numbers::<i64>(&fields, dtype)?),
             DType::F32 => Tensor::vector(numbers::<f32>(&fields, dtype)?),
             DType::F64 => Tensor::vector(numbers::<f64>(&fields, dtype)?),

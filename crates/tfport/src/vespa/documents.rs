@@ -1,80 +1,24 @@
 //! Partial updates that fill the fields which a profile reads, from JSON Lines of any length.
 
 use std::io::{BufRead, Write};
-use std::path::PathBuf;
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
+use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_feed::Data;
 use tfport_ir::{bail, ensure};
-use tfport_tensor::Tensor;
+use tfport_tensor::{DType, Tensor};
 use tfport_vespa::Encoder;
 
-use super::VespaOptions;
 use super::encode::{Rows, encoder};
-use crate::manifest::{Document, Entry};
-use crate::{Error, Feed, Manifest, Model, Options, Outputs, Result, Session};
+use crate::manifest::Entry;
+use crate::{Error, Feed, Manifest, Model, Outputs, Result, Session};
 
 /// Lines per run of the model: enough for its matrix kernels, and few enough to stay in the cache.
 const BATCH: usize = 512;
 /// Batches that each thread takes between two writes.
 const BATCHES_PER_ROUND: usize = 8;
 
-/// What computes the stored fields. Its weights are what should stay out of the package, so it is the original.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Documents {
-    /// Where the original was when it was converted.
-    pub model: PathBuf,
-    /// The original's inputs that a document gives.
-    pub inputs: Vec<String>,
-    /// What `--tags` was.
-    pub tags: Option<Vec<String>>,
-    /// What `--set` was.
-    pub set: Vec<(String, String)>,
-}
-
-impl Documents {
-    pub(super) fn describe(model: &Model, options: &VespaOptions, document: &Document) -> Option<Self> {
-        let is_bound = |name: &&String| {
-            let is_named = |port: &str| *name == port || name.strip_suffix(":0") == Some(port);
-            options
-                .bindings
-                .iter()
-                .any(|(port, feature)| is_named(port) && tfport_vespa::argument_of("attribute", feature).is_some())
-        };
-        let (pipeline, inputs) =
-            (&model.0.pipeline, document.source.inputs.keys().filter(is_bound).cloned().collect_vec());
-        let model = std::path::absolute(&pipeline.file.path).unwrap_or_else(|_| pipeline.file.path.clone());
-        let (tags, set) = (pipeline.options.tags.clone(), pipeline.options.values.clone());
-        (!inputs.is_empty()).then_some(Self { model, inputs, tags, set })
-    }
-}
-
 impl Manifest {
-    /// Says where the original model is now. Precomputed fields need it.
-    #[must_use]
-    pub fn with_original(mut self, model: impl Into<PathBuf>) -> Self {
-        if let Some(documents) = &mut self.document.documents {
-            documents.model = model.into();
-        }
-        self
-    }
-
-    /// The part of the original that computes the stored fields, if there are any.
-    pub(super) fn item_model(&self) -> Result<Option<Model>> {
-        let tensors = self.document.inputs.values().filter_map(|entry| entry.stored.as_ref()).unique().collect_vec();
-        let Some(documents) = self.document.documents.as_ref().filter(|_| !tensors.is_empty()) else { return Ok(None) };
-        let mut options = Options::new().outputs(tensors);
-        (options.signature, options.tags) = (self.document.source.signature.clone(), documents.tags.clone());
-        options.values.clone_from(&documents.set);
-        let help = "stored fields are computed by the model that was converted: say where it is with --model";
-        let model = Model::load_with(&documents.model, &options).map_err(|error| error.with_help(help))?;
-        if model.fingerprint()? != self.document.source.fingerprint {
-            return Err(Error::file(&documents.model, "this is not the model that was converted").with_help(help));
-        }
-        Ok(Some(model))
-    }
-
     /// For a Vespa package: reads one document per line, with its `id` and the inputs that are bound to attributes, and
     /// writes an update for each, in order and as `vespa feed` takes them. Returns how many there were.
     ///
@@ -109,8 +53,55 @@ impl Manifest {
 struct Updates<'a> {
     schema: &'a str,
     ports: Vec<tfport_ir::Port>,
-    fields: Vec<(&'a str, &'a Entry, Encoder)>,
+    fields: Vec<Field<'a>>,
     model: Option<Model>,
+}
+
+struct Field<'a> {
+    name: &'a str,
+    entry: &'a Entry,
+    encoder: Encoder,
+    /// The position of the port whose one value the field holds. Such a field is the user's, and may be searched or shown.
+    own_value_of: Option<usize>,
+}
+
+impl Field<'_> {
+    /// Appends the field's value for one `example`. `given` is the document's own value, which must stay what it is.
+    fn write(&self, example: &Tensor, given: Option<&Data>, out: &mut Vec<u8>) -> Result<()> {
+        let start = out.len();
+        self.encoder.write_field(example, out)?;
+        // Vespa rounds a number to the field's type as the model did to its input's, and the field may be the wider.
+        let is_rounded = matches!(example.dtype(), DType::F32 | DType::F64);
+        let mut replace = |number: std::fmt::Arguments<'_>| {
+            out.truncate(start);
+            out.write_fmt(number).map_err(Error::new)
+        };
+        match given {
+            Some(Data::Float(number)) if is_rounded => replace(format_args!("{number:?}")),
+            Some(Data::Integer(number)) if is_rounded => replace(format_args!("{number}")),
+            Some(Data::Text(text)) if !spells(&out[start..], text) => {
+                let text = String::from_utf8_lossy(text);
+                Err(Error::new(format_args!(
+                    "the profile needs {text:?} in another spelling, which would replace the field's"
+                ))
+                .with_help("change the value, or convert with --precompute, so that the model gets a field of its own"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether `json` is the string `text`, or the number that it spells.
+fn spells(json: &[u8], text: &[u8]) -> bool {
+    json == text || serde_json::from_slice::<String>(json).is_ok_and(|string| string.as_bytes() == text)
+}
+
+/// The value inside any lists of one.
+fn only_value(data: &Data) -> &Data {
+    match data {
+        Data::List(items) if items.len() == 1 => only_value(&items[0]),
+        _ => data,
+    }
 }
 
 impl<'a> Updates<'a> {
@@ -120,21 +111,30 @@ impl<'a> Updates<'a> {
             return Err(Error::new("the converted model reads no document field")
                 .with_help("convert it to Vespa with --bind PORT=attribute(FIELD)"));
         };
-        let ports =
-            document.source.inputs.iter().filter(|(name, _)| documents.inputs.contains(name)).map(|(name, entry)| {
-                // A document holds one example, so an input that has no rows for examples gets one row to stand in.
-                let (mut port, has_rows) = (entry.port(name), entry.rows == Some(Rows::Examples));
-                let dims = port.shape.get_or_insert_default();
-                dims.splice(..usize::from(has_rows).min(dims.len()), [tfport_ir::Dim::fresh()]);
-                port
-            });
+        let bound: FxHashSet<_> = documents.inputs.iter().collect();
+        let ports = document.source.inputs.iter().filter(|(name, _)| bound.contains(name)).map(|(name, entry)| {
+            // A document holds one example, so an input that has no rows for examples gets one row to stand in.
+            let (mut port, has_rows) = (entry.port(name), entry.rows == Some(Rows::Examples));
+            let dims = port.shape.get_or_insert_default();
+            dims.splice(..usize::from(has_rows).min(dims.len()), [tfport_ir::Dim::fresh()]);
+            port
+        });
         let fields = document
             .inputs
             .values()
             .filter_map(|entry| Some((entry.field.as_ref()?.0.as_str(), entry)))
             .unique_by(|(name, _)| *name);
-        let fields = fields.map(|(name, entry)| encoder(entry).map(|encoder| (name, entry, encoder))).try_collect()?;
-        Ok(Self { schema, ports: ports.collect(), fields, model: manifest.item_model()? })
+        let ports = ports.collect_vec();
+        let positions: FxHashMap<_, _> =
+            ports.iter().enumerate().map(|(position, port)| (&port.name, position)).collect();
+        let fields = fields.map(|(name, entry)| {
+            let is_tensor = entry.field.as_ref().is_some_and(|(_, ty)| ty.starts_with("tensor"));
+            let own_value_of =
+                entry.input.as_ref().filter(|_| !is_tensor).and_then(|input| positions.get(input).copied());
+            Ok(Field { name, entry, encoder: encoder(entry)?, own_value_of })
+        });
+        let fields = fields.collect::<Result<_>>()?;
+        Ok(Self { schema, ports, fields, model: manifest.item_model()? })
     }
 
     /// A line's document id, and its inputs. Other keys are passed over.
@@ -153,10 +153,10 @@ impl<'a> Updates<'a> {
         if let Some((_, Data::Map(fields))) = pairs.iter_mut().find(|(key, _)| key == "fields") {
             pairs = std::mem::take(fields);
         }
+        let mut values: FxHashMap<_, _> = pairs.into_iter().collect();
         let inputs = self.ports.iter().map(|port| {
-            let is_named = |(key, _): &(String, Data)| *key == port.name || port.name.strip_suffix(":0") == Some(key);
-            let Some(at) = pairs.iter().position(is_named) else { bail!("`{}` is missing", port.name) };
-            let (name, value) = pairs.swap_remove(at);
+            let found = values.remove_entry(&port.name).or_else(|| values.remove_entry(port.name.strip_suffix(":0")?));
+            let Some((name, value)) = found else { bail!("`{}` is missing", port.name) };
             let depth =
                 if matches!(value, Data::List(_)) { 0 } else { port.shape.as_ref().map_or(0, |dims| dims.len() - 1) };
             Ok((name, (0..depth).fold(value, |value, _| Data::List(vec![value]))))
@@ -222,6 +222,11 @@ impl<'a> Worker<'a> {
         let Updates { ports, fields, model, .. } = self.shared;
         let (ids, examples): (Vec<_>, Vec<_>) =
             lines.iter().map(|(_, line)| self.shared.parse(line)).collect::<Result<_>>()?;
+        let own_values = |example: &Data| {
+            let Data::Map(inputs) = example else { return Vec::new() };
+            fields.iter().map(|field| Some(only_value(&inputs[field.own_value_of?].1).clone())).collect()
+        };
+        let own_values = examples.iter().map(own_values).collect_vec();
         let tensors = Feed::from_value(Data::List(examples))?.bind(ports, &[])?.into_iter().flatten();
         let given: Outputs = ports.iter().map(|port| port.name.clone()).zip(tensors).collect();
         let stored = self.session.as_mut().zip(model.as_ref()).map(|(session, model)| {
@@ -232,27 +237,28 @@ impl<'a> Worker<'a> {
             session.run(&inputs.collect::<Result<Feed>>()?)
         });
         let stored = stored.transpose()?;
-        let columns =
-            fields.iter().map(|(field, entry, _)| match (&entry.input, entry.stored.as_ref().zip(stored.as_ref())) {
+        let columns = fields.iter().map(|Field { name: field, entry, .. }| {
+            match (&entry.input, entry.stored.as_ref().zip(stored.as_ref())) {
                 (Some(input), _) => given.get(input),
                 (_, Some((tensor, stored))) => stored.get(tensor),
                 _ => bail!("the manifest does not say where `{field}` comes from"),
-            });
+            }
+        });
         let columns: Vec<_> = columns.try_collect()?;
         for (row, id) in ids.iter().enumerate() {
             self.updates.extend(b"{\"update\":");
             serde_json::to_writer(&mut self.updates, id).map_err(Error::new)?;
             self.updates.extend(b",\"fields\":{");
-            for (number, ((field, entry, encoder), column)) in fields.iter().zip(&columns).enumerate() {
+            for (number, (field, column)) in fields.iter().zip(&columns).enumerate() {
                 self.updates.extend(
-                    [if number == 0 { "\"" } else { ",\"" }, field, "\":{\"assign\":"]
+                    [if number == 0 { "\"" } else { ",\"" }, field.name, "\":{\"assign\":"]
                         .iter()
                         .flat_map(|part| part.bytes()),
                 );
-                let example = fit_rank(&own_row(column, row, ids.len())?, entry.shape.as_ref().map(Vec::len))?;
-                encoder
-                    .write_field(&example, &mut self.updates)
-                    .map_err(|error| error.context(format_args!("`{field}`")))?;
+                let example = fit_rank(&own_row(column, row, ids.len())?, field.entry.shape.as_ref().map(Vec::len))?;
+                field
+                    .write(&example, own_values[row][number].as_ref(), &mut self.updates)
+                    .map_err(|error| error.context(format_args!("`{}`", field.name)))?;
                 self.updates.push(b'}');
             }
             self.updates.extend(b"}}\n");

@@ -5,24 +5,26 @@ mod documents;
 mod encode;
 mod engine;
 mod options;
+mod original;
 mod package;
 
 use std::path::Path;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::{Graph, Label, Op, Value};
 use tfport_parser::Prefix;
 use tfport_passes::unbatch::{Batching, Composite, Part};
 use tfport_vespa::Profile;
 
+use crate::fingerprint::Fingerprint;
 use crate::manifest::{Document, Entry};
-use crate::onnx::while_verifying;
 use crate::{Conversion, Error, Model, Result, Verdict};
 use divide::Division;
-pub use documents::Documents;
 pub use encode::Rows;
 pub use options::VespaOptions;
+pub use original::Documents;
 use package::Package;
 
 /// The model for one example, and how its inputs are divided among examples.
@@ -34,7 +36,8 @@ struct Unbatched {
 
 impl Model {
     /// Adds the rank profile `schemas/SCHEMA/NAME.profile` and the folder `tfport/NAME/` to an application package, or
-    /// makes a minimal one. Converting again replaces those, and a failure leaves earlier files as they were.
+    /// makes a minimal one. Converting again replaces what nobody has edited, and a failure leaves earlier files as
+    /// they were.
     ///
     /// ```no_run
     /// let options = tfport::VespaOptions::new("ranker", "item").bind("price", "attribute(price)");
@@ -44,12 +47,12 @@ impl Model {
     /// ```
     pub fn to_vespa(&self, application: impl AsRef<Path>, options: &VespaOptions) -> Result<Conversion> {
         options.check()?;
-        let (folder, whole) = (&self.0.pipeline.folder, self.unbatched(options.onnx_engine)?);
-        let mut package = Package::new(application.as_ref(), options);
+        let (folder, whole) = (&self.0.pipeline.folder, self.guarded(|| self.unbatched(options.onnx_engine))?);
+        let mut package = Package::new(application.as_ref(), options, self);
         let engine =
             options.onnx_engine.then(|| engine::split(&whole.graph, folder, &package.onnx_path())).transpose()?;
         let graph = engine.as_ref().map_or(&whole.graph, |engine| &engine.native);
-        let stem = format!("{}_{}", options.name, &self.fingerprint()?[..8]);
+        let stem = self.stored_field_name(options)?;
         let division = Division::of(graph, &**folder, options, &whole.parts)?;
         let profile = division.emit(&**folder, options, engine.as_ref().map(|engine| engine.model.clone()), &stem)?;
 
@@ -62,12 +65,21 @@ impl Model {
         let prefix =
             (!cut.is_empty()).then(|| self.0.pipeline.importer()?.prefix(&self.0.interface, &cut)).transpose()?;
         let mut document = self.describe(&whole, graph, &profile, prefix.as_ref())?;
-        document.documents = Documents::describe(self, options, &document);
+        document.documents = Documents::describe(self, options, &document, &package.manifest_path())?;
         if let Some(engine) = &engine {
             document.notes.extend(engine.emitted.notes.iter().cloned());
         }
-        while_verifying(&whole.graph, || package.write(&profile, engine.as_ref(), prefix.as_ref(), &mut document))?;
+        self.while_verifying(|| package.write(&profile, engine.as_ref(), prefix.as_ref(), &mut document))?;
         package.commit(document)
+    }
+
+    /// Follows all that decides what a stored field holds, so that no profile reads values that were made for another.
+    fn stored_field_name(&self, options: &VespaOptions) -> Result<String> {
+        let interface = &self.0.interface;
+        let inputs = interface.inputs.iter().map(|input| format!("input {} {}", input.tensor, input.port));
+        let outputs = interface.outputs.iter().map(|output| format!("output {}", output.tensor));
+        let parts = inputs.chain(outputs).chain([self.fingerprint()?, options.describe_division()]);
+        Ok(format!("{}_{}", options.name, &Fingerprint::of(parts)[..8]))
     }
 
     pub(crate) fn vespa_verdict(&self) -> Result<Verdict> {
@@ -109,7 +121,8 @@ impl Model {
         prefix: Option<&Prefix>,
     ) -> Result<Document> {
         let (original, mut document) = (self.graph()?, Document::new("vespa", self, &whole.graph, None)?);
-        let placeholder = |name: &str| Some(prefix?.placeholders.iter().find(|(key, _)| key == name)?.1.clone());
+        let placeholders: FxHashMap<_, _> = prefix.iter().flat_map(|prefix| prefix.placeholders.clone()).collect();
+        let placeholder = |name: &str| placeholders.get(name).cloned();
         let read = graph.ancestors(profile.inputs.iter().map(|input| input.value.node));
         let is_read = |index: usize| {
             let (name, value) = &graph.inputs()[index];
@@ -122,12 +135,11 @@ impl Model {
         };
         let counts =
             (0..whole.parts.len()).filter(|&i| whole.parts[i] != Part::Shared).max_by_key(|&index| is_read(index));
-        let is_needed = |index: usize| {
-            (0..whole.parts.len()).any(|i| owner(i) == owner(index) && (is_read(i) || Some(i) == counts))
-        };
+        let needed_owners: FxHashSet<_> =
+            (0..whole.parts.len()).filter(|&index| is_read(index) || Some(index) == counts).map(owner).collect();
         let mut needed = IndexMap::new();
         for (index, (name, value)) in original.inputs().iter().enumerate() {
-            if is_needed(index) {
+            if needed_owners.contains(&owner(index)) {
                 let rows = Rows::of(whole.parts[index], |owner| original.inputs()[owner].0.clone());
                 needed
                     .insert(name.clone(), Entry { tensor: placeholder(name), rows, ..Entry::of(original.ty(*value)) });
@@ -161,10 +173,11 @@ fn computed(graph: &Graph, value: Value) -> Option<&Label> {
 
 fn input_entry(graph: &Graph, input: &tfport_vespa::Input) -> Entry {
     let tensor = computed(graph, input.value).map(ToString::to_string);
-    let port = graph.inputs().iter().find(|(_, value)| *value == input.value).map(|(name, _)| name.clone());
+    let port =
+        if let Op::Input(index) = graph.node(input.value.node).op { Some(&graph.inputs()[index].0) } else { None };
     let (stored, tensor) = if input.field.is_some() { (tensor, None) } else { (None, tensor) };
     Entry {
-        input: port,
+        input: port.cloned(),
         tensor,
         stored,
         function: Some(input.function.clone()),

@@ -1,3 +1,4 @@
+use itertools::Itertools;
 use tfport_ir::ensure;
 use tfport_vespa::identifier;
 
@@ -60,6 +61,15 @@ impl VespaOptions {
     pub fn json_constants(mut self, json: bool) -> Self {
         self.json_constants = json;
         self
+    }
+
+    /// The options that decide which values are stored with the documents, and in what form.
+    pub(super) fn describe_division(&self) -> String {
+        // A new option must be sorted in here or left out on purpose.
+        let Self { name: _, schema: _, json_constants: _, cut: _, bindings, precompute, onnx_engine } = self;
+        let stored = bindings.iter().filter(|(_, feature)| tfport_vespa::argument_of("attribute", feature).is_some());
+        let inputs = stored.map(|(input, _)| input.strip_suffix(":0").unwrap_or(input)).sorted().collect_vec();
+        format!("{inputs:?} {precompute} {onnx_engine}")
     }
 
     pub(super) fn check(&self) -> Result<()> {

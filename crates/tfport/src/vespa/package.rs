@@ -8,33 +8,34 @@ use tfport_vespa::{ConstantFile, Profile};
 
 use super::VespaOptions;
 use super::engine::Engine;
+use crate::file_set::{Claim, FileSet, Ledger, UNRECORDED};
 use crate::manifest::Document;
-use crate::staging::Staging;
-use crate::{Conversion, Error, Result};
+use crate::{Conversion, Error, Model, Result};
 
 /// What a config server takes by default.
 const MAX_BYTES: u64 = 8 << 30;
 const PREPROCESS: &str = "preprocess.pb";
 const ONNX: &str = "model.onnx";
+const MANIFEST: &str = "manifest.json";
 
 pub(super) struct Package<'a> {
     root: &'a Path,
     options: &'a VespaOptions,
-    staging: Staging,
+    files: FileSet,
 }
 
 impl<'a> Package<'a> {
-    pub fn new(root: &'a Path, options: &'a VespaOptions) -> Self {
-        Self { root, options, staging: Staging::default() }
+    pub fn new(root: &'a Path, options: &'a VespaOptions, model: &Model) -> Self {
+        Self { root, options, files: FileSet::new(root, model) }
     }
 
     /// From the package's root.
     pub fn onnx_path(&self) -> String {
-        format!("tfport/{}/{ONNX}", self.options.name)
+        at_home(self.options, ONNX)
     }
 
-    fn home(&self) -> PathBuf {
-        self.root.join("tfport").join(&self.options.name)
+    pub fn manifest_path(&self) -> PathBuf {
+        self.root.join(at_home(self.options, MANIFEST))
     }
 
     pub fn write(
@@ -54,38 +55,35 @@ impl<'a> Package<'a> {
             .with_help("move the item tables into the documents with --bind PORT=attribute(FIELD) and --precompute"));
         }
         for constant in &profile.constants {
-            self.staging.write(&self.root.join(constant.path()), |file| constant.write(file))?;
+            self.files.write(constant.path(), Claim::Generated, |file| constant.write(file))?;
         }
         if let Some(engine) = engine {
-            self.staging.write(&self.home().join(ONNX), |file| engine.emitted.write_model(file))?;
+            self.files.write(&self.onnx_path(), Claim::Generated, |file| engine.emitted.write_model(file))?;
             document.model = Some(ONNX.into());
         }
         if let Some(prefix) = prefix {
-            self.staging.write_bytes(&self.home().join(PREPROCESS), &prefix.graph_def)?;
+            self.files.write_bytes(&at_home(self.options, PREPROCESS), Claim::Generated, &prefix.graph_def)?;
             document.preprocess = Some(PREPROCESS.into());
         }
         let VespaOptions { name, schema, .. } = self.options;
         document.profile = Some(name.clone());
         document.schema = Some(schema.clone());
-        self.staging.write_bytes(&self.root.join(format!("schemas/{schema}/{name}.profile")), profile.text.as_bytes())
+        self.files.write_bytes(&profile_path(schema, name), Claim::Editable, profile.text.as_bytes())
     }
 
     pub fn commit(mut self, document: Document) -> Result<Conversion> {
-        let (fields, manifest) = (fields(&document), self.home().join("manifest.json"));
+        let fields = fields(&document);
         self.write_skeleton(&fields)?;
-        self.staging.write_bytes(&manifest, &document.to_json())?;
-        let is_ours = |path: &PathBuf| {
-            path.extension().is_some_and(|end| ["tbf", "json", "pb", "onnx"].iter().any(|own| end == *own))
-        };
-        let earlier = self.home().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        earlier.filter(is_ours).for_each(|path| self.staging.remove(path));
-        Ok(Conversion { files: self.staging.commit()?, manifest, notes: document.notes, fields })
+        let Self { root, options, files } = self;
+        let earlier = |earlier: Option<_>| earlier.map_or(Ok(Ledger::new()), |earlier| ledger(root, options, earlier));
+        Ok(Conversion { fields, ..files.publish(&at_home(options, MANIFEST), document, earlier)? })
     }
 
     /// A folder that is no package yet gets the least that can be deployed.
     fn write_skeleton(&mut self, fields: &[String]) -> Result<()> {
         let name = &self.options.schema;
-        let (schema, services) = (self.root.join(format!("schemas/{name}.sd")), self.root.join("services.xml"));
+        let schema_file = format!("schemas/{name}.sd");
+        let schema = self.root.join(&schema_file);
         let mut schemas =
             self.root.join("schemas").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         if schema.exists() {
@@ -97,15 +95,46 @@ impl<'a> Package<'a> {
         }
         let fields: String =
             fields.iter().flat_map(|field| field.lines()).map(|line| format!("        {line}\n")).collect();
-        self.staging.write_bytes(
-            &schema,
+        self.files.write_bytes(
+            &schema_file,
+            Claim::Starter,
             format!("schema {name} {{\n    document {name} {{\n{fields}    }}\n}}\n").as_bytes(),
         )?;
-        if !services.exists() {
-            self.staging.write_bytes(&services, include_str!("services.xml").replace("SCHEMA", name).as_bytes())?;
+        if !self.root.join("services.xml").exists() {
+            let services = include_str!("services.xml").replace("SCHEMA", name);
+            self.files.write_bytes("services.xml", Claim::Starter, services.as_bytes())?;
         }
         Ok(())
     }
+}
+
+/// The path from the package's root of a file in the profile's own folder.
+fn at_home(options: &VespaOptions, file: &str) -> String {
+    format!("tfport/{}/{file}", options.name)
+}
+
+fn profile_path(schema: &str, name: &str) -> String {
+    format!("schemas/{schema}/{name}.profile")
+}
+
+/// The files that came with the manifest `earlier`, which is in the folder that `options` would use.
+fn ledger(root: &Path, options: &VespaOptions, earlier: Document) -> Result<Ledger> {
+    let profile = profile_path(&earlier.schema.unwrap_or_default(), &earlier.profile.unwrap_or_default());
+    let home = at_home(options, "");
+    if profile != profile_path(&options.schema, &options.name) && root.join(&profile).exists() {
+        return Err(Error::file(&root.join(home), format_args!("this holds the weights of {profile}"))
+            .with_help("choose another --name: each profile of a package needs its own, whatever its schema"));
+    }
+    let mut files = earlier.files;
+    if files.is_empty() {
+        // A manifest without digests lists no constants, but its profile does.
+        let text = std::fs::read_to_string(root.join(&profile)).unwrap_or_default();
+        let constants = text.split_whitespace().filter(|word| word.starts_with(&home)).map(String::from);
+        let others = earlier.model.iter().chain(&earlier.preprocess).map(|file| at_home(options, file));
+        files = constants.chain(others).chain([profile.clone()]).map(|name| (name, UNRECORDED.into())).collect();
+    }
+    files.retain(|name, _| name.starts_with(&home) || *name == profile);
+    Ok(files)
 }
 
 fn fields(document: &Document) -> Vec<String> {

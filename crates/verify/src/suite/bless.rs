@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use serde_yaml::Value;
 use tfport::internal::Staging;
 use tfport::{Error, Format, Outputs, Result};
+use yaml_serde::Value;
 
 use super::file::SuiteFile;
 
@@ -21,8 +21,8 @@ pub(super) fn record(path: &Path, suite: &SuiteFile, recordings: &[(usize, Outpu
         }
         let mut yaml = Vec::new();
         outputs.write(Format::Yaml, &mut yaml)?;
-        let mut edited = document.map_or_else(|| serde_yaml::from_str(&suite.text), Ok).map_err(Error::new)?;
-        edited["cases"][index]["expect"] = serde_yaml::from_slice(&yaml).map_err(Error::new)?;
+        let mut edited = document.map_or_else(|| tfport_parser::files::yaml::parse(&suite.text), Ok)?;
+        edited["cases"][index]["expect"] = yaml_serde::from_slice(&yaml).map_err(Error::new)?;
         document = Some(edited);
     }
     if let Some(document) = document {

@@ -5,10 +5,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use tfport::{Error, Feed, Options, Result};
 use tfport_feed::Data;
 use tfport_ir::ensure;
+use tfport_parser::files;
 
 use crate::compare::Tolerance;
 
@@ -31,16 +32,19 @@ pub(super) struct SuiteFile {
 /// The model and its flags, for a whole suite or for one case.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 pub(super) struct Loading {
+    #[serde(default, deserialize_with = "folder")]
     pub model: Option<PathBuf>,
     signature: Option<String>,
     tags: Option<Vec<String>>,
     inputs: Option<Vec<String>>,
     outputs: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "folder")]
     assets: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Case {
+    #[serde(default, deserialize_with = "text")]
     pub name: Option<String>,
     #[serde(flatten)]
     pub loading: Loading,
@@ -48,11 +52,34 @@ pub(super) struct Case {
     expect: Option<Data>,
     #[serde(default, alias = "shape")]
     pub shapes: BTreeMap<String, Vec<ExpectedSize>>,
+    #[serde(default, deserialize_with = "text")]
     pub error: Option<String>,
     rtol: Option<f64>,
     atol: Option<f64>,
     #[serde(flatten)]
     unknown: BTreeMap<String, Data>,
+}
+
+/// Text, even where YAML takes it for a number or a truth value.
+fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Some(match Data::deserialize(deserializer)? {
+        Data::Null => return Ok(None),
+        Data::Text(text) => String::from_utf8_lossy(&text).into_owned(),
+        Data::Integer(number) => number.to_string(),
+        Data::Float(number) => format!("{number:?}"),
+        Data::Bool(truth) => truth.to_string(),
+        Data::List(_) | Data::Map(_) => return Err(serde::de::Error::custom("expected text")),
+    }))
+}
+
+/// A path, which may be a version's number. `1.10` and `1.1` are one float, so those need quotes.
+fn folder<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
+    match Data::deserialize(deserializer)? {
+        Data::Null => Ok(None),
+        Data::Text(text) => Ok(Some(String::from_utf8_lossy(&text).into_owned().into())),
+        Data::Integer(version) => Ok(Some(version.to_string().into())),
+        _ => Err(serde::de::Error::custom("expected a path: put it in quotes")),
+    }
 }
 
 /// A number, or anything else for any size.
@@ -73,9 +100,9 @@ impl fmt::Display for ExpectedSize {
 
 impl SuiteFile {
     pub fn read(path: &Path) -> Result<Self> {
+        let text = files::read_text(path)?;
         let parse = || {
-            let text = std::fs::read_to_string(path).map_err(Error::new)?.trim_start_matches('\u{feff}').to_owned();
-            let suite: Self = serde_yaml::from_str(&text).map_err(Error::new)?;
+            let suite: Self = files::yaml::parse(&text)?;
             // A misspelt `expect` or `atol` would weaken a test without a word.
             let unknown =
                 suite.unknown.keys().chain(suite.cases.iter().flat_map(|case| case.unknown.keys())).join("`, `");

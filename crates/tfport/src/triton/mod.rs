@@ -1,5 +1,7 @@
 //! Conversion to a model in a Triton repository.
 
+mod repository;
+
 use std::fmt::Write;
 use std::path::Path;
 
@@ -7,9 +9,12 @@ use itertools::Itertools;
 use tfport_ir::{Graph, ensure};
 use tfport_passes::unbatch::Batching;
 
+use self::repository::Versions;
+use crate::file_set::{Claim, FileSet};
 use crate::manifest::{Document, Entry};
-use crate::staging::Staging;
 use crate::{Conversion, DType, Error, Model, OnnxOptions, Result, Size};
+
+const CONFIG: &str = "config.pbtxt";
 
 /// How a model is put into a Triton repository.
 #[derive(Clone)]
@@ -41,6 +46,7 @@ impl TritonOptions {
 
 impl Model {
     /// Writes `NAME/config.pbtxt`, and `NAME/1/model.onnx` with the files of [`Model::to_onnx`], into `repository`.
+    /// If the highest version there is not one that tfport wrote, the model becomes the next, which Triton then serves.
     /// Triton is allowed to join requests only if that provably changes no answer.
     pub fn to_triton(&self, repository: impl AsRef<Path>, options: &TritonOptions) -> Result<Conversion> {
         let name = &options.name;
@@ -54,9 +60,11 @@ impl Model {
             "Triton cannot batch {} examples",
             options.max_batch_size
         );
-        let (folder, mut staging) = (repository.as_ref().join(name), Staging::default());
-        let path = folder.join("1").join("model.onnx");
-        let (mut document, graph) = self.stage_onnx(&path, &options.onnx, &mut staging)?;
+        let folder = repository.as_ref().join(name);
+        let version = Versions::of(&folder).target()?;
+        let names = repository::names(version);
+        let mut files = FileSet::new(&folder, self);
+        let (mut document, graph) = self.stage_onnx(&names, Claim::Generated, &options.onnx, &mut files)?;
 
         let wanted = options.max_batch_size > 0;
         let batches = wanted && self.allows_batching(&graph, &document);
@@ -66,11 +74,14 @@ impl Model {
                 .push("Triton's batching is off: joining requests could change this model's answers or shapes.".into());
         }
         let config = config(name, if batches { options.max_batch_size } else { 0 }, &document)?;
-        let manifest = path.with_extension("manifest.json");
-        staging.write_bytes(&manifest, &document.to_json())?;
-        // A server that polls the repository loads the model once this is there, so it comes last.
-        staging.write_bytes(&folder.join("config.pbtxt"), config.as_bytes())?;
-        Ok(Conversion { files: staging.commit()?, manifest, notes: document.notes, fields: Vec::new() })
+        files.write_bytes(CONFIG, Claim::Editable, config.as_bytes())?;
+        files.publish(&names.manifest, document, |earlier| {
+            let versions = Versions::of(&folder);
+            versions.check_served(version)?;
+            let mut ledger = earlier.map(|earlier| names.ledger(&folder, earlier)).unwrap_or_default();
+            ledger.extend(versions.config_digest(name).map(|digest| (CONFIG.into(), digest)));
+            Ok(ledger)
+        })
     }
 
     fn allows_batching(&self, graph: &Graph, document: &Document) -> bool {

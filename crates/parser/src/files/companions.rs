@@ -1,0 +1,102 @@
+//! The checkpoint and the vocabularies that go with a graph. They are found once, however often it is imported.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bytes::Bytes;
+use itertools::Itertools;
+use tfport_ir::{Diagnostic, Result};
+
+use super::sources::locked;
+use super::{Checkpoint, Sources, asset_path};
+
+/// What has been opened for one model.
+#[derive(Debug, Default)]
+pub struct Companions {
+    sources: Arc<Sources>,
+    checkpoint: OnceLock<Result<Checkpoint>>,
+    /// By the path that the model gives, with plain slashes.
+    vocabularies: Mutex<BTreeMap<String, Result<Found>>>,
+}
+
+/// The file that a vocabulary's path is taken to mean.
+#[derive(Debug, Clone)]
+struct Found {
+    path: PathBuf,
+    /// In how many of their last parts the two paths agree.
+    agreement: usize,
+}
+
+/// A vocabulary file.
+pub(crate) struct Vocabulary {
+    pub path: PathBuf,
+    pub content: Bytes,
+}
+
+impl Companions {
+    /// Every file of the model.
+    pub fn sources(&self) -> &Arc<Sources> {
+        &self.sources
+    }
+
+    pub(crate) fn checkpoint(&self, prefix: &Path) -> Result<&Checkpoint> {
+        self.checkpoint
+            .get_or_init(|| Checkpoint::open_among(prefix, self.sources.clone()))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    /// The file that the model means by `name`, which is often a path on the machine that trained it. It is never
+    /// outside `folders`, and never one that another of the model's paths has as good a claim to.
+    pub(crate) fn vocabulary(&self, folders: &[PathBuf], name: &[u8]) -> Result<Vocabulary> {
+        let name = String::from_utf8_lossy(name).replace('\\', "/");
+        let root = if name.starts_with('/') { "/" } else { "" };
+        let name = root.to_owned() + &name.split('/').filter(|part| !matches!(*part, "" | ".")).join("/");
+        let mut all = locked(&self.vocabularies);
+        let found = all.entry(name.clone()).or_insert_with(|| find(folders, &name)).clone()?;
+        if let Some(rival) = rival(&all, &name) {
+            let message =
+                format!("the model reads both {name} and {rival}, but there is only {}", found.path.display());
+            return Err(Diagnostic::new(message).with_help(
+                "put each vocabulary below the folders that tell it apart, as in users/vocab.txt and items/vocab.txt, \
+                 and name the folder above those with --assets",
+            ));
+        }
+        Ok(Vocabulary { content: self.sources.read(&found.path)?, path: found.path })
+    }
+
+    /// Whether two of the model's paths have led to one file.
+    pub(crate) fn has_rival_vocabularies(&self) -> bool {
+        !locked(&self.vocabularies).values().flatten().map(|found| &found.path).all_unique()
+    }
+
+    /// The content of each vocabulary that has been read, by the model's name for it.
+    pub fn vocabularies(&self) -> Vec<(String, Bytes)> {
+        let all = locked(&self.vocabularies);
+        let content = |found: &Result<Found>| self.sources.read(&found.as_ref().ok()?.path).ok();
+        all.iter().filter_map(|(name, found)| Some((name.clone(), content(found)?))).collect()
+    }
+}
+
+fn rival<'a>(all: &'a BTreeMap<String, Result<Found>>, name: &str) -> Option<&'a String> {
+    let own = all.get(name)?.as_ref().ok()?;
+    let is_as_good = |found: &Found| found.agreement >= own.agreement && found.path.as_os_str() == own.path.as_os_str();
+    all.iter().find(|(other, found)| *other != name && found.as_ref().is_ok_and(is_as_good)).map(|(other, _)| other)
+}
+
+/// The file with the longest end of `name` for its path inside one of `folders`.
+fn find(folders: &[PathBuf], name: &str) -> Result<Found> {
+    let parts = name.split('/').collect_vec();
+    let ends = (0..parts.len()).map(|start| parts[start..].join("/"));
+    let mut candidates =
+        ends.cartesian_product(folders).filter_map(|(end, folder)| asset_path(folder, end.as_bytes()).ok());
+    let Some(path) = candidates.find(|path| path.is_file()) else {
+        let expected = asset_path(&folders[0], parts[parts.len() - 1].as_bytes())?;
+        return Err(Diagnostic::new(format_args!("the vocabulary file {} is missing", expected.display()))
+            .with_help("put it there, or name its folder with --assets"));
+    };
+    let whole = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
+    let agreement = whole.iter().rev().zip(parts.iter().rev()).take_while(|(own, part)| own == *part).count();
+    Ok(Found { path, agreement })
+}
