@@ -22,9 +22,7 @@ RUNS = 24
 NOISE = {tf.float64: 1e-14, tf.float32: 5e-7, tf.float16: 2e-3, tf.bfloat16: 1.6e-2}
 LEAST_NORMAL = {tf.float64: 3e-308, tf.float32: 2e-38, tf.float16: 7e-5, tf.bfloat16: 2e-38}
 # The ops whose terms an engine may take in any order.
-ACCUMULATES = re.compile(
-    "MatMul|Conv[23]D|Einsum|Sum|Mean|Prod|Cum[sp]|AddN|AvgPool|Norm|L2Loss|LRN|Cell|While|Segment"
-)
+ACCUMULATES = re.compile("MatMul|Conv|Einsum|Sum|Mean|Prod|Cum[sp]|AddN|AvgPool|Norm|L2Loss|LRN|Cell|While|Segment")
 
 
 def _may_overflow(x: Any) -> Any:

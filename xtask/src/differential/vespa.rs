@@ -37,7 +37,7 @@ impl Vespa {
             return Ok(vec![Outcome::Refused; feeds.len()]);
         };
         let manifest = Manifest::read(conversion.manifest())?;
-        let outputs: Vec<_> = manifest.document().outputs.values().map(|entry| Output::of(entry, &manifest)).collect();
+        let outputs = Output::all(model, &manifest)?;
         let encode = |feed| Some(manifest.encode_examples(&Feed::from(feed)).ok()?.into_iter().map(Example::from_iter));
         let batches: Vec<Option<Vec<_>>> = feeds.iter().map(|feed| encode(feed).map(Iterator::collect)).collect();
         let all = batches.iter().flatten().flatten().cloned().collect();
@@ -106,11 +106,21 @@ struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    fn of(entry: &'a Entry, manifest: &Manifest) -> Self {
-        let shared_inputs = manifest.document().source.inputs.values().filter(|input| input.rows.is_none());
-        let shared: Vec<_> = shared_inputs.flat_map(|input| input.shape.iter().flatten()).collect();
-        let counts_examples = |size: &Size| !matches!(size, Size::Fixed(_)) && !shared.contains(&size);
-        Self { entry, along: entry.shape.as_ref().map_or(Some(0), |sizes| sizes.iter().position(counts_examples)) }
+    /// The manifest does not say which outputs are the same for all examples, so this asks the graph.
+    fn all(model: &Model, manifest: &'a Manifest) -> Result<Vec<Self>> {
+        let graph = model.graph()?;
+        let sources = &manifest.document().source.inputs;
+        let shared_inputs = sources.values().filter(|input| input.rows.is_none());
+        let shared_sizes: Vec<_> = shared_inputs.flat_map(|input| input.shape.iter().flatten()).collect();
+        let counts_examples = |size: &Size| !matches!(size, Size::Fixed(_)) && !shared_sizes.contains(&size);
+        let is_shared = |name: &str| sources.get(name).is_some_and(|input| input.rows.is_none());
+        let outputs = manifest.document().outputs.values().zip(graph.outputs()).map(|(entry, (_, value))| {
+            let needed = graph.ancestors([value.node]);
+            let varies = graph.inputs().iter().any(|(name, input)| needed[input.node.index()] && !is_shared(name));
+            let along = entry.shape.as_ref().map_or(Some(0), |sizes| sizes.iter().position(counts_examples));
+            Self { entry, along: along.filter(|_| varies) }
+        });
+        Ok(outputs.collect())
     }
 
     fn tensor(&self, examples: &[Vec<Cell>]) -> tfport::Result<Tensor> {
