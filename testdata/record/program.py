@@ -17,6 +17,8 @@ Precision = Literal["exact", "relative", "absolute"]
 Scope = dict[str, Any]
 # The values of a program's inputs, in order, as `recorder.encode` gives them.
 Feed = list[dict[str, Any]]
+# What TensorFlow raises for a step that its operands do not suit.
+UNBUILDABLE = (ValueError, TypeError, IndexError, OverflowError, tf.errors.OpError)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Step:
     precision: Precision
 
     def operands(self) -> list[str]:
-        return list(dict.fromkeys(re.findall(r"(?<![\w.])[xv]\d+\b", self.code)))
+        return list(dict.fromkeys(re.findall(r"(?<![\w.\\])[xv]\d+\b", self.code)))
 
     def evaluate(self, scope: Scope) -> list[Any]:
         result = eval(self.code, vocabulary.NAMES | scope)

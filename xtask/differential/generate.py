@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from program import Feed, Input, Program, Scope, Step
+from program import UNBUILDABLE, Feed, Input, Program, Scope, Step
 from recorder import encode
 from rules import Rule
 from values import Sizes, Values, spoil
@@ -70,7 +70,7 @@ class Generator:
         code = HOLE.sub(self._fill, rule.choose(self.random))
         try:
             tensors = Step([], code, rule.precision).evaluate(self.scope)
-        except (ValueError, TypeError, IndexError, OverflowError, tf.errors.OpError):
+        except UNBUILDABLE:
             return
         if any(tensor.shape.rank is not None and _known_count(tensor) > MOST_ELEMENTS for tensor in tensors):
             return

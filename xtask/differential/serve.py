@@ -15,7 +15,7 @@ from typing import Any
 import rules
 from answer import answer
 from generate import generate
-from program import Program
+from program import UNBUILDABLE, Program
 from shrink import smaller
 from slack import slack
 
@@ -35,7 +35,11 @@ def respond(request: dict[str, Any]) -> Any:
         return answer(generate(given["seed"], chosen, given["feeds"]))
     program = Program.from_json(given)
     if verb == "answer":
-        return answer(program)
+        try:
+            return answer(program)
+        except UNBUILDABLE:
+            # Shrinking made an input of what a step needs as a constant.
+            return None
     return slack(program) if verb == "slack" else [asdict(candidate) for candidate in smaller(program)]
 
 
