@@ -2,11 +2,13 @@
 //!
 //! This crate knows no TensorFlow op name and no target's syntax.
 
+mod fourier;
 mod fuse;
 mod lift;
 mod trim;
 pub mod unbatch;
 
+pub use fourier::spell_out_fourier;
 pub use fuse::{fold_symmetry, fuse};
 pub use lift::lift;
 pub use trim::settle_inputs;

@@ -136,6 +136,13 @@ pub enum Op {
         log: bool,
     },
 
+    /// `(real [.., n], period, count, optional imaginary [.., n]) -> (real, imaginary) [.., count]`: element `k` is the
+    /// sum of `x[j] · exp(-2πi jk / period)`, with a plus if `inverse`. Neither `n` nor `count` is more than `period`,
+    /// for which 0 counts as 1.
+    Fourier {
+        inverse: bool,
+    },
+
     // Linear algebra and neural networks. Channels come last.
     /// `(a, b) -> y` on the last two axes; the others broadcast
     MatMul {

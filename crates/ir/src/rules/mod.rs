@@ -2,6 +2,7 @@
 
 mod contents;
 mod features;
+mod fourier;
 mod indexing;
 mod layout;
 mod lists;
@@ -79,6 +80,7 @@ fn shapes(op: &Op, x: &mut Operands<'_>) -> Result<Types> {
         Op::Reduce { reduce, axes, keep_dims } => math::reduce(x, *reduce, axes, *keep_dims)?,
         Op::ArgReduce { axis, .. } => math::reduce(x, crate::op::Reduce::Max, &[*axis], false)?.with_dtype(DType::I64),
         Op::Cumulative { reduce, axis, .. } => math::cumulative(x, *reduce, *axis)?,
+        Op::Fourier { .. } => return fourier::transform(x),
         Op::Softmax { .. } => math::softmax(x)?,
 
         Op::MatMul { transpose_a, transpose_b } => math::matmul(x, *transpose_a, *transpose_b)?,

@@ -3,6 +3,7 @@
 mod binary;
 mod channels;
 mod control;
+mod fourier;
 mod indexing;
 mod layout;
 mod linear;
@@ -226,6 +227,7 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::Cumulative { reduce, axis, exclusive, reverse } => {
             reduce::cumulative(site, *reduce, *axis, *exclusive, *reverse)
         }
+        Op::Fourier { inverse } => return tensors(&fourier::transform(site, *inverse)),
         Op::Softmax { log } => {
             site.wire(0).call(if *log { "LogSoftmax" } else { "Softmax" }).set("axis", site.rank(0) as i64 - 1).done()
         }

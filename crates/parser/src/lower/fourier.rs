@@ -1,10 +1,7 @@
-//! Fourier transforms, as products with tables of cosines and sines. Their cost grows with the square of the length.
+//! Fourier transforms, one axis at a time.
 
-use std::f64::consts::TAU;
-
-use tfport_ir::op::Unary;
-use tfport_ir::{Result, ensure};
-use tfport_tensor::DType::{F64, I64};
+use tfport_ir::{Op, Result, ensure};
+use tfport_tensor::DType::I64;
 
 use super::formula::{Term, formula, outputs};
 use super::{Lowering, Ops, Outputs, complex};
@@ -23,24 +20,29 @@ fn axes(cx: &Lowering<'_>, rank: usize) -> Result<std::ops::Range<usize>> {
     Ok(rank - count..rank)
 }
 
-/// The cosines and sines of `2π jk / period`, for `j` below `rows` and `k` below `columns`.
-fn waves<'a>(rows: Term<'a>, columns: Term<'a>, period: Term<'a>) -> [Term<'a>; 2] {
-    let turns = (rows.iota().trailing(1) * columns.iota() % period.max(1)).cast(F64) / period;
-    [Unary::Cos, Unary::Sin].map(|wave| (turns * TAU).apply(wave))
+/// A transform along one axis.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    axis: usize,
+    period: Term<'a>,
+    /// How many results are kept.
+    count: Term<'a>,
+    inverse: bool,
 }
 
-/// `x` times `table`, along one of its axes.
-fn along<'a>(x: Term<'a>, axis: usize, table: Term<'a>) -> Term<'a> {
-    let last = x.rank().saturating_sub(1);
-    let product = x.move_axis(axis, last).unsqueeze(0).matmul(table);
-    product.op(tfport_ir::Op::Squeeze(0), &[]).move_axis(last, axis)
+impl<'a> Pass<'a> {
+    fn apply(self, real: Term<'a>, imaginary: Option<Term<'a>>) -> [Term<'a>; 2] {
+        let last = real.rank().saturating_sub(1);
+        let imaginary = imaginary.map(|part| part.move_axis(self.axis, last));
+        let operands: Vec<_> = [self.period, self.count].into_iter().chain(imaginary).collect();
+        let parts = real.move_axis(self.axis, last).op_many(Op::Fourier { inverse: self.inverse }, &operands);
+        parts.map(|part| if self.inverse { part / self.period.max(1) } else { part }.move_axis(last, self.axis))
+    }
 }
 
 fn one_axis<'a>([real, imaginary]: [Term<'a>; 2], axis: usize, inverse: bool) -> [Term<'a>; 2] {
     let size = real.size(axis);
-    let [cos, sin] = waves(size, size, size);
-    let [cos, sin] = if inverse { [cos / size, sin / size] } else { [cos, -sin] };
-    [along(real, axis, cos) - along(imaginary, axis, sin), along(real, axis, sin) + along(imaginary, axis, cos)]
+    Pass { axis, period: size, count: size, inverse }.apply(real, Some(imaginary))
 }
 
 fn transform(cx: &mut Lowering<'_>) -> Result<Outputs> {
@@ -61,8 +63,9 @@ fn from_real(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let result = formula(cx, operands, |[x, lengths]| {
         let length = |axis: usize| lengths.at(axis - axes.start).cast(I64);
         let (x, last) = (axes.clone().fold(x, |x, axis| cropped(x, axis, length(axis))), axes.end - 1);
-        let [cos, sin] = waves(length(last), (length(last) / 2 + 1).min(length(last)), length(last));
-        (axes.start..last).fold([along(x, last, cos), along(x, last, -sin)], |parts, axis| one_axis(parts, axis, false))
+        let period = length(last);
+        let half = Pass { axis: last, period, count: (period / 2 + 1).min(period), inverse: false }.apply(x, None);
+        (axes.start..last).fold(half, |parts, axis| one_axis(parts, axis, false))
     });
     result.map(Outputs::complex)
 }
@@ -78,8 +81,9 @@ fn to_real(cx: &mut Lowering<'_>) -> Result<Outputs> {
                 one_axis(parts.map(|x| cropped(x, axis, length(axis))), axis, true)
             });
         // A bin stands for its mirror image too, unless it is its own.
-        let weights = (bins.int(2) - (bins.iota() * 2 % period.max(1)).equals(0)).cast(F64).trailing(1) / period;
-        let [cos, sin] = waves(bins, period, period);
-        [along(real, last, cos * weights) - along(imaginary, last, sin * weights)]
+        let weights = bins.int(2) - (bins.iota() * 2 % period.max(1)).equals(0);
+        let pass = Pass { axis: last, period, count: period, inverse: true };
+        let [signal, _] = pass.apply(real * weights, Some(imaginary * weights));
+        [signal]
     })
 }

@@ -168,6 +168,10 @@ impl<'a> Site<'a> {
             Op::Reduce { axes, keep_dims: true, .. } => self.rows_apart_from(axes)?,
             Op::Reduce { axes, .. } => self.dropping(axes)?,
             Op::ArgReduce { axis, .. } => self.dropping(&[*axis])?,
+            Op::Fourier { .. } if self.shared([1, 2]) && x.get(3).is_none_or(|imaginary| *imaginary == x[0]) => {
+                let last = self.dims(0)?.len() - 1;
+                return Some(vec![Rows(self.rows(0).filter(|&axis| axis != last)?); 2]);
+            }
             Op::TopK => return Some(vec![self.rows_apart_from_last()?; 2]),
             Op::Softmax { .. } | Op::Dense { .. } | Op::LayerNorm { .. } | Op::Text(Text::ReduceJoin(_)) => {
                 self.rows_apart_from_last()?

@@ -6,6 +6,7 @@ mod cross;
 mod elementwise;
 mod example;
 mod format;
+mod fourier;
 pub(crate) mod hash;
 mod indexing;
 pub(crate) mod layout;
@@ -117,6 +118,11 @@ pub(crate) fn evaluate(op: &Op, call: Call<'_>, memory: &mut Memory, out: &mut V
         Op::ArgReduce { largest, axis } => reduce::arg_reduce(memory, x[0], *largest, *axis),
         Op::Cumulative { reduce, axis, exclusive, reverse } => {
             reduce::cumulative(memory, x[0], *reduce, *axis, *exclusive, *reverse)
+        }
+        Op::Fourier { inverse } => {
+            let lengths = fourier::Lengths { period: size(x[1])?, count: size(x[2])? };
+            return fourier::transform(memory, x[0], x.get(3).copied(), lengths, *inverse)
+                .map(|parts| out.extend(parts));
         }
         Op::Softmax { log } => reduce::softmax(memory, x[0], *log),
 

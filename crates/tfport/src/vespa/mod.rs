@@ -102,7 +102,7 @@ impl Model {
         let sparse =
             options.sparse.iter().cloned().map(|[indices, values, shape]| Composite::Sparse { indices, values, shape });
         let mut notes = Vec::new();
-        let lifted = self.target_graph(false, &mut notes)?;
+        let lifted = tfport_passes::spell_out_fourier(self.target_graph(false, &mut notes)?, folder)?;
         if let Some((_, write)) = lifted.nodes().find(|(_, node)| matches!(node.op, Op::Commit(_))) {
             let problem = Error::new("Vespa cannot write a variable or a table").at(&write.origin);
             return Err(problem.with_help("choose --outputs that only read"));

@@ -8,6 +8,23 @@ use crate::text_graph::{FLOAT, GraphFile, call, floats, function, ints, node, pl
 use crate::{assert_recorded_answers, feed, load, recorded_feed, testdata};
 
 #[test]
+fn a_long_fourier_transform_needs_no_table() {
+    use crate::text_graph::{FLOAT, GraphFile, node, placeholder};
+    const LENGTH: usize = 1 << 16;
+    let nodes = [
+        placeholder("x", FLOAT, &[-1]),
+        node("length", "Shape", &["x"], &[]),
+        node("bins", "RFFT", &["x", "length"], &[]),
+        node("y", "Real", &["bins"], &[]),
+    ];
+    let model =
+        GraphFile::new(&nodes, &[]).load(&tfport::Options::new().outputs(["y"]).memory_limit(32 << 20)).unwrap();
+    let ones = tfport::Feed::from_iter([("x", tfport::Tensor::vector(vec![1f32; LENGTH]))]);
+    let outputs = model.session().run(&ones).unwrap();
+    assert_eq!(outputs.get("y").unwrap().as_slice::<f32>().unwrap()[..2], [LENGTH as f32, 0.0]);
+}
+
+#[test]
 fn models_give_the_answers_of_tensorflow_lifted_and_unlifted() {
     for name in ["ranker", "hashed", "counter", "sharded", "bags", "histories", "recurrent"] {
         let (model, feed) = (load(name), recorded_feed(name));
