@@ -139,11 +139,11 @@ impl Finder<'_> {
 
     /// TensorFlow names the parts of a sparse argument `x`, `x_1` and `x_2`, and their shapes are telling.
     fn find_by_name(&mut self) {
+        let names = self.graph.inputs().iter().map(|(name, _)| name.strip_suffix(":0").unwrap_or(name));
+        let positions: FxHashMap<_, _> = names.zip(0usize..).collect();
         for (indices, (name, _)) in self.graph.inputs().iter().enumerate() {
-            let (Some(values), Some(shape)) = (self.named(&format!("{name}_1")), self.named(&format!("{name}_2")))
-            else {
-                continue;
-            };
+            let part = |number: u8| positions.get(&*format!("{name}_{number}")).copied();
+            let (Some(values), Some(shape)) = (part(1), part(2)) else { continue };
             let is_index = |input: usize| self.types[input].dtype == DType::I64;
             let dims = |input: usize| self.types[input].shape.as_deref().unwrap_or_default();
             if let ([_, columns], [_], [rank]) = (dims(indices), dims(values), dims(shape))
