@@ -156,3 +156,23 @@ fn warm_up_requests_make_one_batch() {
     assert_eq!(feed.signature_name(), Some("rank"));
     assert_eq!(feed.tensor("x", DType::F32).unwrap(), Tensor::vector(vec![1f32, 2.0]));
 }
+
+#[test]
+fn ids_that_a_narrow_float_has_rounded_are_refused() {
+    let ids = |floats| bound(Ok(Feed::from_iter([("x", floats)])), &[port("x", DType::I64, &["n"])]);
+    assert_eq!(ids(Tensor::vector(vec![16_777_215f32])).unwrap(), [Tensor::vector(vec![16_777_215i64])]);
+    for rounded in [Tensor::vector(vec![16_777_216f32]), Tensor::vector(vec![f16::from_f32(2049.0)])] {
+        assert!(ids(rounded).unwrap_err().message().contains("not an exact integer"));
+    }
+}
+
+#[test]
+fn the_components_of_ragged_features_are_not_put_end_to_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("part.json");
+    std::fs::write(&path, r#"{"values": [7, 8, 9], "splits": [0, 3]}"#).unwrap();
+    let feed = Feed::read_all([&path, &path]).unwrap();
+    assert_eq!(feed.parts().unwrap(), [Feed::read(&path).unwrap(), Feed::read(&path).unwrap()]);
+    let ports = [port("values", DType::I64, &["n"]), port("splits", DType::I64, &["m"])];
+    assert!(bound(Ok(feed), &ports).unwrap_err().message().contains("no single batch"));
+}

@@ -173,3 +173,15 @@ def test_a_vespa_feed_is_a_dict_of_literals_per_example(tmp_path):
     examples = tfport.encode(conversion.manifest, ranker / "feed.json")
     assert len(examples) == len(tfport.load(ranker / "model").run(ranker / "feed.json")["score"])
     assert all(feature.startswith("query(") for feature in examples[0])
+
+
+def test_a_loaded_model_outlives_its_file_or_says_why_not(tmp_path):
+    nodes = node("x", "Placeholder", dtype="DT_FLOAT", shape=[-1]), node("y", "Neg", "x")
+    small = tfport.load(path := graph(tmp_path, *nodes))
+    path.write_text("")
+    assert small.run({"x": [1]})["y:0"].tolist() == [-1]
+
+    mapped = tfport.load(path := graph(tmp_path, *nodes, "#" * (2 << 20)))
+    path.write_text("")
+    with pytest.raises(tfport.Error, match="has changed since the model was loaded"):
+        mapped.run({"x": [1]})

@@ -47,3 +47,10 @@ def test_fixed_embeddings():
     assert (results["words"].tolist(), results["labels"].tolist()) == ([[0, 0], [5.5, 7]], [7])
     with pytest.raises(tfport.Error, match="channel `labels` of component `tagger`: slot 0 has no id"):
         tagger.embed({})
+
+
+def test_keys_that_a_float_has_rounded_are_refused():
+    table = tfport.ShardedTable(empty_key=0, default=-1)
+    assert table.lookup(np.float32([7])).tolist() == [-1]
+    with pytest.raises(tfport.Error, match="rounds integers"):
+        table.lookup(np.float32([123456789]))

@@ -71,7 +71,7 @@ fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut
             problems.extend(ids_past_rows(&model.lifted(&mut Vec::new())?));
         }
         if checks.weights {
-            problems.extend(damaged_weights(graph));
+            problems.extend(model.guarded(|| Ok(damaged_weights(graph)))?);
         }
     }
     match checks.target.map(|target| model.verdict(target)) {

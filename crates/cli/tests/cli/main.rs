@@ -1,9 +1,12 @@
 //! The command line as a user sees it: exit status, stdout, stderr and files.
 
+mod inputs;
+mod outputs;
 mod reports;
 mod suites;
 mod usage;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -57,6 +60,34 @@ impl Shell {
             outcome.stderr
         );
         outcome
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Every file below `folder`, hidden ones too, by its path from there.
+    fn tree(&self, folder: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
+        let root = self.0.path().join(folder);
+        let mut files = BTreeMap::new();
+        for entry in root.read_dir().unwrap().map(Result::unwrap) {
+            let name = PathBuf::from(entry.file_name());
+            if entry.path().is_dir() {
+                files.extend(self.tree(entry.path()).into_iter().map(|(below, content)| (name.join(below), content)));
+            } else {
+                files.insert(name, std::fs::read(entry.path()).unwrap());
+            }
+        }
+        files
+    }
+
+    /// Copies a folder, whose path may count from testdata/models.
+    fn copy(&self, from: impl AsRef<Path>, to: &str) {
+        for (name, content) in self.tree(models().join(from)) {
+            let path = self.path(to).join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, content).unwrap();
+        }
     }
 
     fn write(&self, name: &str, content: &str) {

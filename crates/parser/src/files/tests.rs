@@ -72,6 +72,33 @@ fn a_checkpoint_is_found_by_meta_prefix_index_or_folder() {
 }
 
 #[test]
+fn a_folder_gives_the_step_that_it_names_or_none() {
+    let folder = tempfile::tempdir().unwrap();
+    let meta = write(folder.path(), "m.ckpt-100.meta", format!("graph_def {{ {GRAPH} }}"));
+    write(folder.path(), "m.ckpt-100.index", "");
+    write(folder.path(), "checkpoint", "\u{feff}model_checkpoint_path: 'm.ckpt-9000'\r\n");
+    assert!(refusal(open(folder.path(), None)).contains("m.ckpt-9000"));
+
+    let index = write(folder.path(), "m.ckpt-9000.index", "");
+    for path in [folder.path(), &index] {
+        let file = open(path, None).unwrap();
+        assert_eq!((&file.path, file.checkpoint), (&meta, Some(index.with_extension(""))));
+    }
+    fs::remove_file(folder.path().join("checkpoint")).unwrap();
+    assert!(refusal(open(folder.path(), None)).contains("2 checkpoints"));
+}
+
+#[test]
+fn a_file_that_is_swapped_during_loading_is_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = write(folder.path(), "m.pbtxt", GRAPH);
+    let file = open(&path, None).unwrap();
+    file.companions.sources().check_in_place().unwrap();
+    fs::rename(write(folder.path(), "new", format!("{GRAPH} ")), &path).unwrap();
+    assert!(refusal(file.companions.sources().check_in_place()).contains("has changed"));
+}
+
+#[test]
 fn other_kinds_of_file_are_named() {
     let folder = tempfile::tempdir().unwrap();
     let kinds: [(&[u8], &str); 8] = [

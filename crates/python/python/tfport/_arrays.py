@@ -44,12 +44,21 @@ def to_native(value: ArrayLike) -> _native.Array:
     return _native.Array.borrow(array.dtype.name, array.shape, flat.view(np.uint8))
 
 
+def _check_tells_integers_apart(floats: Array) -> None:
+    """Ids that went through a float may have lost their last digits, though they are still whole numbers."""
+    digits = np.finfo(floats.dtype).nmant + 1
+    if np.any(np.abs(floats) >= 2.0**digits):
+        raise Error(f"{floats.dtype} rounds integers from 2^{digits} on: keep the ids as integers from their source")
+
+
 def converted(value: ArrayLike, dtype: np.dtype[Any]) -> _native.Array:
     """`value` as `dtype`, if that loses nothing but a float's precision."""
     array = _as_array(value)
     if dtype.kind in "OSUT":
         return to_native(array if array.size else array.astype(object))
     if array.dtype != dtype:
+        if array.dtype.kind == "f" and dtype.kind in "iu":
+            _check_tells_integers_apart(array)
         with np.errstate(invalid="ignore"):
             cast = array.astype(dtype) if array.dtype.kind in "biuf" else None
         if cast is None or (dtype.kind != "f" and not np.array_equal(cast, array)):

@@ -1,5 +1,6 @@
 //! Whole models from testdata/models, and small graphs written as text, through the public API.
 
+mod changing_files;
 mod conversion;
 mod refusals;
 mod reports;
