@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tfport_ordered_type::{CellType, Dimension, OrderedType};
 use tfport_tensor::{Constant, DType, Tensor};
 
-use crate::label::label;
+use crate::label::{alias, label};
 
 /// How constants are stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,6 +33,15 @@ pub(crate) struct Keys {
     /// `[n]` or `[n, width]`, of strings or integers.
     pub labels: Arc<Tensor>,
     pub rows: Arc<[usize]>,
+}
+
+impl Keys {
+    /// The keys that are stored under a second label, with their rows.
+    fn aliases(&self) -> impl Iterator<Item = (&str, usize)> {
+        let single = self.labels.as_strings().ok().filter(|strings| strings.len() == self.rows.len());
+        let keys = single.into_iter().flat_map(|strings| strings.iter());
+        keys.zip(self.rows.iter()).filter_map(|(key, &row)| Some((alias(key)?, row)))
+    }
 }
 
 /// Floats hold TensorFlow's smaller floats and its booleans. Integers need doubles.
@@ -151,6 +160,9 @@ impl Writer<'_> {
         keys.rows.iter().enumerate().try_for_each(|(block, row)| {
             let labels = order.iter().map(|axis| label(&keys.labels, block * width + axis)).collect_vec();
             write(self, block, &labels, &data.cells(row * row_len, row_len)?)
+        })?;
+        (keys.rows.len()..).zip(keys.aliases()).try_for_each(|(block, (label, row))| {
+            write(self, block, &[label.into()], &data.cells(row * row_len, row_len)?)
         })
     }
 
@@ -177,7 +189,7 @@ impl Writer<'_> {
                 dimension.size().map_or(Ok(()), |size| self.count(size as usize))?;
             }
         }
-        keys.map_or(Ok(()), |keys| self.count(keys.rows.len()))?;
+        keys.map_or(Ok(()), |keys| self.count(keys.rows.len() + keys.aliases().count()))?;
         self.blocks(|file, _, labels, cells| {
             labels.iter().try_for_each(|label| file.text(label))?;
             if is_float { file.big_endian::<4>(cells) } else { file.big_endian::<8>(cells) }

@@ -18,6 +18,12 @@ pub(crate) fn label(keys: &Tensor, index: usize) -> String {
     }
 }
 
+/// The key itself, if only a literal keeps it from being its own label. A document's string field holds it so.
+pub fn alias(key: &[u8]) -> Option<&str> {
+    let has_both_quotes = key.contains(&b'"') && key.contains(&b'\'');
+    has_both_quotes.then(|| str::from_utf8(key).ok())?.filter(|text| !text.starts_with(ESCAPE))
+}
+
 /// A label as a tensor literal writes it.
 pub(crate) fn quoted(label: &str) -> String {
     if label.contains('"') { format!("'{label}'") } else { format!("\"{label}\"") }

@@ -8,7 +8,7 @@
 
 mod constant;
 mod feature;
-mod label;
+pub mod label;
 mod lower;
 mod plan;
 mod profile;

@@ -141,13 +141,26 @@ fn a_documents_own_fields_keep_their_values() {
         "convert @two_tower/model {VESPA} --bind item_topic=attribute(topic) --bind item_price=attribute(price)"
     ));
     let encode = "encode app/tfport/m/manifest.json --documents items.jsonl";
-    shell.write("items.jsonl", r#"{"id": 1, "item_topic": "12\" boots", "item_price": 19.990000001}"#);
-    let fields = serde_json::json!({"topic": {"assign": "12\" boots"}, "price": {"assign": 19.990000001}});
+    shell.write("items.jsonl", r#"{"id": 1, "item_topic": "men's 12\" boots", "item_price": 19.990000001}"#);
+    let fields = serde_json::json!({"topic": {"assign": "men's 12\" boots"}, "price": {"assign": 19.990000001}});
     assert_eq!(shell.succeeds(encode).json()["fields"], fields);
-    shell.write("items.jsonl", r#"{"id": 1, "item_topic": "men's 12\" boots", "item_price": 1}"#);
+    shell.write("items.jsonl", r#"{"id": 1, "item_topic": "\ufffdboots", "item_price": 1}"#);
     shell.fails(encode, "--precompute");
     shell.succeeds(&format!("convert @two_tower/model {VESPA} --bind item_topic=attribute(topic) --precompute"));
     shell.succeeds(encode);
+}
+
+#[test]
+fn a_table_knows_a_key_as_a_string_field_holds_it() {
+    let shell = Shell::new();
+    shell.succeeds(&format!("convert @two_tower/model {VESPA} --bind item_topic=attribute(topic) --constants json"));
+    let key = "it's \"both\"";
+    let escaped: String = key.bytes().fold("\u{fffd}".into(), |label, byte| format!("{label}{byte:02x}"));
+    let files = shell.tree("app/tfport/m").into_values();
+    let constants = files.map(|content| serde_json::from_slice::<serde_json::Value>(&content).unwrap());
+    let rows = constants.flat_map(|constant| [constant["blocks"].clone(), constant["cells"].clone()]);
+    let tables: Vec<_> = rows.filter(|rows| rows.get(&escaped).is_some()).collect();
+    assert!(!tables.is_empty() && tables.iter().all(|rows| rows[key] == rows[&escaped]));
 }
 
 #[cfg(unix)]

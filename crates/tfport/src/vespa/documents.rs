@@ -25,6 +25,10 @@ impl Manifest {
     /// Memory use does not grow with the input. All threads share the work.
     pub fn encode_documents(&self, lines: &mut dyn BufRead, updates: &mut dyn Write) -> Result<u64> {
         let encoder = Updates::new(self)?;
+        let opening = lines.fill_buf().map_err(Error::new)?;
+        if opening.starts_with(b"\xff\xfe") || opening.starts_with(b"\xfe\xff") {
+            return Err(Error::new("the documents are UTF-16 text").with_help("save them as UTF-8, which Vespa takes"));
+        }
         let mut workers = (0..tfport_runtime::thread_limit()).map(|_| Worker::new(&encoder)).collect_vec();
         let (mut next_line, mut count) = (1, 0);
         loop {
@@ -63,6 +67,7 @@ struct Field<'a> {
     encoder: Encoder,
     /// The position of the port whose one value the field holds. Such a field is the user's, and may be searched or shown.
     own_value_of: Option<usize>,
+    has_aliases: bool,
 }
 
 impl Field<'_> {
@@ -72,13 +77,19 @@ impl Field<'_> {
         self.encoder.write_field(example, out)?;
         // Vespa rounds a number to the field's type as the model did to its input's, and the field may be the wider.
         let is_rounded = matches!(example.dtype(), DType::F32 | DType::F64);
-        let mut replace = |number: std::fmt::Arguments<'_>| {
+        let mut replace = |json: std::fmt::Arguments<'_>| {
             out.truncate(start);
-            out.write_fmt(number).map_err(Error::new)
+            out.write_fmt(json).map_err(Error::new)
         };
         match given {
             Some(Data::Float(number)) if is_rounded => replace(format_args!("{number:?}")),
             Some(Data::Integer(number)) if is_rounded => replace(format_args!("{number}")),
+            Some(Data::Text(text))
+                if self.has_aliases
+                    && let Some(alias) = tfport_vespa::label::alias(text) =>
+            {
+                replace(format_args!("{}", serde_json::Value::from(alias)))
+            }
             Some(Data::Text(text)) if !spells(&out[start..], text) => {
                 let text = String::from_utf8_lossy(text);
                 Err(Error::new(format_args!(
@@ -131,7 +142,7 @@ impl<'a> Updates<'a> {
             let is_tensor = entry.field.as_ref().is_some_and(|(_, ty)| ty.starts_with("tensor"));
             let own_value_of =
                 entry.input.as_ref().filter(|_| !is_tensor).and_then(|input| positions.get(input).copied());
-            Ok(Field { name, entry, encoder: encoder(entry)?, own_value_of })
+            Ok(Field { name, entry, encoder: encoder(entry)?, own_value_of, has_aliases: documents.aliases })
         });
         let fields = fields.collect::<Result<_>>()?;
         Ok(Self { schema, ports, fields, model: manifest.item_model()? })

@@ -30,6 +30,9 @@ pub struct Documents {
     /// What `--inputs` was.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fed: Vec<String>,
+    /// Whether the tables know a key with both kinds of quote as a string field holds it.
+    #[serde(default)]
+    pub aliases: bool,
     /// The hashes that the fingerprint is made of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ingredients: Vec<String>,
@@ -68,6 +71,7 @@ impl Documents {
             tags: loading.tags.clone(),
             set: loading.values.clone(),
             fed: loading.inputs.clone(),
+            aliases: true,
             ingredients: model.ingredients()?,
         }))
     }
