@@ -114,7 +114,7 @@ impl Table {
     fn find_entries(&self) -> Result<Entries> {
         let (mut keys, mut rows, mut first_row) = (Vec::new(), Vec::new(), 0);
         for (index, shard) in self.shards.iter().enumerate() {
-            let all = shard.keys.load()?;
+            let all = shard.keys.verify().and_then(|()| shard.keys.load())?;
             let live = self.live_rows(index, &all)?;
             let untouched = live.iter().copied().eq(0..all.shape()[0]);
             keys.push(if untouched { all } else { all.take_rows(&live)? });

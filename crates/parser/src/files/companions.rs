@@ -16,8 +16,15 @@ use super::{Checkpoint, Sources, asset_path};
 pub struct Companions {
     sources: Arc<Sources>,
     checkpoint: OnceLock<Result<Checkpoint>>,
-    /// By the path that the model gives, with plain slashes.
-    vocabularies: Mutex<BTreeMap<String, Result<Found>>>,
+    vocabularies: Mutex<Vocabularies>,
+}
+
+/// A name is the path that the model gives, with plain slashes.
+#[derive(Debug, Default)]
+struct Vocabularies {
+    by_name: BTreeMap<String, Result<Found>>,
+    /// The names that have led to each file, each with its agreement.
+    claims: BTreeMap<PathBuf, BTreeMap<String, usize>>,
 }
 
 /// The file that a vocabulary's path is taken to mean.
@@ -54,8 +61,12 @@ impl Companions {
         let root = if name.starts_with('/') { "/" } else { "" };
         let name = root.to_owned() + &name.split('/').filter(|part| !matches!(*part, "" | ".")).join("/");
         let mut all = locked(&self.vocabularies);
-        let found = all.entry(name.clone()).or_insert_with(|| find(folders, &name)).clone()?;
-        if let Some(rival) = rival(&all, &name) {
+        let found = all.by_name.entry(name.clone()).or_insert_with(|| find(folders, &name)).clone()?;
+        let claims = all.claims.entry(found.path.clone()).or_default();
+        claims.insert(name.clone(), found.agreement);
+        if let Some((rival, _)) =
+            claims.iter().find(|(other, agreement)| **other != name && **agreement >= found.agreement)
+        {
             let message =
                 format!("the model reads both {name} and {rival}, but there is only {}", found.path.display());
             return Err(Diagnostic::new(message).with_help(
@@ -68,21 +79,15 @@ impl Companions {
 
     /// Whether two of the model's paths have led to one file.
     pub(crate) fn has_rival_vocabularies(&self) -> bool {
-        !locked(&self.vocabularies).values().flatten().map(|found| &found.path).all_unique()
+        locked(&self.vocabularies).claims.values().any(|names| names.len() > 1)
     }
 
     /// The content of each vocabulary that has been read, by the model's name for it.
     pub fn vocabularies(&self) -> Vec<(String, Bytes)> {
         let all = locked(&self.vocabularies);
         let content = |found: &Result<Found>| self.sources.read(&found.as_ref().ok()?.path).ok();
-        all.iter().filter_map(|(name, found)| Some((name.clone(), content(found)?))).collect()
+        all.by_name.iter().filter_map(|(name, found)| Some((name.clone(), content(found)?))).collect()
     }
-}
-
-fn rival<'a>(all: &'a BTreeMap<String, Result<Found>>, name: &str) -> Option<&'a String> {
-    let own = all.get(name)?.as_ref().ok()?;
-    let is_as_good = |found: &Found| found.agreement >= own.agreement && found.path.as_os_str() == own.path.as_os_str();
-    all.iter().find(|(other, found)| *other != name && found.as_ref().is_ok_and(is_as_good)).map(|(other, _)| other)
 }
 
 /// The file with the longest end of `name` for its path inside one of `folders`.
