@@ -114,6 +114,22 @@ fn precomputing_leaves_no_item_weights_and_streams_updates_in_order() {
 }
 
 #[test]
+fn a_package_that_has_moved_takes_the_model_at_hand() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = native().bind("item_id", "attribute(sku)").precompute(true);
+    convert("two_tower", &folder.path().join("app"), &options).unwrap();
+    // Far enough down for the recorded way up to end inside this folder.
+    let moved = folder.path().join("deeper/".repeat(folder.path().iter().count()));
+    std::fs::create_dir_all(&moved).unwrap();
+    std::fs::rename(folder.path().join("app"), moved.join("app")).unwrap();
+    let manifest = Manifest::read(moved.join("app/tfport/m/manifest.json")).unwrap();
+    let feed = Feed::read(case("two_tower/feed.json")).unwrap();
+    assert!(manifest.encode_examples(&feed).unwrap_err().help().unwrap().contains("--model"));
+    let model = tfport::Model::load(case("two_tower/model")).unwrap();
+    assert_eq!(manifest.or_original(&model).encode_examples(&feed).unwrap().len(), 4);
+}
+
+#[test]
 fn broken_splits_and_indices_are_errors() {
     let package = tempfile::tempdir().unwrap();
     let manifest = Manifest::read(convert("bags", package.path(), &native()).unwrap().manifest()).unwrap();

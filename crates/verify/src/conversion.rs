@@ -125,7 +125,7 @@ fn open(model: &Model, path: &Path, settings: &Settings) -> Result<Box<dyn Conve
         Some(file) if manifest.target() == "onnx" => {
             Ok(Box::new(OnnxModel::open(model, &manifest.file(file)?, Some(manifest), library)?))
         }
-        _ if manifest.target() == "vespa" => Ok(Box::new(VespaModel::open(path)?)),
+        _ if manifest.target() == "vespa" => Ok(Box::new(VespaModel::open(path)?.or_original(model))),
         _ => bail!("{}: the target `{}` is not known", path.display(), manifest.target()),
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
+use tfport_parser::files::{Kind, ModelFile};
 
 use super::VespaOptions;
 use crate::fingerprint::Fingerprint;
@@ -58,10 +59,7 @@ impl Documents {
         let loading = &model.0.pipeline.options;
         let is_needed = document.inputs.values().any(|entry| entry.stored.is_some());
         let from_manifest = |path: &Path| relative_path(manifest, path).filter(|_| is_needed);
-        // A checkpoint's weights may be of a later step than its graph, and its index leads to both.
-        let index = file.checkpoint.as_ref().filter(|_| file.kind == tfport_parser::files::Kind::Checkpoint);
-        let entrance = index.map(|prefix| prefix.with_added_extension("index")).filter(|index| index.is_file());
-        let entrance = entrance.unwrap_or_else(|| file.path.clone());
+        let entrance = entrance(file);
         // The file itself may be a link into a store, away from the model's other files.
         let name = entrance.file_name().and_then(|name| name.to_str());
         Ok(Some(Self {
@@ -87,7 +85,27 @@ impl Documents {
     }
 }
 
+/// The path that loads this model again.
+fn entrance(file: &ModelFile) -> PathBuf {
+    // A checkpoint's weights may be of a later step than its graph, and its index leads to both.
+    let prefix = file.checkpoint.as_ref().filter(|_| file.kind == Kind::Checkpoint);
+    let index = prefix.map(|prefix| prefix.with_added_extension("index")).filter(|index| index.is_file());
+    index.unwrap_or_else(|| file.path.clone())
+}
+
 impl Manifest {
+    /// Takes `model` for the original, if the package has moved away from the one that it was converted from.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_original(self, model: &Model) -> Self {
+        let recorded = self.document.documents.as_ref().and_then(|documents| documents.model.as_ref());
+        if recorded.is_some_and(|path| self.folder.join(path).exists()) {
+            return self;
+        }
+        let pipeline = &model.0.pipeline;
+        pipeline.options.assets.iter().fold(self.with_original(entrance(&pipeline.file)), Self::with_assets)
+    }
+
     /// Says where the original model is now. Precomputed fields need it.
     #[must_use]
     pub fn with_original(mut self, model: impl Into<PathBuf>) -> Self {

@@ -127,6 +127,12 @@ impl VespaModel {
         Ok(Self { manifest, package })
     }
 
+    /// See [`Manifest::or_original`].
+    #[must_use]
+    pub fn or_original(self, model: &tfport::Model) -> Self {
+        Self { manifest: self.manifest.or_original(model), ..self }
+    }
+
     /// The features for each example of a feed for the original.
     pub fn examples(&self, feed: &Feed) -> Result<Vec<Example>> {
         Ok(self.manifest.encode_examples(feed)?.into_iter().map(Example::from_iter).collect())
