@@ -5,6 +5,7 @@
 mod fourier;
 mod fuse;
 mod lift;
+pub mod ranges;
 mod trim;
 pub mod unbatch;
 
