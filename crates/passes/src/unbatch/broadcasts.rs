@@ -2,10 +2,11 @@
 //! time in case an operand has one row. Where the operands have the same rows, these gathers move nothing.
 
 use itertools::Itertools;
-use tfport_ir::op::{Binary, Compare, Reduce};
+use tfport_ir::op::{Binary, Compare, Reduce, Text};
 use tfport_ir::{Builder, Dim, Graph, Op, Result, Site, Value, Values};
 use tfport_tensor::Tensor;
 
+use super::inputs::BATCH;
 use crate::lift::pattern::{binary, first_size, int, is_iota, operands, require, rows, symbolic, uncast};
 use crate::lift::splits_behind;
 
@@ -64,6 +65,7 @@ fn unmoved(b: &Builder, x: Value, indices: Value) -> Option<Value> {
     if is_iota(b, indices) {
         return (first_size(b, x)?.as_size() == first_size(b, indices)?.as_size()).then_some(x);
     }
+    require(first_size(b, x)?.known().is_none())?;
     let [starts, offsets] = binary(b, indices, Binary::Add)?;
     let ([splits, ids], [from, lengths, step]) = (rows(b, starts)?, operands(b, offsets, &Op::RaggedRange)?);
     let filler = |x| b.number(operands(b, x, &Op::Broadcast).map_or(x, |[number, _]| number));
@@ -83,7 +85,24 @@ fn own_rows(b: &Builder, numbers: Value, ids: Value) -> Option<Value> {
 
 /// The splits that the lengths of their own rows add up to.
 fn own_splits(b: &Builder, zero: Value, ends: Value) -> Option<Value> {
-    splits_behind(b, summed_lengths(b, [zero, ends])?).filter(|&splits| b.dtype(splits) == b.dtype(ends))
+    let splits = splits_behind(b, summed_lengths(b, [zero, ends])?)?;
+    (b.dtype(splits) == b.dtype(ends) && are_row_splits(b, splits)).then_some(splits)
+}
+
+/// Whether `x` is known to start at 0. The differences of other numbers add up to less than those numbers.
+fn are_row_splits(b: &Builder, x: Value) -> bool {
+    let x = uncast(b, x);
+    let node = b.node(x);
+    let is_stated = matches!(node.op, Op::Input(_)) && first_size(b, x) == Some(&(&Dim::named(BATCH) + &Dim::Known(1)));
+    let is_made = matches!(
+        (&node.op, x.port()),
+        (Op::Cross(_) | Op::Text(Text::NGrams(_)), 1) | (Op::RaggedRange | Op::Text(Text::Decode { .. }), 0)
+    );
+    let is_gathered = matches!(node.op, Op::RaggedGather { .. }) && x.port() + 1 < node.types.len();
+    let is_parsed = matches!(node.op, Op::ParseExample(_))
+        && first_size(b, x).zip(first_size(b, node.inputs[0])).is_some_and(|(own, rows)| own - rows == Dim::Known(1));
+    let is_summed = node.op == Op::Concat(0) && b.ints(node.inputs[0]) == Some(vec![0]);
+    is_stated || is_made || is_gathered || is_parsed || is_summed
 }
 
 /// The row lengths, if the two parts of some splits are a 0 and their running sum.

@@ -8,7 +8,7 @@ use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Rule, Type, V
 use tfport_tensor::DType;
 
 use super::Relation;
-use super::sizes::{Growth, Sizes};
+use super::sizes::{Division, Sizes};
 
 /// No name from a model or a command line has a space in it.
 pub(super) const BATCH: &str = "the batch";
@@ -241,7 +241,8 @@ fn pairs_rows(op: &Op) -> bool {
     matches!(op, Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Concat(1..))
 }
 
-fn entries(owner: usize) -> Dim {
+/// The number of entries of the feature whose splits, lengths or indices are this input.
+pub(super) fn entries(owner: usize) -> Dim {
     Dim::named(&format!("the entries of input {owner}"))
 }
 
@@ -281,20 +282,22 @@ pub(super) fn retype(
     Ok(builder.finish(graph.outputs().iter().map(|(name, _)| name.clone()).zip(outputs).collect()))
 }
 
-pub(super) fn relation(part: &Part, ty: &Type, sizes: &mut Sizes) -> Relation {
-    let (batch, dims) = (Dim::named(BATCH), ty.shape.as_deref().unwrap_or_default());
-    sizes.mark(&batch, Growth::Summed);
-    if matches!(part, Part::Indices | Part::Values(_)) {
-        sizes.mark(&dims[0], Growth::Summed);
+/// The relation of the input of this number.
+pub(super) fn relation(index: usize, part: Part, ty: &Type, sizes: &mut Sizes) -> Relation {
+    let batch = Dim::named(BATCH);
+    sizes.introduce(&batch, Division::Even);
+    match part {
+        Part::Splits | Part::Lengths | Part::Indices => sizes.introduce(&entries(index), Division::Given),
+        Part::Values(owner) => sizes.introduce(&entries(owner), Division::Given),
+        Part::Shared | Part::Examples | Part::Shape(_) => {}
     }
-    // The caller states these sizes, and states the same ones for each example.
-    let stated = dims.iter().chain(ty.contents.iter().flatten());
-    stated.for_each(|dim| _ = sizes.mark(dim, Growth::Fixed));
+    // The caller states the other sizes, and states the same ones for each example.
+    ty.shape.iter().chain(&ty.contents).flatten().for_each(|dim| sizes.mark_fixed(dim));
     match part {
         Part::Shared => Relation::Shared,
         Part::Examples | Part::Lengths | Part::Values(_) => Relation::Rows(0),
-        Part::Splits => Relation::Splits { into: Dim::fresh() },
-        Part::Indices => Relation::Positions { axis: 0, into: batch, column: Some((1, 0)) },
+        Part::Splits => Relation::Splits { into: entries(index) },
+        Part::Indices => Relation::sparse_indices(&batch),
         Part::Shape(_) => Relation::Sizes,
     }
 }

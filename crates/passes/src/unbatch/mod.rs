@@ -4,38 +4,26 @@
 //! batch runs at that size too, with other answers.
 
 mod broadcasts;
+mod entries;
 mod flow;
 mod inputs;
+mod layout;
+mod relation;
 mod rules;
 mod sizes;
+#[cfg(test)]
+mod tests;
 mod untangle;
 
 use std::sync::Arc;
 
 use smallvec::smallvec;
-use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, NodeId, Op, Result, Site, Value, Values};
+use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Site, Value, Values};
 
 pub use inputs::{Composite, Part};
+use relation::Relation;
+use rules::Scope;
 use sizes::Sizes;
-
-/// How a value for a whole batch relates to the values for its examples.
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Relation {
-    /// The same for every batch.
-    Shared,
-    /// A list in which nothing is stored yet.
-    Unset,
-    /// A few integers that are computed from shapes. The type's contents say which grow with the batch.
-    Sizes,
-    /// The examples' values, end to end on this axis. Each example has a fixed number of rows, or its own entries.
-    Rows(usize),
-    /// Rows that hold positions on another batched axis, of size `into`: all cells, or those at one `(axis, index)`.
-    Positions { axis: usize, into: Dim, column: Option<(usize, usize)> },
-    /// Where each row starts on a batched axis of size `into`, and then that size.
-    Splits { into: Dim },
-    /// Depends on several examples, since this node.
-    Mixed(NodeId),
-}
 
 /// What the analysis found.
 pub struct Batching {
@@ -58,8 +46,8 @@ impl Batching {
             graph = inputs::retype(&graph, &parts, &batch, folder, &mut untangle::rule)?;
         }
         let mut sizes = Sizes::default();
-        let relations =
-            rules::infer_all(&graph, &mut sizes, &mut |index, ty, sizes| inputs::relation(&parts[index], ty, sizes));
+        let mut of_input = |index: usize, ty: &_, sizes: &mut _| inputs::relation(index, parts[index], ty, sizes);
+        let relations = rules::infer_all(&graph, Scope::Model, &mut sizes, &mut of_input);
         Ok(Self { graph, parts, relations })
     }
 
@@ -102,6 +90,7 @@ impl Batching {
             *self.relation(value) == Relation::Rows(0) && rows == Some(&Dim::named(inputs::BATCH))
         };
         !self.parts.is_empty()
+            && !self.graph.has_effects()
             && self.parts.iter().all(|part| *part == Part::Examples)
             && self.graph.outputs().iter().all(one_row_each)
     }

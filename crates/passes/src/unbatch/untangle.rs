@@ -2,10 +2,10 @@
 
 use smallvec::smallvec;
 use tfport_ir::op::{Binary, Compare, Reduce};
-use tfport_ir::{Builder, Dim, Op, Result, Site, Value, Values};
+use tfport_ir::{Builder, Dim, Kind, Node, Op, Result, Site, Value, Values};
 use tfport_tensor::DType;
 
-use crate::lift::pattern::{self, operands};
+use crate::lift::pattern::{self, is_iota, operands, uncast};
 
 /// How many row-by-row steps may lie between the two ends of a detour.
 const LONGEST: usize = 16;
@@ -16,7 +16,7 @@ pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Valu
     }
     let x = site.inputs;
     let direct = match &site.node.op {
-        // Emitters drop these, and one that looks at the whole batch would count as mixing it.
+        // A check changes no answer, though it looks at the whole batch.
         Op::Assert(_) => return Ok(Some(Values::new())),
         Op::Slice { axis: 0, step: 1 } => unpadded(builder, x)?,
         Op::Gather { axis: 0, batch_dims: 0 } => repeated(builder, x[0], x[1])?,
@@ -64,13 +64,6 @@ fn bag_of_repeated(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Valu
     builder.emit(site.node.op.clone(), &operands).map(Some)
 }
 
-fn uncast(builder: &Builder, mut value: Value) -> Value {
-    while matches!(builder.node(value).op, Op::Cast(dtype) if dtype.is_integer()) {
-        value = builder.node(value).inputs[0];
-    }
-    value
-}
-
 /// `value` computed from other rows, if it comes row by row from something that `replace` knows.
 fn with_other_rows(
     builder: &mut Builder,
@@ -90,7 +83,7 @@ fn with_other_rows(
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
             (0..node.inputs.len()).filter(|&operand| has_rows(&node.inputs[operand])).collect()
         }
-        Op::TableLookup if shape(&node.inputs[2]).is_some_and(|own| own.len() < dims.len()) => vec![1],
+        Op::TableLookup if looks_up_rows(builder, &node) => vec![1],
         Op::Gather { axis: 0, batch_dims: 0 } => vec![1],
         Op::Reduce { axes, .. } if !axes.contains(&0) => vec![0],
         Op::Unsqueeze(1..) | Op::Squeeze(1..) => vec![0],
@@ -109,6 +102,13 @@ fn with_other_rows(
         operands[operand] = other;
     }
     if with_rows.is_empty() { Ok(None) } else { builder.emit(node.op, &operands).map(Some) }
+}
+
+/// Whether the keys' first axis is no part of a key, and one default serves all of them.
+fn looks_up_rows(builder: &Builder, lookup: &Node) -> bool {
+    let Kind::Table(spec) = &builder.ty(lookup.inputs[0]).kind else { return false };
+    let rank = |operand: usize| builder.ty(lookup.inputs[operand]).rank();
+    rank(1) > Some(spec.key_shape.len()) && rank(2).is_some_and(|rank| rank <= spec.value_shape.len())
 }
 
 /// `x + table[:length]`, where `x` has that length: the slice is not cut short, and so is a gather of every position.
@@ -142,15 +142,32 @@ fn with_positions(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Value
 fn indicator(builder: &mut Builder, reduce: Reduce, one_hot: Value) -> Result<Option<Value>> {
     let one_hot = builder.node(one_hot).clone();
     let Op::OneHot(dtype) = one_hot.op else { return Ok(None) };
-    let dense = builder.node(uncast(builder, one_hot.inputs[0])).clone();
-    let (Op::SparseToDense { .. }, &[indices, shape, ids, filler]) = (&dense.op, &dense.inputs[..]) else {
+    let mut casts = Vec::new();
+    let mut dense = builder.node(one_hot.inputs[0]);
+    while let Op::Cast(to) = dense.op {
+        casts.push(to);
+        dense = builder.node(dense.inputs[0]);
+    }
+    // Without validation an index may be repeated, and then only its last id counts.
+    let (Op::SparseToDense { validate: true }, &[indices, shape, mut ids, mut filler]) = (&dense.op, &dense.inputs[..])
+    else {
         return Ok(None);
     };
-    if dense.types[0].rank() != Some(2) || !dtype.is_number() || builder.number(filler).is_none_or(|id| id >= 0.0) {
+    if dense.types[0].rank() != Some(2) || !dtype.is_number() {
         return Ok(None);
     }
-    let (first, count) = (builder.int(0), builder.element(shape, 0)?);
-    let (rows, each) = (builder.gather(indices, first, 1)?, builder.emit(one_hot.op, &[ids, one_hot.inputs[1]])?);
+    // A cast may wrap an id around, or make an id of the filler.
+    for &to in casts.iter().rev() {
+        ids = builder.cast(ids, to)?;
+        filler = builder.cast(filler, to)?;
+    }
+    if builder.number(filler).is_none_or(|id| id >= 0.0) {
+        return Ok(None);
+    }
+    let first = builder.int(0);
+    let count = builder.element(shape, 0)?;
+    let rows = builder.gather(indices, first, 1)?;
+    let each = builder.emit(one_hot.op, &[ids, one_hot.inputs[1]])?;
     let counts = builder.emit(Op::Segment(Reduce::Sum), &[each, rows, count])?;
     if reduce == Reduce::Sum { Ok(counts) } else { builder.with_number(Binary::Min, counts, 1) }.map(Some)
 }
@@ -160,20 +177,24 @@ fn indicator(builder: &mut Builder, reduce: Reduce, one_hot: Value) -> Result<Op
 fn count_by_row(builder: &mut Builder, x: &[Value], dtype: DType, binary: bool) -> Result<Option<Value>> {
     let found = || {
         let [bins] = operands(builder, x[0], &Op::Unsqueeze(0))?;
-        let [_, if_negative, otherwise] = operands(builder, bins, &Op::Select)?;
+        let [is_negative, if_negative, otherwise] = operands(builder, bins, &Op::Select)?;
         let [is_inside, moved, past] = operands(builder, otherwise, &Op::Select)?;
         let [start, ids] = pattern::binary(builder, moved, Binary::Add)?;
         let [rows, size] = pattern::binary(builder, start, Binary::Mul)?;
         let [count, width] = pattern::binary(builder, x[1], Binary::Mul)?;
         let is_guarded = operands(builder, is_inside, &Op::Compare(Compare::Less))? == [ids, size] && past == x[1];
-        (is_guarded && if_negative == ids && width == size).then_some((ids, size, rows, count))
+        let [tested, zero] = operands(builder, is_negative, &Op::Compare(Compare::Less))?;
+        let keeps_negatives = tested == ids && if_negative == ids && builder.number(zero) == Some(0.0);
+        let ranks = [ids, rows, size].map(|value| builder.ty(value).rank());
+        (is_guarded && keeps_negatives && width == size && ranks == [1, 1, 0].map(Some))
+            .then_some((ids, size, rows, count))
     };
     let Some((ids, size, rows, count)) = found() else { return Ok(None) };
-    let mut marks = builder.emit(Op::OneHot(dtype), &[ids, size])?;
+    let mut entries = vec![builder.unsqueeze(ids, 1)?, size];
     if let Some(&weights) = x.get(2).filter(|_| !binary) {
-        let weights = builder.reshape_to(weights, &[-1, 1])?;
-        marks = builder.mul(marks, weights)?;
+        entries.push(builder.reshape_to(weights, &[-1, 1])?);
     }
+    let marks = builder.emit(Op::Bincount { dtype, binary }, &entries)?;
     let mut counts = builder.emit(Op::Segment(Reduce::Sum), &[marks, rows, count])?;
     if binary {
         counts = builder.with_number(Binary::Min, counts, 1)?;
@@ -189,14 +210,15 @@ fn dense_cross(builder: &mut Builder, operands: &[Value]) -> Result<Option<Value
     let is_own_shape =
         builder.ty(operands[1]).contents.as_ref().is_some_and(|sizes| sizes.len() == 2 && sizes[1].known().is_none());
     let are_own_rows = rows.is_some_and(|rows| rows.op == Op::SegmentIds && rows.inputs[0] == values.sibling(1));
-    if !(matches!(cross.op, Op::Cross(_)) && is_own_shape && are_own_rows) {
+    let is_unchanged = operands[..2].iter().all(|&part| builder.node(part).origin.name == cross.origin.name);
+    if !(matches!(cross.op, Op::Cross(_)) && is_own_shape && are_own_rows && is_unchanged) {
         return Ok(None);
     }
     let width = |splits: &Value| match builder.node(*splits) {
-        node if node.op == Op::Binary(Binary::Mul) && builder.node(node.inputs[0]).op == Op::Range => {
+        node if node.op == Op::Binary(Binary::Mul) && is_iota(builder, node.inputs[0]) => {
             builder.number(node.inputs[1])
         }
-        node => (node.op == Op::Range).then_some(1.0),
+        _ => is_iota(builder, *splits).then_some(1.0),
     };
     let Some(width) = cross.inputs.iter().skip(1).step_by(2).map(width).product::<Option<f64>>() else {
         return Ok(None);

@@ -1,0 +1,499 @@
+//! Whenever the analysis says that examples are independent, each one alone gives its own part of the batch's answer.
+//!
+//! The graphs are random, and their steps take no care to keep examples apart: the analysis has to tell.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use itertools::Itertools;
+use tfport_ir::op::{Binary, Combiner, Compare, Reduce};
+use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Type, Value};
+use tfport_runtime::{Folder, Limits, Plan, Session};
+use tfport_tensor::{DType, Tensor};
+
+use super::{Batching, Composite, Part, Relation};
+
+const GRAPHS: u64 = 1500;
+const STEPS: usize = 4;
+/// The inputs' parts, in the order of [`inputs`].
+const PARTS: [Part; 8] = [
+    Part::Examples,
+    Part::Examples,
+    Part::Examples,
+    Part::Values(4),
+    Part::Splits,
+    Part::Indices,
+    Part::Values(5),
+    Part::Shape(5),
+];
+
+fn folder() -> Arc<dyn Fold> {
+    Arc::new(Folder::new(Limits::default()))
+}
+
+fn inputs(b: &mut Builder) -> [Value; 8] {
+    let mut input = |name: &str, rows: Dim, rest: &[usize]| {
+        b.input(name, Type::tensor(DType::I64, [rows].into_iter().chain(rest.iter().map(|&size| size.into()))))
+    };
+    [
+        input("flag", Dim::named("batch"), &[]),
+        input("count", Dim::named("batch"), &[]),
+        input("pair", Dim::named("batch"), &[2]),
+        input("values", Dim::named("values"), &[]),
+        input("splits", Dim::named("splits"), &[]),
+        input("indices", Dim::named("entries"), &[2]),
+        input("cells", Dim::named("entries"), &[]),
+        input("shape", 2usize.into(), &[]),
+    ]
+}
+
+fn analyse(graph: &Graph) -> Result<Batching> {
+    let ragged = Composite::Ragged { values: "values".into(), splits: "splits".into() };
+    let sparse = Composite::Sparse { indices: "indices".into(), values: "cells".into(), shape: "shape".into() };
+    Batching::of(graph, &[ragged, sparse], &folder())
+}
+
+/// The numbers are small, so that sizes and positions often fit by chance.
+struct Example {
+    flag: i64,
+    count: i64,
+    pair: [i64; 2],
+    values: Vec<i64>,
+    cells: Vec<i64>,
+}
+
+impl Example {
+    /// The two features are equally long, as the analysis takes them to be where they are combined.
+    fn random(random: &mut Rng) -> Self {
+        let length = random.usize(..3);
+        let mut small = || random.i64(0..3);
+        Self {
+            flag: small() % 2,
+            count: small(),
+            pair: [small(), small()],
+            values: (0..length).map(|_| small()).collect(),
+            cells: (0..length).map(|_| small()).collect(),
+        }
+    }
+}
+
+fn feed(examples: &[Example]) -> Vec<Tensor> {
+    let all = |part: fn(&Example) -> Vec<i64>| examples.iter().flat_map(part).collect_vec();
+    let matrix = |cells: Vec<i64>| Tensor::new(&[cells.len() / 2, 2], cells).unwrap();
+    let splits = (0..=examples.len()).map(|end| examples[..end].iter().map(|e| e.values.len() as i64).sum::<i64>());
+    let indices = (0..).zip(examples).flat_map(|(row, e)| (0..e.cells.len() as i64).flat_map(move |at| [row, at]));
+    vec![
+        Tensor::vector(all(|e| vec![e.flag])),
+        Tensor::vector(all(|e| vec![e.count])),
+        matrix(all(|e| e.pair.into())),
+        Tensor::vector(all(|e| e.values.clone())),
+        Tensor::vector(splits.collect()),
+        matrix(indices.collect()),
+        Tensor::vector(all(|e| e.cells.clone())),
+        Tensor::vector(vec![examples.len() as i64, 2]),
+    ]
+}
+
+struct Generator {
+    b: Builder,
+    random: Rng,
+    inputs: [Value; 8],
+    /// All int64.
+    pool: Vec<Value>,
+}
+
+impl Generator {
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())].clone()
+    }
+
+    /// Often the latest value, so that steps build on each other.
+    fn any(&mut self) -> Value {
+        let last = self.pool.len() - 1;
+        self.pool[if self.random.u8(..3) == 0 { last } else { self.random.usize(..=last) }]
+    }
+
+    fn vector(&mut self) -> Result<Value> {
+        let x = self.any();
+        self.b.flatten(x)
+    }
+
+    fn axis(&mut self, x: Value) -> Result<usize> {
+        self.random.choice(0..self.b.rank(x)?).ok_or_else(|| Diagnostic::new("a scalar has no axis"))
+    }
+
+    fn size(&mut self) -> Result<Value> {
+        let x = if self.random.bool() { self.inputs[0] } else { self.any() };
+        let size = self.b.size(x, 0)?;
+        match self.random.u8(..8) {
+            0 => self.b.with_number(Binary::Mul, size, 2),
+            1 => self.b.with_number(Binary::Add, size, 1),
+            2 => Ok(self.b.int(3)),
+            _ => Ok(size),
+        }
+    }
+
+    fn splits(&mut self) -> Result<Value> {
+        if self.random.bool() {
+            return Ok(self.inputs[4]);
+        }
+        let lengths = if self.random.bool() { self.vector()? } else { self.counts()? };
+        let parts = [self.b.int_vector(&[0]), self.b.cumsum(lengths, 0, false)?];
+        self.b.concat(&parts, 0)
+    }
+
+    /// How many entries of the sparse feature each row has.
+    fn counts(&mut self) -> Result<Value> {
+        let [zero, one] = [0, 1].map(|number| self.b.int(number));
+        let rows = self.b.gather(self.inputs[5], zero, 1)?;
+        let operands = [self.b.broadcast_like(one, rows)?, rows, self.size()?];
+        self.b.emit(Op::Segment(Reduce::Sum), &operands)
+    }
+
+    /// Numbers that are, or only look like, positions in the batch.
+    fn positions(&mut self) -> Result<Value> {
+        let positions = match self.random.u8(..8) {
+            0 => self.size().and_then(|size| self.b.iota(size))?,
+            1 => self.vector().and_then(|x| self.b.cumsum(x, 0, self.random.bool()))?,
+            2 | 3 => self.splits().and_then(|splits| self.b.emit(Op::SegmentIds, &[splits]))?,
+            4 => {
+                let [start, end] = self.pick(&[[0, -1], [1, i64::MAX]]);
+                self.splits().and_then(|splits| self.b.slice_at(splits, 0, start, end))?
+            }
+            5 | 6 => {
+                let column = self.b.int(self.random.i64(0..4) / 3);
+                self.coordinates().and_then(|coordinates| self.b.gather(coordinates, column, 1))?
+            }
+            _ => self.vector()?,
+        };
+        let through = self.pick(&[DType::I64, DType::I64, DType::I64, DType::I32, DType::Bool]);
+        self.b.cast(positions, through).and_then(|positions| self.b.cast(positions, DType::I64))
+    }
+
+    fn coordinates(&mut self) -> Result<Value> {
+        if self.random.bool() {
+            return Ok(self.inputs[5]);
+        }
+        let x = self.any();
+        self.b.cast(x, DType::Bool).and_then(|mask| self.b.emit(Op::Where, &[mask]))
+    }
+
+    fn arithmetic(&mut self) -> Result<Value> {
+        let x = self.any();
+        let reduce = self.pick(&[Reduce::Sum, Reduce::Max]);
+        let flag = self.random.bool();
+        let axis = self.axis(x)?;
+        match self.random.u8(..9) {
+            0 => self.b.reduce(reduce, x, &[axis], flag),
+            1 => self.b.cumsum(x, axis, flag),
+            2 => self.b.emit(Op::ArgReduce { largest: flag, axis }, &[x]),
+            3 => {
+                let other = self.any();
+                self.b.emit(Op::MatMul { transpose_a: flag, transpose_b: self.random.bool() }, &[x, other])
+            }
+            4 => {
+                let ends = [self.positions()?, self.positions()?];
+                self.b.sub(ends[0], ends[1])
+            }
+            5 => self.size().and_then(|size| self.b.add(x, size)),
+            _ => {
+                let other = self.any();
+                let binary = self.pick(&[Binary::Add, Binary::Mul, Binary::Max]);
+                self.b.binary(binary, x, other)
+            }
+        }
+    }
+
+    fn layout(&mut self) -> Result<Value> {
+        let x = self.any();
+        let axis = self.axis(x)?;
+        let size = self.size()?;
+        let rest = self.b.int(self.random.choice([-1, -1, 1, 2]).unwrap());
+        let sizes = if self.random.u8(..4) == 0 { [rest, size] } else { [size, rest] };
+        match self.random.u8(..10) {
+            0 => self.b.reshape_from(x, &sizes),
+            1 => self.b.reshape_to(x, &[-1, 2]),
+            2 => self.b.move_axis(x, axis, 0),
+            3 => self.b.unsqueeze(x, self.random.usize(..2)),
+            4 => self.b.reverse(x, axis),
+            5 => self.b.slice_at(x, axis, self.random.i64(0..2), self.random.choice([1, -1, i64::MAX]).unwrap()),
+            6 => {
+                let other = self.any();
+                self.b.concat(&[x, other], axis)
+            }
+            op => {
+                let source = if self.random.bool() { x } else { self.b.int_vector(&[4, 5]) };
+                let shape = self.b.shape_from(&sizes[..self.b.rank(source)?.min(2)])?;
+                self.b.emit(if op == 7 { Op::Broadcast } else { Op::Tile }, &[source, shape])
+            }
+        }
+    }
+
+    fn indexing(&mut self) -> Result<Value> {
+        let x = self.any();
+        let positions = self.positions()?;
+        let count = self.size()?;
+        match self.random.u8(..9) {
+            0 | 1 => self.b.gather(x, positions, 0),
+            2 => self.coordinates().and_then(|coordinates| self.b.emit(Op::GatherNd, &[x, coordinates])),
+            3 => {
+                let table = self.b.int_vector(&[3, 1, 4, 1, 5, 9, 2, 6]);
+                self.b.gather(table, if self.random.bool() { x } else { positions }, 0)
+            }
+            4 => self.splits().and_then(|splits| self.b.gather(splits, positions, 0)),
+            5 => {
+                let row = self.b.unsqueeze(positions, self.random.usize(..2))?;
+                self.b.emit(Op::Bincount { dtype: DType::I64, binary: false }, &[row, count])
+            }
+            6 => {
+                let distinct = self.vector().and_then(|x| self.b.emit_many(Op::Unique, &[x]))?;
+                let through = self.pick(&[DType::I32, DType::Bool]);
+                let places = self.b.cast(distinct[1], through).and_then(|places| self.b.cast(places, DType::I64))?;
+                self.b.gather(distinct[0], places, 0)
+            }
+            7 => {
+                let operands = [self.b.int_vector(&[0, 2, 2, 3]), self.b.int_vector(&[7, 8, 9]), x];
+                let rows = self.b.emit_many(Op::RaggedGather { ragged_rank: 1 }, &operands)?;
+                let owners = self.b.emit(Op::SegmentIds, &[rows[0]])?;
+                self.b.emit(Op::Segment(Reduce::Sum), &[rows[rows.len() - 1], owners, count])
+            }
+            _ => Ok(positions),
+        }
+    }
+
+    fn segments(&mut self) -> Result<Value> {
+        let positions = self.positions()?;
+        let rows = self.any();
+        let x = match self.random.u8(..4) {
+            0 => rows,
+            1 => self.inputs[3],
+            2 => self.inputs[0],
+            _ => self.b.gather(rows, positions, 0)?,
+        };
+        let count = self.size()?;
+        let [zero, two] = [0, 2].map(|number| self.b.int(number));
+        match self.random.u8(..6) {
+            0 => self.b.emit(Op::RaggedToDense, &[x, positions, count, two, zero]),
+            1 => {
+                let table = self.b.constant(Tensor::vector(vec![1f32, 10.0, 100.0]));
+                let sums = self.b.emit(Op::EmbeddingBag(Combiner::Sum), &[table, x, positions, count])?;
+                self.b.cast(sums, DType::I64)
+            }
+            2 => {
+                let sums = self.b.emit(Op::Segment(Reduce::Sum), &[x, positions, count])?;
+                self.b.gather(sums, positions, 0)
+            }
+            _ => self.b.emit(Op::Segment(Reduce::Sum), &[x, positions, count]),
+        }
+    }
+
+    fn sparse(&mut self) -> Result<Value> {
+        let indices = self.coordinates()?;
+        let values = if self.random.bool() { self.inputs[6] } else { self.vector()? };
+        let sizes = [self.size()?, if self.random.bool() { self.b.int(2) } else { self.size()? }];
+        let shape = if self.random.bool() { self.inputs[7] } else { self.b.shape_from(&sizes)? };
+        let filler = self.b.int(7);
+        match self.random.u8(..4) {
+            0 => self.b.emit(Op::SparseToDense { validate: false }, &[indices, shape, values, filler]),
+            1 => {
+                let x = self.any();
+                self.b.emit(Op::ScatterNd(Some(Reduce::Sum)), &[x, indices, values])
+            }
+            2 => {
+                let filled = self.b.emit_many(Op::SparseFillEmptyRows, &[indices, values, shape, filler])?;
+                Ok(filled[self.random.choice([0, 1, 1, 3]).unwrap()])
+            }
+            _ => {
+                let wanted = self.pick(&[[-1, 1], [-1, 4], [1, -1], [2, -1]]);
+                let wanted = self.b.int_vector(&wanted);
+                let moved = self.b.emit_many(Op::SparseReshape, &[indices, shape, wanted])?[0];
+                let column = self.b.int(1);
+                self.b.gather(moved, column, 1)
+            }
+        }
+    }
+
+    /// A bound for a loop or a branch: a constant, a size, or something that the data decides.
+    fn bound(&mut self) -> Result<Value> {
+        match self.random.u8(..4) {
+            0 => self.size(),
+            1 => self.b.reduce_all_axes(Reduce::Max, self.inputs[1]),
+            _ => Ok(self.b.int(2)),
+        }
+    }
+
+    fn control_flow(&mut self) -> Result<Value> {
+        let [x, other] = [self.any(), self.any()];
+        let axis = self.axis(x)?;
+        let bound = self.bound()?;
+        let kind = self.random.u8(..4);
+        let step = move |b: &mut Builder, x: Value| match kind {
+            0 => b.add(x, x),
+            1 => b.cumsum(x, axis, false),
+            2 => b.reverse(x, axis),
+            _ => b.add(x, other),
+        };
+        // A body that fails would be left open.
+        let next = step(&mut self.b, x)?;
+        tfport_ir::ensure!(self.b.ty(next).rank() == self.b.ty(x).rank(), "the rank changes");
+        let [zero, two] = [0, 2].map(|number| self.b.int(number));
+        if self.random.u8(..3) == 0 {
+            let selector = self.b.compare(Compare::Less, bound, two)?;
+            let results =
+                self.b.case(selector, 2, &mut |b, branch| Ok(vec![if branch == 0 { step(b, x)? } else { x }]));
+            return Ok(results?[0]);
+        }
+        let list = self.b.emit(Op::ListReserve(DType::I64), &[bound])?;
+        let results = self.b.while_loop(&[zero, x, list], &mut |b, v| b.less(v[0], bound), &mut |b, v| {
+            let stored = b.emit(Op::ListSet { grow: false }, &[v[2], v[0], v[1]])?;
+            Ok(vec![b.with_number(Binary::Add, v[0], 1)?, step(b, v[1])?, stored])
+        })?;
+        if self.random.bool() { Ok(results[1]) } else { self.b.emit(Op::ListStack, &[results[2]]) }
+    }
+}
+
+fn graph_with(output: impl FnOnce(&mut Builder, [Value; 8]) -> Result<Value>) -> Graph {
+    let mut b = Builder::new(folder());
+    let inputs = inputs(&mut b);
+    let output = output(&mut b, inputs).unwrap();
+    b.finish(vec![("y".into(), output)])
+}
+
+/// One graph for each step, with that step's result as its output.
+fn random_graphs(seed: u64) -> Vec<Graph> {
+    let mut b = Builder::new(folder());
+    let inputs = inputs(&mut b);
+    let pool = [0, 1, 2, 3, 6].map(|index| inputs[index]).into();
+    let mut g = Generator { b, random: Rng::with_seed(seed), inputs, pool };
+    let steps = [
+        Generator::arithmetic,
+        Generator::layout,
+        Generator::indexing,
+        Generator::segments,
+        Generator::sparse,
+        Generator::control_flow,
+    ];
+    let mut outputs = Vec::new();
+    for _ in 0..STEPS {
+        if let Ok(value) = g.pick(&steps)(&mut g) {
+            g.pool.push(value);
+            outputs.push((format!("y{}", outputs.len()), value));
+        }
+    }
+    let whole = g.b.finish(outputs);
+    let alone = |output: Value| {
+        graph_with(|b, inputs| {
+            let given = whole.inputs().iter().map(|(_, value)| *value).zip(inputs).collect();
+            Ok(b.copy(&whole, &given, &[output], &mut |_, _| Ok(None))?[0])
+        })
+    };
+    whole.output_values().into_iter().map(alone).collect()
+}
+
+fn session(graph: &Graph) -> Session {
+    Session::new(Arc::new(Plan::new(graph, Limits::default()).unwrap()))
+}
+
+/// Whether `whole` is `parts`, end to end on an axis; or with no axis, each of them.
+fn is_made_of(whole: &Tensor, parts: &[Tensor], axis: Option<usize>) -> bool {
+    let Some(axis) = axis else { return parts.iter().all(|part| part == whole) };
+    folder().fold(&Op::Concat(axis), parts).is_ok_and(|joined| joined[0] == *whole)
+}
+
+/// How many batches were compared with their examples; `None` if the analysis does not call those independent.
+fn compare(graph: &Graph, seed: u64) -> Option<usize> {
+    let batching = analyse(graph).ok().filter(|batching| batching.parts() == PARTS)?;
+    let axis = batching.output_axes().ok()?[0];
+    let mut original = session(graph);
+    // Sizes that cannot agree show when the batch is given one, and that is a refusal too.
+    let mut specialised = session(&batching.one_example(&folder()).ok()?);
+    let mut random = Rng::with_seed(seed);
+    // A node that mixes examples but gives only its shape to the output may fail on one example. That is no answer.
+    let has_mixed_node = batching.relations.iter().flatten().any(|relation| matches!(relation, Relation::Mixed(_)));
+    let mut compared = 0;
+    for _ in 0..8 {
+        let examples = (0..random.usize(2..5)).map(|_| Example::random(&mut random)).collect_vec();
+        let Ok(together) = original.run(&feed(&examples)) else { continue };
+        // A server runs the original on each request, and Vespa runs the graph for one example.
+        for session in [&mut original, &mut specialised] {
+            let alone = examples.chunks(1).map(|example| Ok(session.run(&feed(example))?.remove(0)));
+            let alone: Result<Vec<_>> = alone.collect();
+            if alone.is_err() && has_mixed_node {
+                continue;
+            }
+            assert!(
+                alone.as_ref().is_ok_and(|alone| is_made_of(&together[0], alone, axis)),
+                "seed {seed}: {together:?} is not {alone:?}\n{graph}{:?}",
+                feed(&examples)
+            );
+        }
+        compared += 1;
+    }
+    Some(compared)
+}
+
+#[test]
+fn examples_that_are_called_independent_are() {
+    let first = std::env::var("TFPORT_SEED").map_or(0, |seed| seed.parse().unwrap());
+    let mut refused = 0;
+    let mut accepted = Vec::new();
+    for seed in first..first + GRAPHS {
+        for graph in random_graphs(seed) {
+            match compare(&graph, seed) {
+                None => refused += 1,
+                Some(0) => {}
+                Some(_) => accepted.push(graph.nodes().map(|(_, node)| node.op.name()).collect_vec()),
+            }
+        }
+    }
+    println!("{} graphs were accepted and compared, and {refused} refused", accepted.len());
+    assert!(refused > GRAPHS / 2 && accepted.len() as u64 > GRAPHS / 4);
+    for op in "While ListStack Segment SegmentIds Where EmbeddingBag RaggedGather SparseFillEmptyRows".split(' ') {
+        assert!(accepted.iter().any(|ops| ops.iter().any(|name| name == op)), "no graph with {op} was compared");
+    }
+}
+
+fn is_refused(output: impl FnOnce(&mut Builder, [Value; 8]) -> Result<Value>) -> bool {
+    analyse(&graph_with(output)).unwrap().output_axes().is_err()
+}
+
+#[test]
+fn a_running_sum_over_the_batch_does_not_number_its_rows() {
+    assert!(is_refused(|b, [flag, count, ..]| {
+        let sessions = b.cumsum(flag, 0, true)?;
+        let rows = b.size(flag, 0)?;
+        b.emit(Op::Segment(Reduce::Sum), &[count, sessions, rows])
+    }));
+}
+
+#[test]
+fn the_first_entry_of_an_empty_row_belongs_to_another_example() {
+    assert!(is_refused(|b, [_, _, _, values, splits, ..]| {
+        b.slice_at(splits, 0, 0, -1).and_then(|starts| b.gather(values, starts, 0))
+    }));
+}
+
+#[test]
+fn positions_in_a_narrow_type_wrap_around_into_other_examples() {
+    assert!(is_refused(|b, [flag, ..]| {
+        let positions = b.size(flag, 0).and_then(|rows| b.iota(rows))?;
+        let wrapped = b.cast(positions, DType::U8).and_then(|narrow| b.cast(narrow, DType::I32))?;
+        b.gather(flag, wrapped, 0)
+    }));
+    assert!(is_refused(|b, [flag, ..]| {
+        let distinct = b.emit_many(Op::Unique, &[flag])?;
+        let wrapped = b.cast(distinct[1], DType::U8).and_then(|narrow| b.cast(narrow, DType::I32))?;
+        b.gather(distinct[0], wrapped, 0)
+    }));
+}
+
+#[test]
+fn a_check_of_the_whole_batch_does_not_keep_requests_apart() {
+    let mut b = Builder::new(folder());
+    let x = b.input("x", Type::tensor(DType::I64, [Dim::named("batch")]));
+    let zero = b.int(0);
+    b.less_equal(zero, x).and_then(|is_natural| b.assert(is_natural, "a number is negative")).unwrap();
+    let y = b.add(x, x).unwrap();
+    let graph = b.finish(vec![("y".into(), y)]);
+    assert!(Batching::of(&graph, &[], &folder()).unwrap().allows_joining_requests());
+}
