@@ -19,6 +19,7 @@ tfport imports every op below, and `tfport run` evaluates it. Any other op, and 
 refused by name. `tfport inspect MODEL` gives the verdict for a whole model, which depends on types and shapes too.
 
 `cargo xtask op-table` generates this page from the cases in `testdata/ops`, whose answers TensorFlow recorded.
+The cases that convert are run in onnxruntime and in Vespa's Java evaluator.
 
 | Cell | Meaning |
 | --- | --- |

@@ -88,6 +88,7 @@ fn keys_in_documents_are_read_as_labels() {
     let declared: Vec<_> = fields.iter().map(|field| field.lines().next().unwrap()).collect();
     assert_eq!(declared, ["field price type float {", "field sku type long {", "field topic type string {"]);
     let text = profile(package.path());
+    assert!(text.contains("count) == 0, constant(m_empty_string)"), "an empty string reads as unset: {text}");
     assert!(text.contains("tensorFromLabels(attribute(sku)") && text.contains("function m_user()"), "{text}");
 }
 

@@ -59,6 +59,18 @@ impl Data {
         ONE.clone()
     }
 
+    /// A mapped vector with a 1 at the empty string.
+    pub fn empty_label() -> Self {
+        let labels = Tensor::strings(&[1], [""]).expect("there is one string").into();
+        Self { keys: Some(Keys { labels, rows: [0].into() }), ..Self::one_label() }
+    }
+
+    /// Whether C++ can load this from JSON, where an address of several labels must have no empty one.
+    pub fn fits_json(&self) -> bool {
+        let addresses = self.keys.as_ref().filter(|keys| keys.labels.shape().get(1) > Some(&1));
+        addresses.and_then(|keys| keys.labels.as_strings().ok()).is_none_or(|all| all.iter().all(|s| !s.is_empty()))
+    }
+
     pub fn cell_type(&self) -> CellType {
         cell_type(self.values.dtype())
     }
@@ -208,7 +220,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// C++ reads a flat list for a dense tensor of rank 2 or more as zeros, so those are nested.
+    /// C++ reads a flat list for a tensor or a block of rank 2 or more as zeros, so those are nested.
     fn json(&mut self) -> io::Result<()> {
         let sizes =
             self.block.sorted().dimensions().iter().filter_map(Dimension::size).map(|size| size as usize).collect_vec();
@@ -233,17 +245,15 @@ impl Writer<'_> {
             let cells = file.block.remap(&cells).map_err(io::Error::other)?;
             let quoted = labels.iter().map(|label| serde_json::Value::from(label.as_str())).collect_vec();
             write!(file.out, "{}", if block == 0 { "" } else { ",\n" })?;
-            let flat = [cells.len()];
-            let flat = if is_sparse { &[][..] } else { &flat };
             match &quoted[..] {
                 [] => file.nested(&cells, &sizes),
-                [label] => write!(file.out, "{label}:").and_then(|()| file.nested(&cells, flat)),
+                [label] => write!(file.out, "{label}:").and_then(|()| file.nested(&cells, &sizes)),
                 _ => {
                     let address =
                         names.dimensions().iter().zip(&quoted).map(|(d, label)| format!("\"{}\":{label}", d.name()));
                     let key = if is_sparse { "value" } else { "values" };
                     write!(file.out, "{{\"address\":{{{}}},\"{key}\":", address.format(","))?;
-                    file.nested(&cells, flat).and_then(|()| write!(file.out, "}}"))
+                    file.nested(&cells, &sizes).and_then(|()| write!(file.out, "}}"))
                 }
             }
         })?;
@@ -263,5 +273,32 @@ impl Writer<'_> {
             self.nested(part, inner)?;
         }
         self.out.write_all(b"]")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keyed(labels: Tensor, values: Tensor) -> Data {
+        Data { values: values.into(), keys: Some(Keys { labels: labels.into(), rows: [0].into() }) }
+    }
+
+    #[test]
+    fn a_matrix_in_a_json_table_is_nested() {
+        let data =
+            keyed(Tensor::strings(&[1], ["a"]).unwrap(), Tensor::new(&[1, 2, 2], vec![1f32, 2., 3., 4.]).unwrap());
+        let ty = "tensor<float>(d0{},d1[2],d2[2])".parse().unwrap();
+        let file = ConstantFile { name: "c".into(), path: "c".into(), ty, data, format: ConstantFormat::Json };
+        let mut text = Vec::new();
+        file.write(&mut text).unwrap();
+        assert_eq!(String::from_utf8(text).unwrap(), "{\"blocks\":{\"a\":[[1.0,2.0],[3.0,4.0]]}}\n");
+    }
+
+    #[test]
+    fn only_an_empty_label_in_an_address_does_not_fit_json() {
+        let fits =
+            |parts: [&str; 2]| keyed(Tensor::strings(&[1, 2], parts).unwrap(), Tensor::vector(vec![1f32])).fits_json();
+        assert!(fits(["a", "b"]) && !fits(["a", ""]) && Data::empty_label().fits_json());
     }
 }

@@ -37,6 +37,12 @@ pub struct Encoding {
     /// The dimension whose labels are the elements.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub labels: Option<String>,
+    /// The least and the greatest integer with which the profile's arithmetic is exact.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<[i64; 2]>,
+    /// Whether a tensor of zeros starts with -0, by which the profile tells it from a field that is unset.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub marks_zeros: bool,
 }
 
 /// An [`Encoding`] that is ready for many examples.
@@ -68,7 +74,26 @@ impl Encoder {
     }
 
     fn dense(&self, example: &Tensor) -> Result<Vec<f64>> {
-        Ok(self.ty.remap(&example.to_f64s()?).map_err(Diagnostic::new)?.into_owned())
+        let mut cells = self.ty.remap(&example.to_f64s()?).map_err(Diagnostic::new)?.into_owned();
+        if self.looks_unset(cells.iter().copied()) {
+            cells[0] = -0.0;
+        }
+        Ok(cells)
+    }
+
+    /// The profile goes by the sum of squares, in floats, and by the first cell.
+    fn looks_unset(&self, mut cells: impl Iterator<Item = f64>) -> bool {
+        self.encoding.marks_zeros && cells.next() == Some(0.0) && cells.all(|cell| cell.abs() < 1e-18)
+    }
+
+    fn check_limits(&self, example: &Tensor) -> Result<()> {
+        let Some([low, high]) = self.encoding.limits else { return Ok(()) };
+        let Some(at) = example.to_f64s()?.iter().position(|&number| number < low as f64 || number > high as f64) else {
+            return Ok(());
+        };
+        let number = example.describe_element(at);
+        Err(Diagnostic::new(format_args!("Vespa computes exactly with this input from {low} to {high}, not {number}"))
+            .with_help("reduce the input to that range before the model sees it, or convert to ONNX"))
     }
 
     fn cells(&self, example: &Tensor) -> Result<Vec<Cell>> {
@@ -95,6 +120,7 @@ impl Encoder {
 
     /// The value in Vespa's literal form, as a query takes it.
     pub fn literal(&self, example: &Tensor) -> Result<String> {
+        self.check_limits(example)?;
         if self.is_dense() {
             let cells = self.dense(example)?.into_iter().map(literal_number).join(",");
             return Ok(if self.ty.rank() == 0 { cells } else { format!("{}:[{cells}]", self.ty.sorted()) });
@@ -110,6 +136,7 @@ impl Encoder {
 
     /// Appends the value as JSON, as a document's field takes it. One label stands for itself.
     pub fn write_field(&self, example: &Tensor, out: &mut Vec<u8>) -> Result<()> {
+        self.check_limits(example)?;
         let is_plain = self.encoding.form != Form::Bag && self.encoding.dimensions.iter().all(Option::is_none);
         if is_plain && !example.dtype().is_float() && example.len() == 1 {
             let text = label(example, 0);
@@ -118,6 +145,10 @@ impl Encoder {
             }
             out.extend(text.bytes());
             return Ok(());
+        }
+        // A number that is unset reads as NaN.
+        if is_plain && self.dense(example)?.iter().all(|cell| cell.is_nan()) {
+            return json(&(), out);
         }
         if example.dtype().is_float() && !example.to_f64s()?.iter().all(|cell| cell.is_finite()) {
             tfport_ir::bail!("a value is NaN or infinite, which a document cannot hold");
@@ -134,8 +165,10 @@ impl Encoder {
         }
         out.extend(b"{\"values\":");
         match example.as_slice::<f32>() {
-            Ok(cells) => json(&self.ty.remap(cells).map_err(Diagnostic::new)?, out)?,
-            Err(_) => json(&self.dense(example)?, out)?,
+            Ok(cells) if !self.looks_unset(cells.iter().map(|&cell| cell.into())) => {
+                json(&self.ty.remap(cells).map_err(Diagnostic::new)?, out)?;
+            }
+            _ => json(&self.dense(example)?, out)?,
         }
         out.push(b'}');
         Ok(())
@@ -149,4 +182,33 @@ fn json(value: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
 /// The exact double, since a scalar is one whatever TensorFlow's type was.
 fn literal_number(value: f64) -> String {
     format!("{value:?}").replace("inf", "Infinity")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn vector(limits: Option<[i64; 2]>, marks_zeros: bool) -> Encoder {
+        let dimensions = vec![Some("d0".into())];
+        let vespa_type = "tensor(d0[2])".into();
+        Encoding { form: Form::Numbers, vespa_type, dimensions, labels: None, limits, marks_zeros }.encoder().unwrap()
+    }
+
+    #[test]
+    fn a_stored_vector_of_zeros_differs_from_an_unset_one() {
+        let field = |cells: [f32; 2]| {
+            let mut text = Vec::new();
+            vector(None, true).write_field(&Tensor::vector(cells.into()), &mut text).unwrap();
+            String::from_utf8(text).unwrap()
+        };
+        assert_eq!(field([0.0, 0.0]), "{\"values\":[-0.0,0.0]}");
+        assert_eq!(field([0.0, 1.0]), "{\"values\":[0.0,1.0]}");
+    }
+
+    #[test]
+    fn an_integer_past_its_limit_is_refused() {
+        let encoder = vector(Some([-4, 3]), false);
+        assert!(encoder.literal(&Tensor::vector(vec![-4i64, 3])).is_ok());
+        assert!(encoder.literal(&Tensor::vector(vec![0i64, 4])).unwrap_err().message().contains("not 4"));
+    }
 }

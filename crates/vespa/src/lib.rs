@@ -13,7 +13,8 @@ mod lower;
 mod plan;
 mod profile;
 
-use tfport_ir::{Diagnostic, Fold, Graph, NodeId, Result, Value};
+use tfport_ir::{Diagnostic, Fold, Graph, NodeId, Op, Result, Value};
+use tfport_passes::ranges::Range;
 
 pub use constant::{ConstantFile, ConstantFormat};
 pub use feature::{Encoder, Encoding, Form};
@@ -40,16 +41,55 @@ pub struct OnnxModel {
     pub inputs: Vec<String>,
     /// Each output's key, its name in the file, and its rank.
     pub outputs: Vec<(String, String, usize)>,
+    /// An output that is 1 in every run. Vespa's C++ makes all outputs zeros when a run fails.
+    pub finished: Option<String>,
+    /// The limits of the graph's inputs, by their numbers, as [`RawIds`] has them.
+    pub limits: Vec<(usize, Range)>,
+}
+
+/// What follows for an ONNX model from its integers' passing through doubles.
+pub struct RawIds {
+    /// Per node, whether it needs every digit of a 64-bit input, and so cannot be in the model.
+    pub needs_digits: Vec<bool>,
+    /// The inputs, by their numbers, that the model computes with, and the range in which they arrive exactly.
+    pub limits: Vec<(usize, Range)>,
+    /// Per output, whether it may have more digits than it can take back to Vespa.
+    pub is_rounded: Vec<bool>,
+}
+
+impl RawIds {
+    pub fn of(graph: &Graph) -> Self {
+        let outside = vec![false; graph.len()];
+        let integers = lower::Integers::of(graph, &outside);
+        let reads_input = |node| integers.sources(node).iter().any(|x| matches!(graph.node(x.node).op, Op::Input(_)));
+        let needs_digits = |(id, node)| integers.check(id, node).is_err() && reads_input(node);
+        let limit = |(index, (_, value)): (usize, &(String, Value))| Some((index, integers.limit(*value)?));
+        Self {
+            needs_digits: graph.nodes().map(needs_digits).collect(),
+            limits: graph.inputs().iter().enumerate().filter_map(limit).collect(),
+            is_rounded: graph.output_values().into_iter().map(|value| integers.is_rounded(value)).collect(),
+        }
+    }
 }
 
 /// The nodes that Vespa cannot express, though it has their operands. It is given the results of those `outside`.
 pub fn unsupported(graph: &Graph, folder: &dyn Fold, outside: &[bool]) -> Vec<(NodeId, Diagnostic)> {
-    lower::lower(graph, folder, outside).failures
+    lower::lower(graph, folder, outside, &lower::Given::default()).failures
 }
 
 /// The profile for a graph in which nothing is [`unsupported`]. No weights are read until its constants are written.
 pub fn emit(graph: &Graph, folder: &dyn Fold, outside: &[bool], options: &Options) -> Result<Profile> {
-    let lowered = lower::lower(graph, folder, outside);
+    let mut given = lower::Given { feeds_onnx: options.onnx.is_some(), ..lower::Given::default() };
+    for (value, expression) in &options.bindings {
+        if argument_of("attribute", expression).is_some() {
+            given.fields.push(*value);
+        } else if argument_of("query", expression).is_none() {
+            given.expressions.push(*value);
+        }
+    }
+    let limits = options.onnx.iter().flat_map(|model| &model.limits);
+    given.limits = limits.map(|&(input, limit)| (graph.inputs()[input].1, limit)).collect();
+    let lowered = lower::lower(graph, folder, outside, &given);
     match Diagnostic::all(lowered.failures.iter().map(|(_, problem)| problem.clone())) {
         Some(problems) => Err(problems),
         None => profile::write(graph, &lowered, options),

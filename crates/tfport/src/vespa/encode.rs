@@ -69,7 +69,10 @@ impl Manifest {
                     (.., Some((tensor, stored))) => stored.get(tensor)?,
                     _ => bail!("the manifest does not say where `{feature}` comes from"),
                 };
-                Ok((feature.clone(), encoder.literal(tensor)?))
+                Ok((
+                    feature.clone(),
+                    encoder.literal(tensor).map_err(|error| error.context(format_args!("`{feature}`")))?,
+                ))
             });
             examples.push(features.collect::<Result<_>>()?);
         }

@@ -94,7 +94,7 @@ public class Driver {
         for (JsonNode job : jobs) {
             String profile = job.get("profile").asText();
             try {
-                results.add(evaluate(load(list, profile), job));
+                results.add(evaluate(load(list, profile, jobs.size() > 1), job));
             } catch (RuntimeException failure) {
                 throw jobs.size() == 1 ? failure : new IllegalArgumentException("in " + profile, failure);
             }
@@ -123,15 +123,17 @@ public class Driver {
         return results;
     }
 
-    /** The profile as the config model reprints it for the backend. */
-    private Model load(RankProfileList list, String name) {
+    /** The profile as the config model reprints it for the backend. Among many, each loads only its own files. */
+    private Model load(RankProfileList list, String name, boolean isAmongMany) {
+        var constants = list.getConstantsConfig().stream().filter(one -> !isAmongMany || one.build().name().startsWith(name + "_")).toList();
         var chosen = list.getRankProfilesConfig().stream().filter(profile -> profile.build().name().equals(name)).toList();
-        OnnxRuntime onnx = list.getOnnxConfig().isEmpty() ? null : OnnxRuntime.testInstance();
+        var models = list.getOnnxConfig().stream().filter(one -> !isAmongMany || one.build().name().startsWith(name + "_")).toList();
+        OnnxRuntime onnx = models.isEmpty() ? null : OnnxRuntime.testInstance();
         return new RankProfilesConfigImporter(new Acquirer(), onnx).importFrom(
                 new RankProfilesConfig(new RankProfilesConfig.Builder().rankprofile(chosen)),
-                new RankingConstantsConfig(new RankingConstantsConfig.Builder().constant(list.getConstantsConfig())),
+                new RankingConstantsConfig(new RankingConstantsConfig.Builder().constant(constants)),
                 new RankingExpressionsConfig(new RankingExpressionsConfig.Builder().expression(list.getExpressionsConfig())),
-                new OnnxModelsConfig(new OnnxModelsConfig.Builder().model(list.getOnnxConfig()))).get(name);
+                new OnnxModelsConfig(new OnnxModelsConfig.Builder().model(models))).get(name);
     }
 
     /** Keeps the files into which the config model moves long expressions. */

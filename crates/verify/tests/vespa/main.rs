@@ -1,5 +1,6 @@
 //! Packages in Vespa's own Java code. `cargo xtask vespa-tests` resolves its jars and runs these.
 
+mod fixtures;
 #[path = "../random/generator.rs"]
 mod generator;
 mod models;

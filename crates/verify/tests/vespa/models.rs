@@ -119,3 +119,31 @@ fn verify_names_the_node_of_a_planted_fault() {
     let verification = verify(&model, conversion.manifest(), &feed("ranker"), &Settings::default()).unwrap();
     assert!(verification.first_difference.unwrap().node.ends_with("hidden/Relu"));
 }
+
+/// The scores of the first example of `two_tower`, with one of its document's fields as Vespa reads it when it is unset.
+fn scores_without(options: &VespaOptions, is_unset: impl Fn(&str) -> bool, unset: impl Fn(&str) -> String) -> Vec<f64> {
+    let (_package, conversion) = convert("two_tower", &Options::new(), options);
+    let vespa = VespaModel::open(conversion.manifest()).unwrap();
+    let mut example = vespa.examples(&feed("two_tower")).unwrap().remove(0);
+    let (_, literal) = example.iter_mut().find(|(feature, _)| is_unset(feature)).unwrap();
+    *literal = unset(literal);
+    let outputs = vespa.outputs(&[example]).unwrap();
+    outputs.iter().flat_map(|(_, scores)| scores.to_f64s().unwrap()).collect()
+}
+
+#[test]
+fn a_document_without_a_number_or_a_stored_vector_scores_nan() {
+    let scores = scores_without(&bound(), |feature| feature == "attribute(item_price)", |_| "tensor():{NaN}".into());
+    assert!(scores.iter().any(|score| score.is_nan()), "{scores:?}");
+
+    let zeros = |first: &str, literal: &str| {
+        let (ty, cells) = literal.split_once(":[").unwrap();
+        format!("{ty}:[{first}{}]", ",0.0".repeat(cells.matches(',').count()))
+    };
+    let stored = bound().precompute(true);
+    let is_field = |feature: &str| feature.starts_with("attribute(");
+    let scores = scores_without(&stored, is_field, |literal| zeros("0.0", literal));
+    assert!(scores.iter().any(|score| score.is_nan()), "{scores:?}");
+    let scores = scores_without(&stored, is_field, |literal| zeros("-0.0", literal));
+    assert!(scores.iter().all(|score| score.is_finite()), "{scores:?}");
+}

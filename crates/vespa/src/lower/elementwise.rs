@@ -4,7 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Compare, Unary};
-use tfport_ir::{Dim, Node, Op, Result, Symbol, Value, bail};
+use tfport_ir::{Node, Op, Result, Value, bail};
+use tfport_passes::ranges::Range;
 use tfport_tensor::DType;
 
 use super::{Lowering, Val};
@@ -17,10 +18,8 @@ impl Lowering<'_> {
             return Ok(Val::Lookup(lookup));
         }
         let (from, to) = (self.graph.ty(node.inputs[0]).dtype, node.types[0].dtype);
-        if matches!(node.op, Op::Cast(_)) && from.is_integer() && matches!(to, DType::I32 | DType::I64) {
-            if self.precision.is_wide(node.inputs[0]) && to == DType::I32 {
-                self.notes.insert("An id past 2^31 that TensorFlow wraps around to int32 is out of range here.");
-            }
+        let result = Value::new(self.current, 0);
+        if matches!(node.op, Op::Cast(_)) && from.is_integer() && to.is_integer() && !self.integers.may_wrap(result) {
             return Ok(x[0].clone());
         }
         if let (Op::Compare(Compare::Equal), [Val::Keys { labels: a, .. }, Val::Keys { labels: b, .. }]) = (&node.op, x)
@@ -29,18 +28,16 @@ impl Lowering<'_> {
             let matches = self.plan.dot(a, b, &[last])?.with_axes(0..last);
             return self.plan.complete(&matches).map(Val::Number);
         }
-        self.check_width(node)?;
-        let stretches = |dim: &Dim| matches!(dim.symbol(), Some(Symbol::Broadcast(..)));
-        if node.types[0].shape.iter().flatten().any(stretches) {
-            self.notes.insert(
-                "Lists that are combined must be equally long: one of length 1 is not broadcast, as TensorFlow would.",
-            );
-        }
+        self.integers.check(self.current, node)?;
         let terms = self.numbers(x)?;
+        self.require_operands(node, &terms)?;
         let terms = terms.iter().zip(&node.inputs).map(|(term, &input)| self.as_float32(term, input)).collect_vec();
         Ok(Val::Number(match node.op {
             Op::Unary(Unary::Not) if from.is_integer() => bail!("Vespa has no bitwise operations"),
             Op::Unary(unary) => self.plan.map(&terms[0], |x| self::unary(unary, x)),
+            Op::Binary(Binary::Mul) if to.is_integer() && self.integers.is_long_product(result) => {
+                self.plan.join(&terms[0], &terms[1], product_in_32_bits)?
+            }
             Op::Binary(binary) => {
                 let formula = self::binary(binary, from)?;
                 self.plan.join(&terms[0], &terms[1], formula)?
@@ -59,39 +56,50 @@ impl Lowering<'_> {
     /// A float32 with no more digits than TensorFlow's has, where they could tip a comparison.
     pub(super) fn as_float32(&mut self, term: &Term, value: Value) -> Term {
         let is_computed = !self.plan.node(term.node).operands.is_empty();
-        let matters = self.graph.ty(value).dtype == DType::F32 && self.precision.is_decisive(value);
+        let matters = self.graph.ty(value).dtype == DType::F32 && self.decisive.contains(&value);
         if is_computed && matters { self.plan.rounded(term) } else { term.clone() }
     }
 
-    /// An id that a double rounds is far outside any table, and stays so when small numbers are added or multiplied.
-    fn check_width(&self, node: &Node) -> Result<()> {
-        let wide = node.inputs.iter().filter(|&&input| self.precision.is_wide(input)).count();
-        let allowed = match node.op {
-            Op::Select | Op::Unary(_) | Op::Binary(Binary::Min | Binary::Max) => 2,
-            Op::Compare(_) | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul) => 1,
-            Op::Cast(dtype) => usize::from(!dtype.is_integer()),
-            _ => 0,
-        };
-        if wide > allowed {
-            bail!("Vespa cannot do arithmetic on 64-bit ids, since its numbers are exact only up to 2^53");
-        }
-        Ok(())
+    /// `x` as the integers that it wraps around to in this type.
+    pub(super) fn wrapped(&mut self, x: &Term, dtype: DType) -> Term {
+        let Range { low, high } = Range::of_type(dtype);
+        let span = (high - low + 1) as f64;
+        let rest = self.plan.map(x, |x| x % span);
+        self.plan.map(&rest, |x| x.with("<", low as f64).choose(x + span, x.with(">", high as f64).choose(x - span, x)))
     }
 
     fn cast(&mut self, x: &Term, from: DType, to: DType) -> Result<Term> {
+        let result = Value::new(self.current, 0);
         let cast = match to {
             DType::Bool => self.plan.map(x, |x| x.with("==", 0.0).choose(0.0, 1.0)),
             DType::F16 | DType::BF16 => bail!("Vespa cannot round to {to}"),
-            _ if from == DType::Bool || to.is_float() => x.clone(),
-            _ if from.is_float() => self.plan.map(x, truncated),
-            _ => {
-                let span = 256f64.powi(to.width().unwrap_or(8) as i32);
-                let lowest = if to.is_unsigned() { 0.0 } else { -span / 2.0 };
-                self.plan.map(x, |x| x - ((x - lowest) / span).call("floor") * span)
-            }
+            DType::F32 if from != DType::Bool && self.decisive.contains(&result) => self.plan.rounded(x),
+            _ if from.is_float() && to.is_integer() => self.plan.map(x, truncated),
+            _ => x.clone(),
         };
+        if let Some(limit) = self.integers.limit(result) {
+            self.require_within(&cast, limit)?;
+        }
         Ok(self.plan.with_cell(&cast, cell_type(to)))
     }
+}
+
+/// A number with the last 32 bits of the product. Each half of `b` gives a product that a double holds.
+fn product_in_32_bits(a: &Formula, b: &Formula) -> Formula {
+    const HALF: f64 = 65536.0;
+    let low = b % HALF;
+    let high = (b - &low) / HALF;
+    a * high % HALF * HALF + a * low
+}
+
+/// Java makes NaN of the powers of 1 and -1 that C++ and TensorFlow make 1.
+fn power(base: &Formula, exponent: &Formula) -> Formula {
+    let plain = base.with("pow", exponent);
+    if matches!(exponent, Formula::Number(number) if number.0.is_finite()) {
+        return plain;
+    }
+    let is_endless = exponent.call("fabs").with(">", f64::MAX);
+    base.with("==", 1.0).choose(1.0, base.with("==", -1.0).choose(is_endless, 0.0).choose(1.0, plain))
 }
 
 fn truncated(x: &Formula) -> Formula {
@@ -103,6 +111,15 @@ fn log1p(x: &Formula) -> Formula {
     x.call("fabs").with("<", 1e-8).choose(x, (x + 1.0).call("log"))
 }
 
+fn sign(x: &Formula) -> Formula {
+    x.with(">", 0.0).choose(1.0, x.with("<", 0.0).choose(-1.0, x))
+}
+
+/// Java's `erf` never returns from NaN. Past 6, a double cannot tell the function from the sign.
+fn erf(x: &Formula) -> Formula {
+    x.call("fabs").with("<", 6.0).choose(x.call("erf"), sign(x))
+}
+
 /// Vespa's C++ has no `abs`, `square`, `round` or `sign`.
 pub(super) fn unary(unary: Unary, x: &Formula) -> Formula {
     let (one, size) = (Formula::from(1.0), x.call("fabs"));
@@ -110,7 +127,7 @@ pub(super) fn unary(unary: Unary, x: &Formula) -> Formula {
     match unary {
         Unary::Abs => size,
         Unary::Neg => x * -1.0,
-        Unary::Sign => x.with(">", 0.0).choose(1.0, x.with("<", 0.0).choose(-1.0, x)),
+        Unary::Sign => sign(x),
         Unary::Floor => x.call("floor"),
         Unary::Ceil => x.call("ceil"),
         Unary::Round => {
@@ -135,14 +152,14 @@ pub(super) fn unary(unary: Unary, x: &Formula) -> Formula {
         Unary::Asinh => by_sign((size + (x * x + 1.0).call("sqrt")).call("log")),
         Unary::Acosh => (x + (x * x - 1.0).call("sqrt")).call("log"),
         Unary::Atanh => ((&one + x) / (one - x)).call("log") * 0.5,
-        Unary::Erf => x.call("erf"),
-        Unary::Erfc => one - x.call("erf"),
+        Unary::Erf => erf(x),
+        Unary::Erfc => one - erf(x),
         Unary::Sigmoid => x.call("sigmoid"),
         Unary::Softplus => x.with(">", 30.0).choose(x, log1p(&x.call("exp"))),
         Unary::Relu => x.call("relu"),
-        Unary::Relu6 => x.call("relu").with("min", 6.0),
+        Unary::Relu6 => x.with(">", 6.0).choose(6.0, x.call("relu")),
         Unary::Elu => x.call("elu"),
-        Unary::Gelu => x * 0.5 * ((x * FRAC_1_SQRT_2).call("erf") + 1.0),
+        Unary::Gelu => x * 0.5 * (erf(&(x * FRAC_1_SQRT_2)) + 1.0),
         Unary::GeluTanh => {
             x * 0.5 * (((x + x * x * x * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).call("tanh") + 1.0)
         }
@@ -153,14 +170,6 @@ pub(super) fn unary(unary: Unary, x: &Formula) -> Formula {
 }
 
 fn binary(binary: Binary, dtype: DType) -> Result<fn(&Formula, &Formula) -> Formula> {
-    // Where the second argument of `min` or `max` is NaN, C++ gives the first.
-    fn extreme(name: &'static str, a: &Formula, b: &Formula) -> Formula {
-        match (a, b) {
-            (_, Formula::Number(_)) => a.with(name, b),
-            (Formula::Number(_), _) => b.with(name, a),
-            _ => b.call("isNan").choose(b, a.with(name, b)),
-        }
-    }
     Ok(match binary {
         Binary::Add => |a, b| a + b,
         Binary::Sub => |a, b| a - b,
@@ -169,15 +178,15 @@ fn binary(binary: Binary, dtype: DType) -> Result<fn(&Formula, &Formula) -> Form
         Binary::Div => |a, b| a / b,
         Binary::FloorDiv if dtype != DType::F32 => |a, b| (a / b).call("floor"),
         // A quotient that float32 rounds up to a whole number stays there.
-        Binary::FloorDiv => |a, b| (a / b + (a / b).call("fabs").with("min", 1e6) * 2f64.powi(-25)).call("floor"),
+        Binary::FloorDiv => |a, b| (a / b + (a / b).call("fabs").min(1e6) * 2f64.powi(-25)).call("floor"),
         Binary::FloorMod => |a, b| (a % b * b).with("<", 0.0).choose(a % b + b, a % b),
         Binary::TruncMod => |a, b| a % b,
-        Binary::Pow => |a, b| a.with("pow", b),
-        Binary::Min => |a, b| extreme("min", a, b),
-        Binary::Max => |a, b| extreme("max", a, b),
+        Binary::Pow => power,
+        Binary::Min => |a, b| a.min(b),
+        Binary::Max => |a, b| a.max(b),
         Binary::Atan2 => |a, b| a.with("atan2", b),
         Binary::And if dtype == DType::Bool => |a, b| a * b,
-        Binary::Or if dtype == DType::Bool => |a, b| a.with("max", b),
+        Binary::Or if dtype == DType::Bool => |a, b| a.choose(1.0, b),
         Binary::Xor if dtype == DType::Bool => |a, b| (a - b).call("fabs"),
         Binary::And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight => {
             bail!("Vespa has no bitwise operations")

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use tfport_ir::op::{Combiner, Reduce};
 use tfport_ir::{Dim, Node, Op, Result, Type, bail, ensure};
 use tfport_ordered_type::CellType;
+use tfport_passes::ranges::Range;
 use tfport_tensor::{DType, Tensor};
 
 use super::layers::{aggregator, largest};
@@ -57,7 +58,7 @@ impl Lowering<'_> {
     }
 
     /// Each row gets as many positions as the longest has, and a mask.
-    pub(super) fn ragged_gather(&mut self, x: &[Val]) -> Result<Vec<Val>> {
+    pub(super) fn ragged_gather(&mut self, node: &Node, x: &[Val]) -> Result<Vec<Val>> {
         let (Val::Known(splits), Val::Known(values)) = (&x[0], &x[1]) else {
             bail!("Vespa needs constant rows to gather from")
         };
@@ -69,7 +70,8 @@ impl Lowering<'_> {
         else {
             bail!("Vespa cannot gather a varying number of ragged rows");
         };
-        self.notes.insert(super::lookup::OUT_OF_RANGE);
+        ensure!(ends.len() > 1, "there are no rows to gather");
+        self.require_positions(&x[2], self.integers.range(node.inputs[2]), Extent::fixed(ends.len() - 1))?;
         let lengths = ends.iter().tuple_windows().map(|(start, end)| end - start).collect_vec();
         let (count, longest) = (sizes.iter().product(), lengths.iter().copied().max().unwrap_or(0).max(1) as usize);
         let (ids, entries) = (self.plan.reshape(&ids, &[Extent::fixed(count)])?, [Extent::fixed(count * longest)]);
@@ -118,7 +120,9 @@ impl Lowering<'_> {
             ensure!(is_plain, "Vespa cannot follow these entries, since empty rows were filled");
             return self.primitive(node, x);
         };
+        let mut earlier_faults = 0;
         let [own, stand_in] = [0, 1].map(|side| {
+            earlier_faults = self.faults.len();
             self.extents
                 .extend(self.filled.iter().map(|(dim, (entries, _))| (dim.clone(), [*entries, Extent::UNIT][side])));
             let one_side =
@@ -127,6 +131,11 @@ impl Lowering<'_> {
         });
         self.extents.retain(|dim, _| !self.filled.contains_key(dim));
         let is_empty = self.filled[&dim].1.clone();
+        // What goes wrong with the stand-in matters only where it is used.
+        for mut fault in self.faults.split_off(earlier_faults) {
+            fault.count = self.plan.join(&is_empty, &fault.count, |is_empty, count| is_empty.choose(count, 0.0))?;
+            self.faults.push(fault);
+        }
         let results = own?.into_iter().zip(stand_in?).zip(&node.types).map(|((own, stand_in), ty)| {
             let varies = own
                 .extents()
@@ -154,11 +163,12 @@ impl Lowering<'_> {
     }
 
     fn by_segment(&mut self, node: &Node, aggregator: Aggregator, x: &Term, ids: &Term) -> Result<Term> {
-        let extreme = largest(node.types[0].dtype, aggregator);
+        let dtype = node.types[0].dtype;
+        let extreme = largest(dtype, aggregator);
         let (segments, is_single) = self.segments(node, ids)?;
         let x = x.with_extent(0, x.axes[0].extent.join(ids.axes[0].extent)?);
         if is_single {
-            return self.plan.reduce(aggregator, &x, &[0], extreme);
+            return self.reduce_as(dtype, aggregator, &x, &[0], extreme);
         }
         let (rank, numbers) = (x.rank() + 1, self.plan.iota(segments)?);
         let is_member = self.plan.binary(&numbers.at(0, rank), "==", &ids.at(1, rank))?;
@@ -169,21 +179,41 @@ impl Lowering<'_> {
             Aggregator::Max => -extreme,
         };
         let members = self.plan.join(&is_member, &x, |is_member, cell| is_member.choose(cell, identity))?;
-        let reduced = self.plan.reduce(aggregator, &members, &[1], extreme)?.with_axes([0].into_iter().chain(2..rank));
-        Ok(self.plan.with_cell(&reduced, cell_type(node.types[0].dtype)))
+        let reduced =
+            self.reduce_as(dtype, aggregator, &members, &[1], extreme)?.with_axes([0].into_iter().chain(2..rank));
+        Ok(self.plan.with_cell(&reduced, cell_type(dtype)))
+    }
+
+    /// A negative segment is left out, but one past the last is an error.
+    fn require_segments(&mut self, node: &Node, ids: &Term, operand: usize) -> Result<()> {
+        let range = self.integers.range(node.inputs[operand]);
+        let last = self.segments(node, ids)?.0.length().unwrap_or(0) as i128 - 1;
+        if range.high > last { self.require_within(ids, Range::new(range.low.min(0), last)) } else { Ok(()) }
     }
 
     pub(super) fn segment(&mut self, node: &Node, x: &[Val], reduce: Reduce) -> Result<Term> {
         let terms = self.numbers(&x[..2])?;
-        self.by_segment(node, aggregator(reduce), &terms[0], &terms[1])
+        self.require_segments(node, &terms[1], 1)?;
+        let reduced = self.by_segment(node, aggregator(reduce), &terms[0], &terms[1])?;
+        // A segment starts from the type's last finite value, which an infinity does not beat.
+        let start = largest(node.types[0].dtype, Aggregator::Max);
+        Ok(match reduce {
+            Reduce::Min if node.types[0].dtype.is_float() => self.plan.map(&reduced, |least| least.min(start)),
+            Reduce::Max if node.types[0].dtype.is_float() => self.plan.map(&reduced, |most| most.max(-start)),
+            _ => reduced,
+        })
     }
 
     pub(super) fn embedding_bag(&mut self, node: &Node, x: &[Val], combiner: Combiner) -> Result<Term> {
         let rows = match &x[0] {
             Val::Known(table) => self.rows(table, &x[1], node.inputs[1])?,
-            computed => self.take(computed, 0, &x[1], 0)?,
+            computed => {
+                self.require_index(node, &x[1], 0)?;
+                self.take(computed, 0, &x[1], 0)?
+            }
         };
         let (ids, rank) = (self.number(&x[2])?, node.types[0].dims()?.len());
+        self.require_segments(node, &ids, 2)?;
         let weights = match x.get(4) {
             Some(weights) => self.number(weights)?,
             None => self.filled_with(1.0, &ids.extents()),
@@ -231,6 +261,13 @@ impl Lowering<'_> {
     ) -> Result<Term> {
         let (extents, columns) = (self.extents_of(&node.types[0])?, self.columns(indices)?);
         let (rank, width) = (extents.len(), columns.len());
+        // A ragged tensor is cut to fit, where the others fail.
+        if node.op != Op::RaggedToDense {
+            let range = self.integers.range(node.inputs[usize::from(matches!(node.op, Op::ScatterNd(_)))]);
+            for (column, &extent) in columns.iter().zip(&extents) {
+                self.require_positions(column, range, extent)?;
+            }
+        }
         let mut hits = self.plan.number(1.0);
         for (axis, column) in self.numbers(&columns)?.iter().enumerate() {
             let positions = self.plan.iota(extents[axis])?.at(axis, rank + 1);
@@ -242,14 +279,14 @@ impl Lowering<'_> {
         let combine = |own: &mut Self, hits: &Term, aggregator, identity: f64| {
             let cells = own.plan.join(hits, &updates, |hit, update| hit.choose(update, identity))?;
             Ok::<_, tfport_ir::Diagnostic>(
-                own.plan.reduce(aggregator, &cells, &[rank], identity.abs())?.with_axes(0..rank),
+                own.reduce_as(node.types[0].dtype, aggregator, &cells, &[rank], identity.abs())?.with_axes(0..rank),
             )
         };
-        let (operator, identity) = match reduce {
-            Some(Reduce::Sum | Reduce::Mean) => ("+", 0.0),
-            Some(Reduce::Prod) => ("*", 1.0),
-            Some(Reduce::Min) => ("min", f64::INFINITY),
-            Some(Reduce::Max) => ("max", f64::NEG_INFINITY),
+        let (formula, identity): (fn(&Formula, &Formula) -> Formula, _) = match reduce {
+            Some(Reduce::Sum | Reduce::Mean) => (|a, b| a + b, 0.0),
+            Some(Reduce::Prod) => (|a, b| a * b, 1.0),
+            Some(Reduce::Min) => (|a, b| a.min(b), f64::INFINITY),
+            Some(Reduce::Max) => (|a, b| a.max(b), f64::NEG_INFINITY),
             None => {
                 // The last update of a cell wins: it is the hit that has no later one.
                 let later = self.plan.cumulative(Aggregator::Sum, &hits, rank, ">")?;
@@ -259,6 +296,6 @@ impl Lowering<'_> {
             }
         };
         let combined = combine(self, &hits, reduce.map_or(Aggregator::Sum, aggregator), identity)?;
-        self.plan.binary(&background, operator, &combined)
+        self.plan.join(&background, &combined, formula)
     }
 }

@@ -3,6 +3,8 @@
 use itertools::Itertools;
 use tfport_ir::op::{Reduce, Unary};
 use tfport_ir::{Node, Result, bail, ensure};
+use tfport_ordered_type::CellType;
+use tfport_passes::ranges::Range;
 use tfport_tensor::DType;
 
 use super::elementwise::unary;
@@ -10,7 +12,7 @@ use super::{Lowering, Val};
 use crate::constant::cell_type;
 use crate::plan::{Aggregator, Extent, Term};
 
-/// Up to this many candidates are ranked by comparing all pairs, which keeps TensorFlow's order among ties.
+/// Up to this many candidates are ranked by comparing all pairs.
 const RANKED_BY_PAIRS: usize = 512;
 
 pub(super) fn aggregator(reduce: Reduce) -> Aggregator {
@@ -43,16 +45,39 @@ impl Lowering<'_> {
             (false, Reduce::Min) => 1.0,
             (false, _) => 0.0,
         };
-        let mut reduced = self.plan.reduce(aggregator(reduce), &x, axes, extreme)?;
+        let mut reduced = self.reduce_as(dtype, aggregator(reduce), &x, axes, extreme)?;
         if reduce == Reduce::Mean && dtype.is_integer() {
             reduced = self.plan.map(&reduced, |mean| mean.call("isNan").choose(0.0, mean - mean % 1.0));
         }
         Ok(if keep_dims { reduced } else { without(&reduced, axes) })
     }
 
+    pub(super) fn reduce_as(
+        &mut self,
+        dtype: DType,
+        aggregator: Aggregator,
+        x: &Term,
+        axes: &[usize],
+        extreme: f64,
+    ) -> Result<Term> {
+        if dtype.is_float() {
+            self.plan.reduce_floats(aggregator, x, axes, extreme)
+        } else {
+            self.plan.reduce(aggregator, x, axes, extreme)
+        }
+    }
+
     /// Vespa's own `argmax` marks every tie, where TensorFlow takes the first.
-    pub(super) fn arg_reduce(&mut self, x: &Val, largest: bool, axis: usize) -> Result<Term> {
-        let x = self.number(x)?;
+    pub(super) fn arg_reduce(&mut self, node: &Node, x: &Val, largest: bool, axis: usize) -> Result<Term> {
+        let mut x = self.number(x)?;
+        self.require_length(x.axes[axis].extent, 1)?;
+        let dtype = self.graph.ty(node.inputs[0]).dtype;
+        if dtype.is_float() {
+            // TensorFlow starts from the type's last finite value, and takes only what beats it. NaN never does.
+            let end = self::largest(dtype, Aggregator::Max);
+            let (beats, start) = if largest { (">", -end) } else { ("<", end) };
+            x = self.plan.map(&x, |x| x.with(beats, start).choose(x, start));
+        }
         let best =
             self.plan.reduce(if largest { Aggregator::Max } else { Aggregator::Min }, &x, &[axis], f64::INFINITY)?;
         let (is_best, positions) = (self.plan.binary(&x, "==", &best)?, self.plan.iota(x.axes[axis].extent)?);
@@ -141,6 +166,11 @@ impl Lowering<'_> {
 
     pub(super) fn bincount(&mut self, node: &Node, x: &[Val], binary: bool) -> Result<Term> {
         let mut marks = self.one_hot(node, &x[0])?;
+        let range = self.integers.range(node.inputs[0]);
+        if range.low < 0 {
+            let ids = self.number(&x[0])?;
+            self.require_within(&ids, Range::new(0, range.high))?;
+        }
         if let Some(weights) = x.get(2).filter(|_| !binary) {
             let weights = self.number(weights)?.at(0, 3);
             marks = self.plan.join(&marks, &weights, |mark, weight| mark.choose(weight, 0.0))?;
@@ -152,7 +182,11 @@ impl Lowering<'_> {
     /// Counting the boundaries that a number is not below puts NaN in the last bucket, as TensorFlow does.
     pub(super) fn bucketize(&mut self, node: &Node, x: &[Val]) -> Result<Term> {
         let (numbers, boundaries) = (self.number(&x[0])?, self.number(&x[1])?);
-        let (numbers, rank) = (self.as_float32(&numbers, node.inputs[0]), numbers.rank());
+        let rank = numbers.rank();
+        // TensorFlow compares an integer with a boundary as two float32s.
+        let is_long = self.graph.ty(node.inputs[0]).dtype.is_integer()
+            && self.integers.range(node.inputs[0]).magnitude() > 1 << f32::MANTISSA_DIGITS;
+        let numbers = if is_long { self.plan.rounded(&numbers) } else { self.as_float32(&numbers, node.inputs[0]) };
         let passed = self
             .plan
             .join(&numbers.at(0, rank + 1), &boundaries, |x, boundary| x.with("<", boundary).choose(0.0, 1.0))?;
@@ -162,16 +196,20 @@ impl Lowering<'_> {
 
     pub(super) fn search_sorted(&mut self, x: &[Val], right: bool) -> Result<Term> {
         let terms = self.numbers(x)?;
-        let before =
-            self.plan.binary(&terms[0].placed([0, 2], 3), if right { "<=" } else { "<" }, &terms[1].at(0, 3))?;
+        // On the right, NaN goes after everything; on the left, before.
+        let before = self.plan.join(&terms[0].placed([0, 2], 3), &terms[1].at(0, 3), |sorted, value| {
+            if right { value.with("<", sorted).choose(0.0, 1.0) } else { sorted.with("<", value) }
+        })?;
         Ok(self.plan.sum(&before, &[2])?.with_axes(0..2))
     }
 
     pub(super) fn top_k(&mut self, node: &Node, x: &Val) -> Result<Vec<Val>> {
         let (x, places) = (self.number(x)?, self.extents_of(&node.types[0])?);
         let (x, last) = (self.plan.solid(&x, [x.rank() - 1])?, x.rank() - 1);
-        let (positions, ranks) = (self.plan.iota(x.axes[last].extent)?, self.ranks(&x)?);
+        self.require_length(x.axes[last].extent, places[last].length().unwrap_or(0))?;
+        let positions = self.plan.iota(x.axes[last].extent)?;
         let places = self.plan.iota(places[last])?;
+        let ranks = self.ranks(&x, &places)?;
         let is_placed = self.plan.binary(&ranks.at(0, last + 2), "==", &places)?;
         let results =
             [x.at(0, last + 2), positions.at(last, last + 2)].into_iter().zip(&node.types).map(|(cells, ty)| {
@@ -182,16 +220,19 @@ impl Lowering<'_> {
         results.try_collect()
     }
 
-    /// How many elements along the last axis come before each, largest first.
-    fn ranks(&mut self, x: &Term) -> Result<Term> {
-        let (last, extent) = (x.rank() - 1, x.axes[x.rank() - 1].extent);
+    /// How many elements along the last axis come before each: the largest first, NaN before all, and ties in order.
+    /// Only the ranks that are among `places` need be right.
+    fn ranks(&mut self, x: &Term, places: &Term) -> Result<Term> {
+        let last = x.rank() - 1;
+        let extent = x.axes[last].extent;
+        let x = self.plan.with_cell(x, CellType::Double);
+        let x = self.plan.map(&x, |x| x.call("isNan").choose(f64::INFINITY, x.min(f64::MAX)));
         if extent.length().is_some_and(|length| length > RANKED_BY_PAIRS) {
             ensure!(
                 x.axes[..last].iter().all(|axis| axis.dim.is_none()),
                 "Vespa cannot rank several long rows at once"
             );
-            self.notes.insert("Among equal scores, top-k may choose other indices than TensorFlow's lowest.");
-            return Ok(self.plan.cell_order(x));
+            return self.ranks_by_sorting(&x.with_axes([last]), places).map(|ranks| ranks.at(last, last + 1));
         }
         let (own, other) = (x.at(0, last + 2), x.placed((0..last).chain([last + 1]), last + 2));
         let positions = self.plan.iota(extent)?;
@@ -200,6 +241,22 @@ impl Lowering<'_> {
         let is_before =
             self.plan.join(&order, &is_earlier, |order, is_earlier| (order + is_earlier).with(">=", 2.0))?;
         Ok(self.plan.sum(&is_before, &[last + 1])?.with_axes(0..=last))
+    }
+
+    /// Vespa's sort leaves ties in any order, which shows in the best positions but not in the best values. So a second
+    /// sort goes by how many of those values beat an element, and then by its position. No two are equal in that.
+    fn ranks_by_sorting(&mut self, x: &Term, places: &Term) -> Result<Term> {
+        let extent = x.axes[0].extent;
+        let some_order = self.plan.cell_order(x);
+        let is_placed = self.plan.binary(&some_order.at(0, 2), "==", places)?;
+        let best = self.plan.join(&is_placed, &x.at(0, 2), |is_placed, cell| is_placed.choose(cell, 0.0))?;
+        let best = self.plan.sum(&best, &[0])?;
+        let is_beaten = self.plan.binary(&x.at(0, 2), "<", &best)?;
+        let beaten_by = self.plan.sum(&is_beaten, &[1])?.with_axes([0]);
+        let positions = self.plan.iota(extent)?;
+        let length = extent.length().unwrap_or(0) as f64;
+        let keys = self.plan.join(&beaten_by, &positions, |beaten_by, position| beaten_by * -length - position)?;
+        Ok(self.plan.cell_order(&keys))
     }
 }
 

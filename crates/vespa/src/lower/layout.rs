@@ -1,7 +1,7 @@
 //! The primitives that move elements without changing them.
 
 use itertools::Itertools;
-use tfport_ir::{Node, Op, Result, bail, ensure};
+use tfport_ir::{Node, Op, Result, Type, bail, ensure};
 use tfport_ordered_type::CellType;
 use tfport_tensor::DType;
 
@@ -148,8 +148,18 @@ impl Lowering<'_> {
                 self.reshape(node, &Val::Columns(picked))
             }
             (Val::Known(table), indices) if axis == 0 && batch_dims == 0 => self.rows(table, indices, node.inputs[1]),
-            (from, indices) => self.take(from, axis, indices, batch_dims),
+            (from, indices) => {
+                self.require_index(node, indices, axis)?;
+                self.take(from, axis, indices, batch_dims)
+            }
         }
+    }
+
+    /// Requires that `indices`, which come from the node's second operand, lie on this axis of its first.
+    pub(super) fn require_index(&mut self, node: &Node, indices: &Val, axis: usize) -> Result<()> {
+        let size = self.graph.ty(node.inputs[0]).dims()?[axis].clone();
+        let extent = self.extents_of(&Type::tensor(DType::Bool, [size]))?[0];
+        self.require_positions(indices, self.integers.range(node.inputs[1]), extent)
     }
 
     /// `x` at `indices` along one axis.
@@ -169,9 +179,6 @@ impl Lowering<'_> {
                 self.rearrange(x, &mut |_, term, _| Ok(term.with_extent(axis, numbers.axes[0].extent)))
             }
             _ => {
-                if indices.as_known().is_none() {
-                    self.notes.insert(super::lookup::OUT_OF_RANGE);
-                }
                 let indices = self.number(indices)?;
                 self.rearrange(x, &mut |own, term, _| own.plan.gather(term, axis, &indices, batch_dims))
             }
@@ -193,8 +200,11 @@ impl Lowering<'_> {
         (0..width as i64).map(column).collect()
     }
 
-    pub(super) fn gather_nd(&mut self, x: &Val, indices: &Val) -> Result<Val> {
+    pub(super) fn gather_nd(&mut self, node: &Node, x: &Val, indices: &Val) -> Result<Val> {
         let (columns, own) = (self.columns(indices)?, x.extents());
+        for (axis, column) in columns.iter().enumerate() {
+            self.require_index(node, column, axis)?;
+        }
         let longer = own.iter().take(columns.len()).positions(|extent| *extent != Extent::UNIT).at_most_one();
         // Where the other axes have length 1, this is a gather along one axis.
         if let (Ok(axis), [entries, _], true) = (longer, &columns[0].extents()[..], own.len() >= columns.len()) {

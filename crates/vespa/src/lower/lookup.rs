@@ -7,14 +7,14 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_ir::op::Compare;
 use tfport_ir::{Node, Op, Result, Table, Value, bail, ensure};
+use tfport_passes::ranges::Range;
 use tfport_tensor::{Constant, DType, Tensor};
 
-use super::value::Lookup;
+use super::integers::EXACT;
+use super::value::{Allowed, Lookup};
 use super::{Lowering, Val};
 use crate::constant::{Data, Keys, cell_type};
 use crate::plan::{Extent, Term};
-
-pub(super) const OUT_OF_RANGE: &str = "An id or index out of range, which is an error in TensorFlow, gives zeros here.";
 
 /// Integers of any type as int64, so that equal keys have equal bytes.
 fn as_labels(keys: &Tensor) -> Result<Tensor> {
@@ -44,15 +44,12 @@ impl Lowering<'_> {
             Some(element) => Constant::splat(&table.spec.value_shape, element)?.load()?,
             None => default.reshape(&table.spec.value_shape)?.load()?,
         };
-        if !table.spec.reserved.is_empty() {
-            self.notes.insert(
-                "A dense table's empty or deleted key, which is an error in TensorFlow, gives the default here.",
-            );
-        }
         let (entries, values) = (table.entries()?, table.all_values()?);
         let (labels, rows) = (Arc::new(as_labels(&entries.keys)?), entries.rows.clone());
         let keys = self.plan.number(0.0);
-        let lookup = Lookup { keys, labels, rows, values, default };
+        let reserved = reserved_labels(table)?;
+        let allowed = reserved.iter().cloned().map(Allowed::AllBut).collect();
+        let lookup = Lookup { keys, labels, rows, values, default, allowed };
         let now = |keys: &Tensor| {
             let found = lookup.results()?.take_rows(&positions_among(&lookup.labels, &as_labels(keys)?))?;
             Ok::<_, tfport_ir::Diagnostic>(found.reshape(&[keys.shape(), &table.spec.value_shape].concat())?)
@@ -61,7 +58,13 @@ impl Lowering<'_> {
             (Val::Keys { labels, .. }, true) => Val::Lookup(Lookup { keys: labels.clone(), ..lookup }),
             (Val::Known(keys), true) => Val::Known(now(&keys.load()?)?.into()),
             (Val::Lookup(inner), true) if inner.has_scalars() => {
-                Val::Lookup(inner.with_results(&now(&inner.results()?)?))
+                let keys = inner.results()?;
+                let mut inner = inner.clone();
+                if let Some(reserved) = &reserved {
+                    let found = positions_among(reserved, &as_labels(&keys)?);
+                    inner.allow(&found.iter().map(|&at| at == reserved.len()).collect_vec())?;
+                }
+                Val::Lookup(inner.with_results(&now(&keys)?))
             }
             (Val::Picked { from, indices }, true) => self.picked(&now(&from.load()?)?.into(), indices)?,
             (keys, true) => Val::Number(self.search_table(table, &lookup, keys, node.inputs[1])?),
@@ -89,13 +92,18 @@ impl Lowering<'_> {
 
     /// A computed number cannot become a label, so it is compared with every key.
     fn search_table(&mut self, table: &Table, lookup: &Lookup, keys: &Val, value: Value) -> Result<Term> {
-        ensure!(!self.precision.is_wide(value), "Vespa cannot look up a 64-bit id that is computed");
+        ensure!(!self.integers.is_raw(value), "Vespa cannot look up a 64-bit id that is computed");
         ensure!(
             table.spec.key.is_number() && lookup.rows.len() <= 1 << 16,
             "Vespa cannot look up a computed key in this table"
         );
         let (keys, known) = (self.number(keys)?, self.constant(&table.entries()?.keys.clone().into())?);
         let (rank, past) = (keys.rank(), lookup.rows.len() as f64);
+        for reserved in &table.spec.reserved {
+            let reserved = reserved.to_f64s()?[0];
+            let is_reserved = self.plan.map(&keys, |key| key.with("==", reserved));
+            self.fail_where(&is_reserved)?;
+        }
         let matches = self.plan.binary(&keys.at(0, rank + 1), "==", &known)?;
         let positions = self.plan.iota(known.axes[0].extent)?;
         let positions = self.plan.join(&matches, &positions, |matches, position| matches.choose(position, past))?;
@@ -124,6 +132,7 @@ impl Lowering<'_> {
                 rows: [0].into(),
                 values,
                 default: Tensor::scalar(false),
+                allowed: Vec::new(),
             }));
         }
         let as_lookup = |operand: &&'_ Val| if let Val::Lookup(lookup) = operand { Some(lookup.clone()) } else { None };
@@ -153,7 +162,8 @@ impl Lowering<'_> {
         let columns: Vec<_> = x.iter().map(column).try_collect()?;
         // A failure, such as a division by zero, belongs to one key and not to the model.
         let Ok(results) = self.folder.fold(&node.op, &columns) else { return Ok(None) };
-        Ok(Some(Lookup { labels, ..largest.clone() }.with_results(&results[0])))
+        let allowed = lookups.iter().flat_map(|lookup| lookup.allowed.clone()).collect();
+        Ok(Some(Lookup { labels, allowed, ..largest.clone() }.with_results(&results[0])))
     }
 
     pub(super) fn picked(&mut self, table: &Constant, indices: &Term) -> Result<Val> {
@@ -170,12 +180,17 @@ impl Lowering<'_> {
         {
             return Ok(rows?.remove(0));
         }
-        self.notes.insert(OUT_OF_RANGE);
         let (count, zeros) = (table.shape()[0], Tensor::zeros(table.dtype(), &table.shape()[1..])?);
+        let range = self.integers.range(source);
+        // A field may be unset, whatever range its values have.
+        let is_field = !self.given.fields.is_empty();
         let by_label = |keys: &Term, ids: std::ops::Range<i64>| {
             let rows = ids.clone().map(|id| id.rem_euclid(count as i64) as usize).collect();
-            let labels = Arc::new(Tensor::vector(ids.collect()));
-            Val::Lookup(Lookup { keys: keys.clone(), labels, rows, values: table.clone(), default: zeros.clone() })
+            let labels = Arc::new(Tensor::vector(ids.clone().collect()));
+            let is_proved = range.is_within(Range::new(ids.start.into(), (ids.end - 1).into())) && !is_field;
+            let allowed = if is_proved { Vec::new() } else { vec![Allowed::Only(labels.clone())] };
+            let values = table.clone();
+            Val::Lookup(Lookup { keys: keys.clone(), labels, rows, values, default: zeros.clone(), allowed })
         };
         let is_mapped = |ids: &Val| ids.extents().iter().any(|extent| extent.size == crate::plan::Size::Mapped);
         match (ids, self.unwrapped(source, count)) {
@@ -191,6 +206,7 @@ impl Lowering<'_> {
                 if is_mapped(ids) && count > 4096 {
                     self.notes.insert("Some ids are computed in a list of any length, so each is compared with every row. That is slow.");
                 }
+                self.require_positions(ids, range, Extent::fixed(count))?;
                 let ids = self.number(ids)?;
                 self.picked(table, &ids)
             }
@@ -209,8 +225,11 @@ impl Lowering<'_> {
                 .sum(&weights.with_extent(0, lookup.keys.axes[0].extent.join(weights.axes[0].extent)?), &[0])?
                 .with_axes([]);
         }
+        let is_weighted = weights.is_some_and(|weights| self.plan.as_number(weights) != Some(1.0));
+        self.require_allowed(lookup, if is_weighted { &lookup.keys } else { &keys })?;
         let default = self.constant(&lookup.default.clone().into())?;
-        if lookup.has_scalars() && !dtype.is_float() && weights.is_none() {
+        let is_small = |results: Vec<f64>| results.iter().all(|result| result.abs() < (EXACT / 2) as f64);
+        if lookup.has_scalars() && !dtype.is_float() && weights.is_none() && is_small(lookup.results()?.to_f64s()?) {
             // Differences of integers are exact, and most of a mask's are zero.
             let results = lookup.results()?.to_f64s()?;
             let differences = results.iter().map(|result| result - results[lookup.rows.len()]).collect_vec();
@@ -238,7 +257,7 @@ impl Lowering<'_> {
         let unknown = self.plan.binary(&total, "-", &known)?.at(0, found.rank());
         let defaults = self.plan.join(&unknown, &default, |unknown, default| match lookup.default.to_f64s() {
             Ok(cells) if cells.iter().all(|cell| cell.is_finite()) => unknown * default,
-            _ => unknown.with("==", 0.0).choose(0.0, default),
+            _ => unknown.with("==", 0.0).choose(0.0, unknown * default),
         })?;
         self.plan.binary(&found, "+", &defaults)
     }
@@ -259,7 +278,7 @@ impl Lowering<'_> {
     }
 
     /// `sum(keys * table, labels)`, which Vespa runs as hash lookups if both have one cell type.
-    fn probe(&mut self, keys: &Term, table: Keys, values: Constant) -> Result<Term> {
+    pub(super) fn probe(&mut self, keys: &Term, table: Keys, values: Constant) -> Result<Term> {
         let width = table.labels.shape().get(1).copied().unwrap_or(1);
         let (positions, row) =
             (keys.rank() - width, values.shape()[1..].iter().map(|&size| Extent::fixed(size)).collect_vec());
@@ -267,17 +286,34 @@ impl Lowering<'_> {
             return Ok(self.filled_with(0.0, &[&keys.extents()[..positions], &row].concat()));
         }
         let (keys, rank) = (self.plan.with_cell(keys, cell_type(values.dtype())), keys.rank() + row.len());
+        let has_infinity = row.is_empty() && values.load()?.to_f64s()?.iter().any(|value| !value.is_finite());
         let table =
             self.plan.constant(Data { values, keys: Some(table) }, &[vec![Extent::LABELS; width], row].concat());
-        let found = self.plan.dot(&keys.at(0, rank), &table, &(positions..positions + width).collect_vec())?;
+        let labels = (positions..positions + width).collect_vec();
+        // The keys of a list of fixed length have a 0 at each other's labels, and 0 times infinity is NaN.
+        let found = if has_infinity {
+            let products = self.plan.join(&keys, &table, |key, value| key.with("==", 0.0).choose(0.0, key * value))?;
+            self.plan.sum(&products, &labels)?
+        } else {
+            self.plan.dot(&keys.at(0, rank), &table, &labels)?
+        };
         self.plan.complete(&found.with_axes((0..positions).chain(positions + width..rank)))
     }
+}
+
+/// A dense table's empty and deleted keys, which nobody may look up.
+fn reserved_labels(table: &Table) -> Result<Option<Arc<Tensor>>> {
+    let row = [&[1], &table.spec.key_shape[..]].concat();
+    let rows: Vec<_> = table.spec.reserved.iter().map(|key| key.reshape(&row)).try_collect()?;
+    if rows.is_empty() { Ok(None) } else { Ok(Some(as_labels(&Tensor::concat_rows(&rows)?)?.into())) }
 }
 
 /// A lookup of ids, followed by an embedding, as one table.
 fn rows_of_lookup(table: &Constant, lookup: &Lookup, zeros: Tensor) -> Result<Lookup> {
     let row = |&id: &i64| usize::try_from(id).ok().filter(|&row| row < table.shape()[0]);
     let mut rows = lookup.results()?.to_i64s()?.iter().map(row).collect_vec();
+    let mut lookup = lookup.clone();
+    lookup.allow(&rows.iter().map(Option::is_some).collect_vec())?;
     let default = match rows.pop().flatten() {
         Some(row) if table.dtype() == DType::String => table.load()?.window(row * zeros.len(), zeros.shape()),
         Some(row) => Tensor::filled(table.dtype(), zeros.shape(), |out| table.read(row * zeros.len(), out))?,
@@ -288,5 +324,5 @@ fn rows_of_lookup(table: &Constant, lookup: &Lookup, zeros: Tensor) -> Result<Lo
         values = Constant::stacked(&[values, zeros.reshape(&[&[1], zeros.shape()].concat())?.into()])?;
     }
     let rows = rows.into_iter().map(|row| row.unwrap_or(table.shape()[0])).collect();
-    Ok(Lookup { rows, values, default, ..lookup.clone() })
+    Ok(Lookup { rows, values, default, ..lookup })
 }

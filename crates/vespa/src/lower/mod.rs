@@ -2,25 +2,42 @@
 
 mod elementwise;
 mod entries;
+mod faults;
+mod integers;
 mod layers;
 mod layout;
 mod lookup;
-mod precision;
+mod steps;
 mod value;
 
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::{Diagnostic, Dim, Fold, Graph, Label, Node, NodeId, Op, Result, Type, Value, bail};
 use tfport_ordered_type::CellType;
+use tfport_passes::ranges::Range;
 use tfport_tensor::{Constant, DType};
 
 use crate::constant::{Data, cell_type};
 use crate::feature::Form;
 use crate::plan::{Extent, Kind, Plan, Size, Term};
-use precision::Precision;
+use faults::Fault;
+pub(crate) use integers::Integers;
 use value::Val;
+
+/// What is known of the values that Vespa is given, beyond the graph.
+#[derive(Default)]
+pub(crate) struct Given {
+    /// Those that a document's field holds, which may be unset.
+    pub fields: Vec<Value>,
+    /// Those that come from an expression of the user's, whose type only Vespa knows.
+    pub expressions: Vec<Value>,
+    /// The limits that an ONNX model, which the outputs feed, needs.
+    pub limits: Vec<(Value, Range)>,
+    /// Whether the outputs feed an ONNX model. A NaN could be lost in it, so the faults are kept apart.
+    pub feeds_onnx: bool,
+}
 
 /// A graph as Vespa's operations.
 pub(crate) struct Lowered {
@@ -29,6 +46,10 @@ pub(crate) struct Lowered {
     pub sources: Vec<Value>,
     /// Empty if anything failed.
     pub outputs: Vec<Term>,
+    /// If the outputs feed an ONNX model: what to add to its results, which is 0 or NaN.
+    pub poison: Option<Term>,
+    /// The ranges that some of the sources must keep to.
+    pub limits: FxHashMap<Value, Range>,
     /// The tensors of the user's model that are plain numbers here.
     pub labelled: Vec<(Label, Term)>,
     /// The nodes that Vespa cannot express, though it has all their operands.
@@ -37,12 +58,17 @@ pub(crate) struct Lowered {
 }
 
 /// Lowers what the outputs need. The results of nodes that are `outside` are given to Vespa, as inputs are.
-pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool]) -> Lowered {
+pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool], given: &Given) -> Lowered {
     let mut lowering = Lowering {
         graph,
         folder,
         plan: Plan::default(),
-        precision: Precision::of(graph),
+        given,
+        integers: Integers::of(graph, outside),
+        decisive: steps::decisive_values(graph),
+        current: NodeId::new(0),
+        faults: Vec::new(),
+        limits: FxHashMap::default(),
         values: Vec::with_capacity(graph.len()),
         extents: FxHashMap::default(),
         filled: FxHashMap::default(),
@@ -52,6 +78,7 @@ pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool]) -> Lower
     let mut failures = Vec::new();
     for (id, node) in graph.nodes() {
         lowering.plan.origin = node.origin.clone();
+        lowering.current = id;
         let results = lowering.node(id, node, outside[id.index()]).unwrap_or_else(|problem| {
             failures.push((id, problem.at(&node.origin)));
             vec![Val::Failed; node.types.len()]
@@ -68,6 +95,7 @@ pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool]) -> Lower
             }
         }
     }
+    let poison = if given.feeds_onnx && failures.is_empty() { lowering.poison(&outputs) } else { None };
     let results = graph.nodes().zip(lowering.values).flat_map(|((_, node), results)| node.labels.iter().zip(results));
     let labelled = results.filter_map(|(label, result)| match result {
         Val::Number(term) => Some((label.clone()?, term)),
@@ -78,9 +106,18 @@ pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool]) -> Lower
         plan: lowering.plan,
         sources: lowering.sources,
         outputs,
+        poison,
+        limits: lowering.limits,
         failures,
         notes: lowering.notes,
     }
+}
+
+/// Whether a value that is stored in a field is a dense tensor which tfport computes, and so can tell from an unset one.
+pub(crate) fn is_marked_when_stored(graph: &Graph, value: Value) -> bool {
+    !matches!(graph.node(value.node).op, Op::Input(_))
+        && graph.ty(value).dtype != DType::String
+        && graph.ty(value).count().is_some_and(|count| count > 1)
 }
 
 fn needs_onnx() -> Diagnostic {
@@ -92,7 +129,14 @@ struct Lowering<'a> {
     graph: &'a Graph,
     folder: &'a dyn Fold,
     plan: Plan,
-    precision: Precision,
+    given: &'a Given,
+    integers: Integers<'a>,
+    /// The floats whose last bit can matter.
+    decisive: FxHashSet<Value>,
+    /// The node that is being lowered.
+    current: NodeId,
+    faults: Vec<Fault>,
+    limits: FxHashMap<Value, Range>,
     values: Vec<Vec<Val>>,
     /// What each size that varies stands for.
     extents: FxHashMap<Dim, Extent>,
@@ -110,9 +154,9 @@ impl Lowering<'_> {
         let results = match &node.op {
             Op::Const(constant) => vec![Val::Known(constant.clone())],
             Op::Table(table) => vec![Val::Table(table.clone())],
-            Op::Input(_) => vec![self.source(Value::new(id, 0))],
+            Op::Input(_) => vec![self.checked_source(Value::new(id, 0))?],
             _ if is_outside && !operands.iter().all(is_known) => {
-                (0..node.types.len()).map(|port| self.source(Value::new(id, port))).collect()
+                (0..node.types.len()).map(|port| self.checked_source(Value::new(id, port))).try_collect()?
             }
             _ if operands.iter().any(|operand| matches!(operand, Val::Failed)) => vec![Val::Failed; node.types.len()],
             _ => self.with_filled_rows(node, &operands)?,
@@ -137,6 +181,24 @@ impl Lowering<'_> {
         let is_known =
             |dim: &Dim| dim.known().is_some() || self.extents.contains_key(dim) || self.filled.contains_key(dim);
         contents.iter().all(is_known).then(|| Val::Sizes(ty.clone()))
+    }
+
+    fn checked_source(&mut self, value: Value) -> Result<Val> {
+        let source = self.source(value);
+        let for_onnx = self.given.limits.iter().find(|(limited, _)| *limited == value).map(|(_, limit)| *limit);
+        let limit = self.integers.limit(value).into_iter().chain(for_onnx).min_by_key(|limit| limit.high);
+        self.limits.extend(limit.map(|limit| (value, limit)));
+        let (Val::Number(numbers) | Val::Keys { numbers: Some(numbers), .. }) = &source else { return Ok(source) };
+        let dtype = self.graph.ty(value).dtype;
+        let is_field = self.given.fields.contains(&value);
+        let may_be_unset = is_field && dtype.is_integer() && numbers.is_scalar();
+        if (limit.is_some() || may_be_unset) && !self.given.expressions.contains(&value) {
+            self.require_feature_within(numbers, limit.unwrap_or(Range::of_type(dtype)))?;
+        }
+        if is_field && is_marked_when_stored(self.graph, value) {
+            self.require_stored(numbers)?;
+        }
+        Ok(source)
     }
 
     /// A value that Vespa is given. It is offered in every form, and its uses decide which are asked of the caller.
@@ -181,14 +243,24 @@ impl Lowering<'_> {
 
     fn output(&mut self, value: Value) -> Result<Term> {
         let result = self.values[value.node.index()][value.port()].clone();
-        if self.precision.is_wide(value) {
+        self.current = value.node;
+        if self.integers.is_rounded(value) {
             bail!("it holds 64-bit ids, and Vespa's numbers are exact only up to 2^53");
         }
         let term = self.number(&result)?;
         if term.axes.iter().any(|axis| axis.extent.mask.is_some()) {
             bail!("its length depends on the data");
         }
-        self.plan.solid(&term, 0..term.rank())
+        let term = self.plan.solid(&term, 0..term.rank())?;
+        match self.faults_of(&[value], std::slice::from_ref(&term))? {
+            Some(faults) if !self.given.feeds_onnx => self.spoiled(&term, &faults),
+            _ => Ok(term),
+        }
+    }
+
+    fn poison(&mut self, outputs: &[Term]) -> Option<Term> {
+        let faults = self.faults_of(&self.graph.output_values(), outputs).expect("scalars can be added")?;
+        Some(self.plan.map(&faults, |faults| faults.with("==", 0.0).choose(0.0, f64::NAN)))
     }
 
     /// The extents of a type whose sizes are all accounted for.
@@ -241,8 +313,29 @@ impl Lowering<'_> {
                 return Ok(vec![Val::Sizes(ty.clone())]);
             }
         }
+        let results = self.rule(node, x)?;
+        Ok(results.into_iter().enumerate().map(|(port, result)| self.as_integers(port, result)).collect())
+    }
+
+    /// A result in double cells and wrapped around, if it is one of integers. Floats would round those past 2^24.
+    fn as_integers(&mut self, port: usize, result: Val) -> Val {
+        let value = Value::new(self.current, port);
+        let dtype = self.graph.ty(value).dtype;
+        match result {
+            Val::Number(term) if dtype.is_integer() => {
+                let term = self.plan.with_cell(&term, CellType::Double);
+                Val::Number(if self.integers.may_wrap(value) { self.wrapped(&term, dtype) } else { term })
+            }
+            other => other,
+        }
+    }
+
+    fn rule(&mut self, node: &Node, x: &[Val]) -> Result<Vec<Val>> {
+        if matches!(node.op, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_)) {
+            return self.elementwise(node, x).map(|result| vec![result]);
+        }
+        self.integers.check(self.current, node)?;
         let one = match &node.op {
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => self.elementwise(node, x)?,
             Op::Reshape | Op::Unsqueeze(_) | Op::Squeeze(_) => self.reshape(node, &x[0])?,
             Op::Transpose(order) => self.transpose(&x[0], order)?,
             Op::Broadcast | Op::Tile => self.repeat(node, &x[0])?,
@@ -251,12 +344,12 @@ impl Lowering<'_> {
             Op::Pad => self.pad(x)?,
             Op::Range => self.range(node, x)?,
             Op::Gather { axis, batch_dims } => self.gather(node, x, *axis, *batch_dims)?,
-            Op::GatherNd => self.gather_nd(&x[0], &x[1])?,
+            Op::GatherNd => self.gather_nd(node, &x[0], &x[1])?,
             Op::TableLookup => self.table_lookup(node, x)?,
             Op::TableSize => self.table_size(&x[0])?,
             Op::Where => self.coordinates(&x[0])?,
             Op::SegmentIds => self.segment_ids(&x[0], self.graph.ty(node.inputs[0]))?,
-            Op::RaggedGather { ragged_rank: 1 } => return self.ragged_gather(x),
+            Op::RaggedGather { ragged_rank: 1 } => return self.ragged_gather(node, x),
             Op::SparseFillEmptyRows => return self.fill_empty_rows(node, x),
             Op::TopK => return self.top_k(node, &x[0]),
             Op::Assert(_) => return Ok(Vec::new()),
@@ -269,7 +362,7 @@ impl Lowering<'_> {
     fn numeric(&mut self, node: &Node, x: &[Val]) -> Result<Term> {
         match &node.op {
             Op::Reduce { reduce, axes, keep_dims } => self.reduce(node, &x[0], *reduce, axes, *keep_dims),
-            Op::ArgReduce { largest, axis } => self.arg_reduce(&x[0], *largest, *axis),
+            Op::ArgReduce { largest, axis } => self.arg_reduce(node, &x[0], *largest, *axis),
             Op::Cumulative { reduce, axis, exclusive, reverse } => {
                 self.cumulative(&x[0], *reduce, *axis, *exclusive, *reverse)
             }

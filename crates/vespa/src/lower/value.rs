@@ -60,11 +60,25 @@ pub(super) struct Lookup {
     pub values: Constant,
     /// The row for any other label.
     pub default: Tensor,
+    /// What TensorFlow asks of the keys.
+    pub allowed: Vec<Allowed>,
+}
+
+/// The keys with which a run succeeds, as `[n]` or `[n, width]` labels.
+#[derive(Clone)]
+pub(super) enum Allowed {
+    Only(Arc<Tensor>),
+    AllBut(Arc<Tensor>),
 }
 
 impl Lookup {
     pub fn width(&self) -> usize {
         self.labels.shape().get(1).copied().unwrap_or(1)
+    }
+
+    /// The axes along which the keys lie.
+    pub fn positions(&self) -> Vec<Extent> {
+        self.keys.extents()[..self.keys.rank() - self.width()].to_vec()
     }
 
     pub fn has_scalars(&self) -> bool {
@@ -75,6 +89,17 @@ impl Lookup {
     pub fn results(&self) -> Result<Tensor> {
         let default = self.default.reshape(&[&[1], self.default.shape()].concat())?;
         Ok(Tensor::concat_rows(&[self.values.load()?.take_rows(&self.rows)?, default])?)
+    }
+
+    /// Allows only some keys from now on. `is_sound` says which, in the order of [`Lookup::results`].
+    pub fn allow(&mut self, is_sound: &[bool]) -> Result<()> {
+        let Some((&others, listed)) = is_sound.split_last() else { return Ok(()) };
+        let exceptions = listed.iter().positions(|&is_sound| is_sound != others).collect_vec();
+        if !(others && exceptions.is_empty()) {
+            let labels = Arc::new(self.labels.take_rows(&exceptions)?);
+            self.allowed.push(if others { Allowed::AllBut(labels) } else { Allowed::Only(labels) });
+        }
+        Ok(())
     }
 
     /// The inverse of [`Lookup::results`].
@@ -105,7 +130,7 @@ impl Val {
             | Self::Positions { numbers: term, .. }
             | Self::Splits { numbers: term, .. } => term.extents(),
             Self::Keys { labels, .. } => labels.extents()[..labels.rank() - 1].to_vec(),
-            Self::Lookup(lookup) => lookup.keys.extents()[..lookup.keys.rank() - lookup.width()].to_vec(),
+            Self::Lookup(lookup) => lookup.positions(),
             Self::Columns(columns) => columns[0].extents().into_iter().dropping_back(1).collect(),
             Self::Known(constant) => constant.shape().iter().map(|&size| Extent::fixed(size)).collect(),
             Self::Table(_) | Self::Sizes(_) | Self::Filled(_) | Self::Nothing | Self::Failed => Vec::new(),
@@ -150,8 +175,8 @@ impl Lowering<'_> {
             return self.plan.count(extent);
         }
         let (a, b, formula): (_, _, fn(&Formula, &Formula) -> Formula) = match dim.symbol() {
-            Some(Symbol::Min(a, b)) => (a, b, |a, b| a.with("min", b)),
-            Some(Symbol::Max(a, b)) => (a, b, |a, b| a.with("max", b)),
+            Some(Symbol::Min(a, b)) => (a, b, |a, b| a.min(b)),
+            Some(Symbol::Max(a, b)) => (a, b, |a, b| a.max(b)),
             Some(Symbol::FloorDiv(a, b)) => (a, b, |a, b| (a / b).call("floor")),
             Some(_) => bail!("Vespa cannot compute with this size, which depends on the data"),
             None => {

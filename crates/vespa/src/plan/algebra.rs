@@ -20,7 +20,7 @@ impl Plan {
                 variables.len() - 1
             })),
         });
-        let formula = formula(&cells.collect_vec());
+        let formula = formula(&cells.collect_vec()).without_zero_factors();
         self.joining(Kind::Cellwise(formula), &variables, &extents, &[])
     }
 
@@ -146,6 +146,14 @@ impl Plan {
         Ok(self.aggregate(Aggregator::Sum, &ones, &[0]).with_axes([]))
     }
 
+    /// The number of positions at which `x` has cells on a mapped axis, whether or not a mask rules them out.
+    pub fn cells_along(&mut self, x: &Term, axis: usize) -> Term {
+        let others = (0..x.rank()).filter(|&other| other != axis).collect_vec();
+        let cells = self.aggregate(Aggregator::Sum, x, &others);
+        let ones = self.map(&cells, |_| 1.0.into());
+        self.aggregate(Aggregator::Sum, &ones, &[axis]).with_axes([])
+    }
+
     fn aggregate(&mut self, aggregator: Aggregator, x: &Term, axes: &[usize]) -> Term {
         if axes.iter().all(|&axis| x.axes[axis].dim.is_none()) {
             return axes.iter().fold(x.clone(), |x, &axis| x.with_extent(axis, Extent::UNIT));
@@ -199,6 +207,17 @@ impl Plan {
         self.join(&count, &reduced, |count, reduced| count.with(">", 0.0).choose(reduced, identity))
     }
 
+    /// As [`Plan::reduce`], for floats. Vespa's minimum and maximum pass over NaN, so a sum brings that back.
+    pub fn reduce_floats(&mut self, aggregator: Aggregator, x: &Term, axes: &[usize], extreme: f64) -> Result<Term> {
+        let reduced = self.reduce(aggregator, x, axes, extreme)?;
+        if !matches!(aggregator, Aggregator::Min | Aggregator::Max) {
+            return Ok(reduced);
+        }
+        let missing = self.map(x, |x| x.call("isNan").choose(x, 0.0));
+        let missing = self.sum(&missing, axes)?;
+        self.binary(&reduced, "+", &missing)
+    }
+
     pub fn sum(&mut self, x: &Term, axes: &[usize]) -> Result<Term> {
         self.reduce(Aggregator::Sum, x, axes, 0.0)
     }
@@ -226,6 +245,7 @@ impl Plan {
         Ok(self.reduce(aggregator, &cells, &[rank], 0.0)?.with_axes(0..rank))
     }
 
+    /// The rank of each cell, largest first. Equal cells come in any order: C++ does not keep theirs.
     pub fn cell_order(&mut self, x: &Term) -> Term {
         self.operation(Kind::CellOrder, std::slice::from_ref(x), &x.extents(), &[])
     }

@@ -60,6 +60,36 @@ impl Formula {
         Self::Apply("if", vec![self.clone(), if_true.into(), if_false.into()])
     }
 
+    /// The smaller of the two, or NaN if either is. Java's own `min` and that of C++ each drop a different NaN.
+    pub fn min(&self, other: impl Into<Self>) -> Self {
+        self.extreme(">", &other.into())
+    }
+
+    /// The larger of the two, or NaN if either is.
+    pub fn max(&self, other: impl Into<Self>) -> Self {
+        self.extreme("<", &other.into())
+    }
+
+    fn extreme(&self, loses: &'static str, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Number(Number(bound)), _) | (_, Self::Number(Number(bound))) if bound.is_nan() => f64::NAN.into(),
+            (x, bound @ Self::Number(_)) | (bound @ Self::Number(_), x) => x.with(loses, bound).choose(bound, x),
+            _ => self.with(loses, other).choose(other, other.call("isNan").choose(other, self)),
+        }
+    }
+
+    /// The same function with no factor or dividend of 0. Vespa simplifies those to 0, even where the answer is NaN.
+    pub(super) fn without_zero_factors(self) -> Self {
+        let Self::Apply(name, parts) = self else { return self };
+        let parts: Vec<_> = parts.into_iter().map(Self::without_zero_factors).collect();
+        let is_zero = |part: &Self| matches!(part, Self::Number(Number(number)) if *number == 0.0);
+        match (name, &parts[..]) {
+            ("*", [zero, x] | [x, zero]) if is_zero(zero) => x.call("fabs").with("<=", f64::MAX).choose(0.0, f64::NAN),
+            ("/", [zero, x]) if is_zero(zero) => x.call("fabs").with(">", 0.0).choose(0.0, f64::NAN),
+            _ => Self::Apply(name, parts),
+        }
+    }
+
     /// A copy in which `replace` has had its say on each cell and index.
     pub fn substitute(&self, replace: &dyn Fn(&Self) -> Self) -> Self {
         let all = |parts: &[Self]| parts.iter().map(|part| part.substitute(replace)).collect();

@@ -91,7 +91,7 @@ impl Plan {
                 _ => {
                     // Java may throw on a negative index, and gives zeros past the end.
                     let past = x.axes[axis].extent.length().unwrap_or(0) as f64;
-                    let node = self.map(index, |index| index.with("<", 0.0).choose(past, index));
+                    let node = self.map(index, |index| index.with(">=", 0.0).choose(index, past));
                     let own = node.operand(slot).slots.into_iter().map(Formula::Index).collect();
                     operands.push(Operand { node: node.node, slots: Vec::new() });
                     Formula::Peek(operands.len() - 1, own)

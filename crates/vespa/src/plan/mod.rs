@@ -95,6 +95,18 @@ impl Plan {
         &self.nodes[id.0].0
     }
 
+    /// Per node, whether it is one of `roots` or is needed by one.
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = Id>) -> Vec<bool> {
+        let mut is_needed = vec![false; self.nodes.len()];
+        roots.into_iter().for_each(|root| is_needed[root.0] = true);
+        for (index, (node, _)) in self.nodes.iter().enumerate().rev() {
+            if is_needed[index] {
+                node.operands.iter().for_each(|operand| is_needed[operand.node.0] = true);
+            }
+        }
+        is_needed
+    }
+
     fn add(&mut self, mut node: Node) -> Id {
         if node.dims.is_empty() {
             node.cell = CellType::Double;

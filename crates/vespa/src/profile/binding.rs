@@ -17,7 +17,7 @@ pub(super) struct Attribute {
     pub field: String,
     pub field_type: String,
     pub expression: String,
-    /// What a document without the field is taken to hold.
+    /// What becomes of a document without the field.
     pub when_unset: &'static str,
 }
 
@@ -27,7 +27,8 @@ pub(super) fn is_plain(form: Form, ty: &OrderedType) -> bool {
 }
 
 /// `attribute(f)` of a string is a hash and that of a long is rounded, so a key is read as a label instead.
-pub(super) fn attribute(field: String, form: Form, ty: &OrderedType, dtype: DType) -> Attribute {
+/// `empty` is a constant with a 1 at the empty label, which a string needs: Vespa takes an empty one for unset.
+pub(super) fn attribute(field: String, form: Form, ty: &OrderedType, dtype: DType, empty: Option<String>) -> Attribute {
     let plain_type = match dtype {
         DType::String => "string",
         DType::Bool => "bool",
@@ -38,16 +39,24 @@ pub(super) fn attribute(field: String, form: Form, ty: &OrderedType, dtype: DTyp
     };
     let value = format!("attribute({field})");
     let (field_type, expression, when_unset) = match (form, is_plain(form, ty)) {
-        // TensorFlow's empty value is 0, where an unset number reads as NaN. A NaN that is stored reads the same.
-        (Form::Numbers, true) => (plain_type.into(), format!("if(isNan({value}), 0, {value})"), "0"),
+        (Form::Numbers, true) if dtype == DType::Bool => (plain_type.into(), value, "is scored as if it held false"),
+        (Form::Numbers, true) if dtype.is_integer() => (plain_type.into(), value, "scores NaN"),
+        (Form::Numbers, true) => (plain_type.into(), value, "is scored as if it held NaN"),
         (_, true) => {
-            let labels = format!("cell_cast(tensorFromLabels({value}, {}), float)", ty.dimensions()[0].name());
-            (plain_type.into(), labels, "a key that is in no table")
+            let labels = format!("tensorFromLabels({value}, {})", ty.dimensions()[0].name());
+            let key = format!("cell_cast({labels}, float)");
+            match empty {
+                Some(empty) => {
+                    let key = format!("if(reduce({labels}, count) == 0, {empty}, {key})");
+                    (plain_type.into(), key, "is scored as if it held the empty string")
+                }
+                None => (plain_type.into(), key, "is scored as if it held a key that is in no table"),
+            }
         }
         _ if ty.dimensions().iter().all(|dimension| !dimension.is_mapped()) => {
-            (ty.sorted().to_string(), value, "zeros")
+            (ty.sorted().to_string(), value, "is scored as if it held zeros")
         }
-        _ => (ty.sorted().to_string(), value, "an empty list, or keys that are in no table"),
+        _ => (ty.sorted().to_string(), value, "is scored as if it held an empty list, or keys that are in no table"),
     };
     Attribute { field, field_type, expression, when_unset }
 }

@@ -8,9 +8,9 @@ use tfport_ordered_type::{CellType, Dimension, OrderedType};
 
 use super::expression::{ARGUMENTS, Expr};
 
-/// What both engines have.
+/// What both engines have and agree on. That leaves out `min` and `max`, from which each drops a different NaN.
 const FUNCTIONS: &str = "+ - * / % < <= > >= == if acos asin atan atan2 ceil cos cosh elu erf exp fabs floor isNan log \
-                         max min pow relu sigmoid sin sinh sqrt tan tanh";
+                         pow relu sigmoid sin sinh sqrt tan tanh";
 /// Vespa's schema parser ends an expression at braces that nest deeper.
 const MAX_BRACES: usize = 2;
 
@@ -74,9 +74,11 @@ impl Checker<'_> {
             Expr::Apply(name, parts) => {
                 let ty = joined(&self.types_of(parts)?)?;
                 ensure!(FUNCTIONS.split(' ').contains(name), "C++ has no `{name}`");
-                ensure!(ty.rank() == 0 || !matches!(*name, "if" | "min" | "max"), "`{name}` needs scalars");
-                let times_zero = *name == "*" && parts.contains(&Expr::Number(0.0));
-                ensure!(ty.rank() == 0 || !times_zero, "a tensor times 0 is simplified to a scalar");
+                ensure!(ty.rank() == 0 || *name != "if", "`{name}` needs scalars");
+                let is_constant = parts.iter().all(|part| matches!(part, Expr::Number(_)));
+                let zero = parts.iter().position(|part| *part == Expr::Number(0.0)).filter(|_| !is_constant);
+                let is_lost = matches!((*name, zero), ("*", Some(_)) | ("/", Some(0)));
+                ensure!(!is_lost, "`{expression}` is simplified to the scalar 0, whatever the other operand is");
                 Ok(ty)
             }
             Expr::Cellwise(tensors, body) => {
@@ -174,6 +176,9 @@ mod tests {
             Expr::Slice(name("x").into(), vec![("d0".into(), Expr::Number(3.0))]),
             Expr::Cellwise(vec![name("x")], name("w").into()),
             Expr::Lambda("tensor(d0[0])".parse().unwrap(), Expr::Number(1.0).into()),
+            Expr::Cellwise(vec![name("x")], Expr::Apply("max", vec![name("a"), Expr::Number(1.0)]).into()),
+            Expr::Cellwise(vec![name("x")], Expr::Apply("*", vec![Expr::Number(0.0), name("a")]).into()),
+            Expr::Cellwise(vec![name("x")], Expr::Apply("/", vec![Expr::Number(0.0), name("a")]).into()),
             name("misspelt"),
         ] {
             assert!(checked(java_only.clone()).is_err(), "{java_only}");

@@ -12,10 +12,11 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use tfport_ir::{Diagnostic, Graph, Label, Op, Result, Value, ensure};
 use tfport_ordered_type::{CellType, Dimension, OrderedType};
+use tfport_tensor::DType;
 
-use crate::constant::{ConstantFile, ConstantFormat, cell_type};
+use crate::constant::{ConstantFile, ConstantFormat, Data, cell_type};
 use crate::feature::{Encoding, Form};
-use crate::lower::Lowered;
+use crate::lower::{Lowered, is_marked_when_stored};
 use crate::plan::{Id, Kind, Term};
 use crate::{OnnxModel, Options};
 pub use binding::argument_of;
@@ -68,7 +69,8 @@ pub fn identifier(text: &str) -> String {
 }
 
 pub(crate) fn write(graph: &Graph, lowered: &Lowered, options: &Options) -> Result<Profile> {
-    let (plan, outputs) = (&lowered.plan, lowered.outputs.iter().map(|term| term.node).collect_vec());
+    let plan = &lowered.plan;
+    let outputs = lowered.outputs.iter().chain(&lowered.poison).map(|term| term.node).collect_vec();
     let is_query = |expression: &str| binding::argument_of("query", expression).is_some();
     let reads_document =
         |source: usize| options.bindings.iter().any(|(v, e)| *v == lowered.sources[source] && !is_query(e));
@@ -147,7 +149,8 @@ impl Writer<'_> {
         self.translator.references[id.0] = match node.kind {
             Kind::Feature(source, form) => Some(self.feature(self.lowered.sources[source], form, ty)?),
             Kind::Constant(index) => {
-                Some(self.constant(index, &format!("{layer}_{}", role(node, &self.lowered.plan)), ty))
+                let data = self.lowered.plan.constants[index].clone();
+                Some(self.constant(data, &format!("{layer}_{}", role(node, &self.lowered.plan)), ty))
             }
             _ if self.translator.outline.is_function[id.0] => {
                 let name = output.unwrap_or_else(|| self.fresh(if layer.is_empty() { own } else { layer }));
@@ -159,11 +162,16 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn constant(&mut self, index: usize, hint: &str, ty: OrderedType) -> String {
-        let (name, format) = (self.fresh(hint), self.options.format);
+    fn constant(&mut self, data: Data, hint: &str, ty: OrderedType) -> String {
+        let name = self.fresh(hint);
+        let mut format = self.options.format;
+        if format == ConstantFormat::Json && !data.fits_json() {
+            self.profile.notes.push(format!("`{name}` is binary, since Vespa cannot load its empty labels from JSON."));
+            format = ConstantFormat::Binary;
+        }
         let extension = if format == ConstantFormat::Json { "json" } else { "tbf" };
         let path = format!("tfport/{}/{name}.{extension}", self.options.name);
-        let (reference, data) = (format!("constant({name})"), self.lowered.plan.constants[index].clone());
+        let reference = format!("constant({name})");
         self.scope.insert(reference.clone(), ty.clone());
         self.profile.constants.push(ConstantFile { name, path, ty, data, format });
         reference
@@ -196,13 +204,17 @@ impl Writer<'_> {
             self.fresh(&format!("in_{}{suffix}", port.trim_end_matches(":0"))),
         );
         let named = |kind| bound.as_ref().and_then(|expression| binding::argument_of(kind, expression));
+        let marks_zeros =
+            named("attribute").is_some() && form == Form::Numbers && is_marked_when_stored(self.graph, value);
         let (feature, field) = match (&bound, named("attribute"), named("query")) {
             (_, Some(field), _) => {
                 let field = format!("{field}{}", if shares_field { "" } else { suffix });
-                let read = binding::attribute(field, form, &ty, self.graph.ty(value).dtype);
-                self.profile
-                    .notes
-                    .push(format!("A document without `{}` is scored as if it held {}.", read.field, read.when_unset));
+                let dtype = self.graph.ty(value).dtype;
+                let is_string = dtype == DType::String && binding::is_plain(form, &ty);
+                let empty = is_string.then(|| self.constant(Data::empty_label(), "empty_string", ty.clone()));
+                let read = binding::attribute(field, form, &ty, dtype, empty);
+                let when_unset = if marks_zeros { "scores NaN" } else { read.when_unset };
+                self.profile.notes.push(format!("A document without `{}` {when_unset}.", read.field));
                 self.define(&function, &read.expression, ty.clone());
                 (format!("attribute({})", read.field), Some((read.field, read.field_type)))
             }
@@ -224,7 +236,8 @@ impl Writer<'_> {
                 (feature, None)
             }
         };
-        let encoding = encoding(self.graph.ty(value).dims()?, form, &ty);
+        let limits = self.lowered.limits.get(&value).map(|limit| [limit.low as i64, limit.high as i64]);
+        let encoding = Encoding { limits, marks_zeros, ..encoding(self.graph.ty(value).dims()?, form, &ty) };
         self.profile.inputs.push(Input { feature, function: function.clone(), value, encoding, field });
         Ok(function)
     }
@@ -267,10 +280,19 @@ impl Writer<'_> {
             }
             let _ = writeln!(text, "        input \"{input}\": {name}");
         }
+        let mut poisons = self.lowered.poison.iter().map(|term| self.translator.reference(term.node)).collect_vec();
+        if let Some(finished) = &model.finished {
+            let _ = writeln!(text, "        output \"{finished}\": finished");
+            poisons
+                .push(Expr::Name(format!("if(sum(onnx({model_name}).finished) == 1, 0, {})", Expr::Number(f64::NAN))));
+        }
         for (index, (key, output, rank)) in model.outputs.iter().enumerate() {
             let _ = writeln!(text, "        output \"{output}\": out{index}");
             let name = self.fresh(key);
-            self.define(&name, &format_args!("onnx({model_name}).out{index}"), OrderedType::default());
+            let port = Expr::Name(format!("onnx({model_name}).out{index}"));
+            let result = if *rank == 0 { Expr::Reduce(port.into(), "sum", Vec::new()) } else { port };
+            let result = poisons.iter().fold(result, |sum, poison| Expr::Apply("+", vec![sum, poison.clone()]));
+            self.define(&name, &result, OrderedType::default());
             self.profile
                 .outputs
                 .push(Function { name, dimensions: (0..*rank).map(|axis| Some(format!("d{axis}"))).collect() });
@@ -282,7 +304,9 @@ impl Writer<'_> {
         let (names, name) = (self.translator.outline.names(term.node), |axis: usize| format!("d{axis}"));
         let (old, new): (Vec<_>, Vec<_>) =
             term.axes.iter().enumerate().filter_map(|(i, axis)| Some((names[axis.dim?].clone(), name(i)))).unzip();
-        let units = term.axes.iter().positions(|axis| axis.dim.is_none()).map(|axis| Dimension::indexed(name(axis), 1));
+        // C++ loads no port without an axis.
+        let units = (0..term.rank().max(1)).filter(|&axis| term.axes.get(axis).is_none_or(|axis| axis.dim.is_none()));
+        let units = units.map(|axis| Dimension::indexed(name(axis), 1));
         let units = OrderedType::new(units).expect("the names differ").with_cell_type(cell);
         let mut x = renamed(self.translator.reference(term.node), &old, &new);
         if !term.is_scalar() && self.lowered.plan.node(term.node).cell != cell {
@@ -342,5 +366,12 @@ fn encoding(dims: &[tfport_ir::Dim], form: Form, ty: &OrderedType) -> Encoding {
         Form::Positions(own) => axis == own,
     };
     let dimensions = (0..dims.len()).map(|axis| has_dimension(axis).then(|| names.next()).flatten()).collect();
-    Encoding { form, vespa_type: ty.sorted().to_string(), dimensions, labels: names.next() }
+    Encoding {
+        form,
+        vespa_type: ty.sorted().to_string(),
+        dimensions,
+        labels: names.next(),
+        limits: None,
+        marks_zeros: false,
+    }
 }

@@ -39,13 +39,7 @@ pub(super) fn layer(origin: &Origin) -> &str {
 impl Outline {
     /// `reads_document` says which features differ from one document to the next.
     pub fn of(plan: &Plan, outputs: &[Id], reads_document: &dyn Fn(usize) -> bool) -> Self {
-        let mut is_live = vec![false; plan.nodes.len()];
-        outputs.iter().for_each(|output| is_live[output.0] = true);
-        for (index, (node, _)) in plan.nodes.iter().enumerate().rev() {
-            if is_live[index] {
-                node.operands.iter().for_each(|operand| is_live[operand.node.0] = true);
-            }
-        }
+        let is_live = plan.needed_by(outputs.iter().copied());
         let live = is_live.iter().positions(|&is_live| is_live).map(Id).collect_vec();
         let (axes, naming) = name_dimensions(plan, &live);
         let mut is_constant: Vec<bool> = Vec::with_capacity(plan.nodes.len());
