@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 use tfport_tensor::{Constant, Tensor};
 
+use crate::op::Compare;
 use crate::{Diagnostic, Dim, Graph, Label, Node, NodeId, Op, Origin, Result, Type, Value, Values, ensure, rules};
 
 /// How deep calls, branches and loops may nest.
@@ -128,6 +129,9 @@ impl Builder {
         let (op, inputs) = &key;
         let mut operands = rules::Operands::new(inputs.iter().map(|&v| self.ty(v)).collect(), &self.scopes);
         let types = infer(op, &mut operands)?;
+        if let Some([a, b]) = self.asserted_equal(op, inputs) {
+            operands.unify(a, b);
+        }
         let (equalities, sizes) = operands.into_facts();
         if depth == 0 {
             self.scopes[0].graph.equalities.extend(equalities);
@@ -141,6 +145,14 @@ impl Builder {
             self.scopes[depth].merged.insert(key, first.node);
         }
         Ok(self.results(first))
+    }
+
+    /// The two integers, if the node asserts that they are equal. Sizes of inputs can then share a name.
+    fn asserted_equal(&self, op: &Op, inputs: &[Value]) -> Option<[&Dim; 2]> {
+        let comparison = self.node(*inputs.first().filter(|_| matches!(op, Op::Assert(_)))?);
+        let [a, b] = comparison.inputs[..] else { return None };
+        let integer = |value: Value| self.ty(value).contents.as_ref()?.first();
+        (comparison.op == Op::Compare(Compare::Equal)).then_some([integer(a)?, integer(b)?])
     }
 
     fn results(&self, first: Value) -> Values {

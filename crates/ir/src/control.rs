@@ -24,8 +24,8 @@ impl Body {
     }
 
     fn used_captures(&self) -> impl Iterator<Item = Value> {
-        let effects = self.graph.nodes().filter(|(_, node)| node.op.has_effect()).map(|(id, _)| id);
-        let live = self.graph.ancestors(self.graph.outputs.iter().map(|(_, value)| value.node).chain(effects));
+        let live =
+            self.graph.ancestors(self.graph.outputs.iter().map(|(_, value)| value.node).chain(self.graph.effects()));
         self.captures.iter().filter(move |(_, inner)| live[inner.node.index()]).map(|(outer, _)| *outer)
     }
 

@@ -146,6 +146,11 @@ impl Graph {
         self.has_effects
     }
 
+    /// The nodes that must run though nothing may use them.
+    pub fn effects(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes().filter(|(_, node)| node.op.has_effect()).map(|(id, _)| id)
+    }
+
     pub fn is_deterministic(&self) -> bool {
         !self.is_random
     }
@@ -202,7 +207,7 @@ impl Graph {
     /// Drops what neither an input, an output nor an effect needs, and draws the edges.
     pub(crate) fn seal(self) -> Self {
         let ports = self.inputs.iter().chain(&self.outputs).map(|(_, value)| value.node);
-        let live = self.ancestors(ports.chain(self.nodes().filter(|(_, n)| n.op.has_effect()).map(|(id, _)| id)));
+        let live = self.ancestors(ports.chain(self.effects()));
         let mut sealed = Self { equalities: self.equalities, ..Self::default() };
         let mut moved = vec![NodeId::end(); live.len()];
         let relocate = |moved: &[NodeId], value: Value| Value::new(moved[value.node.index()], value.port());

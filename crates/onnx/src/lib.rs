@@ -26,7 +26,7 @@ pub const OPSETS: RangeInclusive<u32> = 15..=21;
 pub struct Options {
     /// One of [`OPSETS`].
     pub opset: u32,
-    /// Drops the guards that make an id fail where TensorFlow rejects it and ONNX would wrap it.
+    /// Drops the guards that fail a feed which TensorFlow rejects: the model's assertions, and the checks on ids and sizes.
     pub unchecked_ids: bool,
     /// The name of the file beside the model that takes the weights, if they need one.
     pub data_file: String,

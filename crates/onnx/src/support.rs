@@ -1,6 +1,6 @@
 //! The one statement of what ONNX cannot express.
 
-use tfport_ir::op::{Cross, NumberFormat, Text};
+use tfport_ir::op::{Cross, NumberFormat, Pool, Text};
 use tfport_ir::{Diagnostic, Graph, Kind, Node, NodeId, Op, Type};
 use tfport_tensor::{Constant, DType};
 
@@ -12,10 +12,10 @@ const READ_ONLY: &str = "convert a signature that only reads, or evaluate this o
 const STRING_OPSET: u32 = 20;
 
 /// The nodes that [`crate::emit`] refuses, and why. A problem inside a branch or a loop is given for that node.
-/// What only an assertion needs is not a problem, since assertions are dropped.
+/// What only an assertion needs is no problem if the options drop the assertions.
 pub fn unsupported(graph: &Graph, options: &Options) -> Vec<(NodeId, Diagnostic)> {
-    let writers = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Commit(_))).map(|(id, _)| id);
-    let needed = graph.ancestors(graph.outputs().iter().map(|(_, value)| value.node).chain(writers));
+    let effects = graph.effects().filter(|&id| !options.unchecked_ids || matches!(graph.node(id).op, Op::Commit(_)));
+    let needed = graph.ancestors(graph.outputs().iter().map(|(_, value)| value.node).chain(effects));
     let problems = |node: &Node| {
         let own = problem(graph, node, options).map(|problem| problem.at(&node.origin));
         let inner = node.op.bodies().into_iter().flat_map(|body| unsupported(body, options));
@@ -41,6 +41,11 @@ fn refusal(what: &str, help: &str) -> Option<Diagnostic> {
     Some(Diagnostic::new(format_args!("ONNX cannot {what}")).with_help(help))
 }
 
+fn too_wide(what: &str, dtype: DType) -> Option<Diagnostic> {
+    let problem = Diagnostic::new(format_args!("onnxruntime cannot compute {what} in {dtype}"));
+    Some(problem.with_help("cast the operand to float32 in the model"))
+}
+
 fn before_string_opset(what: &str, options: &Options) -> Option<Diagnostic> {
     let help = format!("give --opset {STRING_OPSET}, or {CUT}");
     refusal(&format!("{what} in opset {}", options.opset), &help).filter(|_| options.opset < STRING_OPSET)
@@ -63,6 +68,14 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
         {
             refusal("hash a string", CUT)
         }
+
+        Op::Conv { .. } | Op::ConvTranspose { .. } if operand(0).dtype == DType::F64 => {
+            too_wide("a convolution", DType::F64)
+        }
+        Op::Pool { pool: Pool::Average, .. } if operand(0).dtype == DType::F64 => {
+            too_wide("an average pool", DType::F64)
+        }
+        Op::Pool { .. } if matches!(operand(0).dtype, DType::I64 | DType::U64) => too_wide("a pool", operand(0).dtype),
         Op::TableInsert | Op::TableRemove => refusal("write to a table", READ_ONLY),
         Op::Commit(_) => refusal("keep state from one run to the next", READ_ONLY),
         Op::Case(_) if node.types.iter().any(is_table) => refusal("choose between tables", READ_ONLY),
@@ -79,7 +92,10 @@ fn text_problem(text: &Text, dtype: DType, operands: usize, options: &Options) -
     match text {
         Text::Format(format) if *format == NumberFormat::default() && !dtype.is_float() => None,
         Text::Format(_) => refusal("format numbers as TensorFlow does", CUT),
-        Text::Parse(_) | Text::ChangeCase { utf8: false, .. } => None,
+        Text::ChangeCase { utf8: false, .. } => None,
+        Text::Parse(_) => {
+            before_string_opset("tell a number from other text", options).filter(|_| !options.unchecked_ids)
+        }
         Text::Join(_) => before_string_opset("join strings", options).filter(|_| operands > 1),
         Text::RegexFullMatch(_) => before_string_opset("match a regular expression", options),
         Text::Hash { .. } => refusal("hash a string", CUT),

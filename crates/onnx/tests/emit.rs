@@ -113,13 +113,14 @@ fn joining_strings_needs_opset_20() {
 }
 
 #[test]
-fn what_only_an_assertion_needs_is_dropped_with_a_note() {
+fn what_only_an_assertion_needs_is_refused_unless_the_guards_are_dropped() {
     let graph = graph(vector(DType::String), "y", |b, x| {
         let lengths = b.emit(Op::Text(Text::Length { utf8: false }), &[x])?;
         b.cast(lengths, DType::Bool).and_then(|filled| b.assert(filled, "a string is empty")).map(|()| x)
     });
-    let (emitted, proto) = written(&graph, &Options::default());
-    assert_eq!((ops(&proto), emitted.notes[0].contains("assertions")), (vec!["Identity"], true));
+    assert!(refusal(&graph).contains("measure a string"));
+    let (emitted, proto) = written(&graph, &Options { unchecked_ids: true, ..Options::default() });
+    assert_eq!((ops(&proto), emitted.notes[0].contains("no guards")), (vec!["Identity"], true));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Writes the first part of a model as a frozen GraphDef that stands alone.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,7 +14,8 @@ use tfport_proto::tensorflow::{
 };
 use tfport_tensor::{DType, Tensor};
 
-use crate::flat::{Id, Ref, Role, called_functions};
+use crate::flat::{Id, Ref, Role, called_functions, split_tensor_name};
+use crate::import::optimiser::WAS_VARIABLE;
 use crate::import::resources::ResourceId;
 use crate::import::val::Val;
 use crate::{Importer, Input, Interface, files};
@@ -23,12 +25,18 @@ pub struct Prefix {
     pub graph_def: Vec<u8>,
     /// The key of each input that it needs, and the placeholder that takes it.
     pub placeholders: Vec<(String, String)>,
+    /// A tensor to fetch with the others, if there are checks that none of those needs.
+    pub checks: Option<String>,
 }
+
+/// The node that waits for the checks.
+const CHECKS: &str = "tfport/checks";
 
 impl Importer<'_> {
     /// The graph that computes `tensors` from the interface's inputs, under the same names. Calls are inlined,
     /// variables become constants, and each table is filled through a control edge of the nodes that use it.
-    pub fn prefix(&mut self, interface: &Interface, tensors: &[Label]) -> Result<Prefix> {
+    /// The nodes that `checks` names are written too.
+    pub fn prefix(&mut self, interface: &Interface, tensors: &[Label], checks: &[Arc<str>]) -> Result<Prefix> {
         let mut resources = FxHashMap::default();
         self.import_observed(&mut interface.clone(), &mut |_, _, id, vals| {
             if let Some([Val::Resource(resource) | Val::Reference(resource), ..]) = vals {
@@ -41,11 +49,13 @@ impl Importer<'_> {
             .map(|input| Ok((self.find_tensor(&input.tensor)?, input)))
             .collect::<Result<_>>()?;
         let roots: Vec<_> = tensors.iter().map(|label| self.find_tensor(&label.to_string())).try_collect()?;
+        let checks: Vec<_> = checks.iter().unique().map(|name| self.find_tensor(name)).try_collect()?;
         let (nodes, pending, seen, placeholders) = Default::default();
         let mut writer = Writer { importer: self, resources, fed, nodes, pending, seen, placeholders };
         for root in roots {
             writer.name_of(root)?;
         }
+        let checks = writer.wait_for(&checks)?;
         while let Some(id) = writer.pending.pop() {
             writer.write(id).map_err(|error| error.at(&writer.importer.flat.origin(id)))?;
         }
@@ -56,7 +66,7 @@ impl Importer<'_> {
         let mut versions = original.versions.clone().unwrap_or_default();
         versions.producer = versions.producer.max(22);
         let graph = GraphDef { node: nodes, library: Some(FunctionDefLibrary { function }), versions: Some(versions) };
-        Ok(Prefix { graph_def: graph.encode_to_vec(), placeholders: placeholders.into_iter().collect() })
+        Ok(Prefix { graph_def: graph.encode_to_vec(), placeholders: placeholders.into_iter().collect(), checks })
     }
 }
 
@@ -109,6 +119,19 @@ impl Writer<'_, '_> {
         Ok(format!("{name}:0"))
     }
 
+    /// A constant that comes after the nodes of `tensors`, if there are any.
+    fn wait_for(&mut self, tensors: &[Ref]) -> Result<Option<String>> {
+        if tensors.is_empty() {
+            return Ok(None);
+        }
+        let mut waiting = constant(CHECKS, &Tensor::scalar(true))?;
+        for &tensor in tensors {
+            waiting.input.push(format!("^{}", split_tensor_name(&self.name_of(tensor)?).0));
+        }
+        self.nodes.push(waiting);
+        Ok(Some(format!("{CHECKS}:0")))
+    }
+
     /// What the resource held when the model was loaded, if the node gives one.
     fn contents(&self, id: Id) -> Option<Op> {
         self.importer.world.resources[self.resources.get(&id)?.0].initial.clone()?.ok()
@@ -123,7 +146,9 @@ impl Writer<'_, '_> {
         let variable = edges.inputs.first().map_or(id, |handle| handle.node);
         match (def.op.as_str(), self.contents(variable)) {
             ("ReadVariableOp" | "Variable" | "VariableV2", Some(Op::Const(value))) => {
-                self.nodes.push(constant(&name, &value.verify().and_then(|()| value.load())?)?);
+                let mut frozen = constant(&name, &value.verify().and_then(|()| value.load())?)?;
+                frozen.attr.insert(WAS_VARIABLE.into(), AttrValue { value: Some(Attr::B(true)) });
+                self.nodes.push(frozen);
                 return Ok(());
             }
             ("ResourceGather", Some(Op::Const(value))) => {
@@ -153,10 +178,12 @@ impl Writer<'_, '_> {
                 controls.push(format!("^{}/fill", self.importer.flat.node(source).name));
             }
         }
-        // Of the control edges, only those that hold a node in its branch or loop matter here.
+        // Of the control edges, only those matter that hold a node, or an assertion, in its branch or loop.
         for &control in &edges.controls {
             let source = self.importer.flat.skip_identities(Ref { node: control, port: 0 })?.node;
-            if matches!(self.importer.flat.op(source), "Switch" | "Merge" | "Enter") {
+            let flat = &self.importer.flat;
+            let is_held = flat.has_gates() && matches!(flat.op(source), "Assert");
+            if is_held || matches!(flat.op(source), "Switch" | "Merge" | "Enter") {
                 self.name_of(Ref { node: control, port: 0 })?;
                 controls.push(format!("^{}", self.importer.flat.node(control).name));
             }

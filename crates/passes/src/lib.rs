@@ -12,4 +12,4 @@ pub mod unbatch;
 pub use fourier::spell_out_fourier;
 pub use fuse::{fold_symmetry, fuse};
 pub use lift::lift;
-pub use trim::settle_inputs;
+pub use trim::{Unused, settle_inputs};

@@ -8,22 +8,34 @@ use tfport_ir::{Builder, Dim, Fold, Graph, NodeId, Op, Result, Site, Type, Value
 
 const BATCH: &str = "batch";
 
-/// Drops the assertions that need inputs which nothing else does, and gives input sizes that must be equal one
-/// symbol. With `drop_unused`, inputs that nothing needs go too. Names that satisfy `preferred` are kept.
+/// What becomes of the inputs that no output needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unused {
+    /// They stay, so that feeds for the whole model still fit.
+    Keep,
+    /// They go, unless an assertion reads them.
+    Drop,
+    /// They go, and so do the assertions that read them: those are about another part of the model.
+    DropWithAssertions,
+}
+
+/// Drops inputs as `unused` says, and gives input sizes that must be equal one symbol. Names that satisfy `preferred`
+/// are kept.
 pub fn settle_inputs(
     graph: &Graph,
     folder: &Arc<dyn Fold>,
-    drop_unused: bool,
+    unused: Unused,
     preferred: &dyn Fn(&str) -> bool,
 ) -> Result<Graph> {
-    let commits = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Commit(_))).map(|(id, _)| id);
-    let needed = graph.ancestors(graph.output_values().iter().map(|value| value.node).chain(commits));
+    let must_run = |op: &Op| matches!(op, Op::Commit(_)) || op.has_effect() && unused != Unused::DropWithAssertions;
+    let effects = graph.nodes().filter(|(_, node)| must_run(&node.op)).map(|(id, _)| id);
+    let needed = graph.ancestors(graph.output_values().iter().map(|value| value.node).chain(effects));
     let tainted = graph.descendants(|id, node| matches!(node.op, Op::Input(_)) && !needed[id.index()]);
     let is_needed = |index: usize| needed[graph.inputs()[index].1.node.index()];
     // Only a copy knows which sizes the live nodes alone require to be equal.
     let live = graph.rewrite_with_inputs(
         folder,
-        &mut |index, ty| (is_needed(index) || !drop_unused).then(|| ty.clone()),
+        &mut |index, ty| (is_needed(index) || unused == Unused::Keep).then(|| ty.clone()),
         &mut |builder, site| {
             let dropped = std::ptr::eq(site.graph, graph) && tainted[site.id.index()];
             if dropped { Ok(Some(Values::new())) } else { trim_node(builder, site) }
@@ -81,8 +93,7 @@ fn select(values: &[Value], used: &[bool]) -> Vec<Value> {
 fn grow(used: &mut [bool], condition: &Graph, body: &Graph) -> bool {
     let mut grew = false;
     for (graph, results) in [(condition, condition.output_values()), (body, select(&body.output_values(), used))] {
-        let effects = graph.nodes().filter(|(_, node)| node.op.has_effect()).map(|(id, _)| id);
-        let roots: Vec<NodeId> = results.iter().map(|value| value.node).chain(effects).collect();
+        let roots: Vec<NodeId> = results.iter().map(|value| value.node).chain(graph.effects()).collect();
         let needed = graph.ancestors(roots);
         for (used, (_, input)) in used.iter_mut().zip(graph.inputs()) {
             grew |= needed[input.node.index()] && !std::mem::replace(used, true);

@@ -4,7 +4,7 @@
 
 pub mod text;
 
-pub use prost::Message;
+pub use prost::{Message, encoding};
 
 /// TensorFlow's messages. Decoded from [`bytes::Bytes`], their payloads share the input.
 #[allow(missing_docs, clippy::all)]

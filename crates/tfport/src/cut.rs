@@ -1,9 +1,12 @@
 //! Divides a model into the feature preprocessing that a target cannot express, and the rest.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::{Builder, Dim, Graph, Label, Node, NodeId, Op, Type, Value, Values};
 use tfport_parser::Prefix;
+use tfport_tensor::DType;
 
 use crate::{Error, Model, Result};
 
@@ -18,35 +21,84 @@ pub(crate) struct Cut {
     pub prefix: Prefix,
 }
 
-/// The values at which `graph` would be cut to keep out `refused`: the first after them that stand for a tensor of the
+/// Where a graph is to be cut.
+pub(crate) struct Frontier {
+    /// The values that cross from the preprocessing to the target, in order.
+    values: Vec<Value>,
+    /// Per node, whether the target gets it.
+    kept: Vec<bool>,
+    /// The user's nodes that the preprocessing runs only so that they can fail.
+    checks: Vec<Arc<str>>,
+}
+
+impl Frontier {
+    /// Keeps what `roots` need, back to the nodes that are cut off.
+    fn extend(&mut self, graph: &Graph, cut_off: &[bool], roots: &[Value]) {
+        let mut pending = roots.to_vec();
+        while let Some(value) = pending.pop() {
+            if cut_off[value.node.index()] {
+                self.values.push(value);
+            } else if !std::mem::replace(&mut self.kept[value.node.index()], true) {
+                pending.extend(&graph.node(value.node).inputs);
+            }
+        }
+    }
+}
+
+/// Where `graph` would be cut to keep out `refused`: at the first values after them that stand for a tensor of the
 /// user's. Fails with the refusals if that would cut off trained weights or state.
-pub(crate) fn frontier(graph: &Graph, refused: &[(NodeId, Error)]) -> Result<Vec<Value>> {
+pub(crate) fn frontier(graph: &Graph, refused: &[(NodeId, Error)]) -> Result<Frontier> {
+    let trained = graph.descendants(|_, node| is_trained(graph, node));
     let can_cross =
         |value: Value| graph.label(value).is_some() && graph.ty(value).is_tensor() && graph.ty(value).shape.is_some();
     let mut cut_off = vec![false; graph.len()];
     refused.iter().for_each(|(id, _)| cut_off[id.index()] = true);
+    let before_refused = graph.ancestors(refused.iter().map(|(id, _)| *id));
     for (id, node) in graph.nodes() {
-        cut_off[id.index()] |= node.inputs.iter().any(|&input| cut_off[input.node.index()] && !can_cross(input));
+        // The strings that the preprocessing takes and gives may be any bytes, and engines take only text. So what reads
+        // them is cut off too, unless it is trained.
+        let may_be_bytes = |value: Value| {
+            let is_taken = before_refused[value.node.index()] && matches!(graph.node(value.node).op, Op::Input(_));
+            graph.ty(value).dtype == DType::String && (is_taken || cut_off[value.node.index()])
+        };
+        let pulls = |&input: &Value| {
+            cut_off[input.node.index()] && !can_cross(input) || may_be_bytes(input) && !trained[id.index()]
+        };
+        cut_off[id.index()] |= node.inputs.iter().any(pulls);
     }
-    let (mut needed, mut frontier) = (vec![false; graph.len()], Vec::new());
-    let mut need = |value: Value, needed: &mut [bool]| match cut_off[value.node.index()] {
-        true => frontier.push(value),
-        false => needed[value.node.index()] = true,
-    };
-    graph.output_values().into_iter().for_each(|value| need(value, &mut needed));
-    for (id, node) in graph.nodes().rev() {
-        if needed[id.index()] {
-            node.inputs.iter().for_each(|&input| need(input, &mut needed));
+    let mut frontier = Frontier { values: Vec::new(), kept: vec![false; graph.len()], checks: Vec::new() };
+    frontier.extend(graph, &cut_off, &graph.output_values());
+
+    // An assertion stays with the target, unless it needs more of the preprocessing than the outputs do.
+    let crossing: FxHashSet<Value> = frontier.values.iter().copied().collect();
+    let mut needs_more = cut_off.clone();
+    for (id, node) in graph.nodes() {
+        needs_more[id.index()] |=
+            node.inputs.iter().any(|input| needs_more[input.node.index()] && !crossing.contains(input));
+    }
+    let layers: FxHashSet<_> =
+        graph.nodes().filter(|(id, _)| trained[id.index()]).map(|(_, node)| &node.origin.name).collect();
+    let mut is_any_lost = false;
+    for id in graph.effects() {
+        let node = graph.node(id);
+        if needs_more[id.index()] && !layers.contains(&node.origin.name) {
+            frontier.checks.push(node.origin.name.clone());
+        } else {
+            is_any_lost |= cut_off[id.index()];
+            frontier.kept[id.index()] = true;
+            frontier.extend(graph, &cut_off, &node.inputs);
         }
     }
-    let frontier = frontier.into_iter().sorted().dedup().collect_vec();
-    let before = graph.ancestors(frontier.iter().map(|value| value.node));
-    let trained = graph.descendants(|_, node| is_trained(graph, node));
-    let is_stuck = |id: NodeId| {
-        trained[id.index()] || matches!(graph.node(id).op, Op::Commit(_) | Op::TableInsert | Op::TableRemove)
-    };
-    let all_cross = frontier.iter().all(|&value| can_cross(value) && !trained[value.node.index()]);
-    if all_cross && !refused.iter().any(|(id, _)| is_stuck(*id) && (before[id.index()] || graph.has_effects())) {
+    frontier.values = frontier.values.into_iter().sorted().dedup().collect();
+
+    let writes = |id: NodeId| matches!(graph.node(id).op, Op::Commit(_) | Op::TableInsert | Op::TableRemove);
+    let is_stuck = |id: NodeId| trained[id.index()] || writes(id);
+    let all_cross = frontier.values.iter().all(|&value| can_cross(value));
+    if all_cross
+        && !is_any_lost
+        && !refused.iter().any(|(id, _)| is_stuck(*id))
+        && frontier.values.iter().all(|value| !trained[value.node.index()])
+    {
         return Ok(frontier);
     }
     let stuck = refused.iter().filter(|(id, _)| is_stuck(*id) || !refused.iter().any(|(id, _)| is_stuck(*id)));
@@ -72,22 +124,16 @@ pub(crate) fn is_trained(graph: &Graph, node: &Node) -> bool {
 }
 
 impl Model {
-    /// Cuts `graph`, which came from this model, at the values that [`frontier`] chose.
-    pub(crate) fn cut(&self, graph: &Graph, frontier: &[Value]) -> Result<Cut> {
-        let mut reached = vec![false; graph.len()];
-        let mut pending = graph.output_values();
-        while let Some(value) = pending.pop() {
-            if frontier.binary_search(&value).is_err() && !std::mem::replace(&mut reached[value.node.index()], true) {
-                pending.extend(&graph.node(value.node).inputs);
-            }
-        }
+    /// Cuts `graph`, which came from this model, where [`frontier`] chose.
+    pub(crate) fn cut(&self, graph: &Graph, frontier: &Frontier) -> Result<Cut> {
+        let reached = &frontier.kept;
         let mut builder = Builder::new(self.0.pipeline.folder.clone());
         let (mut given, mut symbols, mut tensors) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
         for (name, value) in graph.inputs().iter().filter(|(_, value)| reached[value.node.index()]) {
             builder.set_origin(graph.node(value.node).origin.clone());
             given.insert(*value, builder.input(name, Type { contents: None, ..graph.ty(*value).clone() }));
         }
-        for &value in frontier {
+        for &value in &frontier.values {
             let (label, ty) = (graph.label(value).expect("the frontier is labelled").clone(), graph.ty(value));
             let taken = |name: &String| graph.inputs().iter().chain(graph.outputs()).any(|(port, _)| port == name);
             let name = Some(label.to_string()).filter(|name| !taken(name)).unwrap_or_else(|| format!("{label}/cut"));
@@ -100,7 +146,7 @@ impl Model {
             Ok((std::ptr::eq(site.graph, graph) && !reached[site.id.index()]).then(Values::new))
         })?;
         let labels = tensors.iter().map(|(_, _, label)| label.clone()).collect_vec();
-        let prefix = self.0.pipeline.importer()?.prefix(&self.0.interface, &labels)?;
+        let prefix = self.0.pipeline.importer()?.prefix(&self.0.interface, &labels, &frontier.checks)?;
         let graph = builder.finish(graph.outputs().iter().map(|(name, _)| name.clone()).zip(outputs).collect());
         Ok(Cut { graph, tensors, prefix })
     }

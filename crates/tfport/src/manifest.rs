@@ -44,6 +44,9 @@ pub struct Document {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub documents: Option<Documents>,
     pub preprocess: Option<String>,
+    /// A tensor of the preprocessing that is computed only so that a feed which TensorFlow rejects fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<String>,
     pub inputs: IndexMap<String, Entry>,
     pub outputs: IndexMap<String, Entry>,
     pub notes: Vec<String>,
@@ -162,6 +165,7 @@ impl Document {
             documents: None,
             functions: IndexMap::new(),
             preprocess: None,
+            checks: cut.and_then(|cut| cut.prefix.checks.clone()),
             inputs: inputs.collect(),
             outputs: converted
                 .outputs()
@@ -335,7 +339,8 @@ impl Manifest {
         let fed =
             || self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)));
         let model = self.preprocess.get_or_init(|| {
-            let outputs = self.document.inputs.values().filter_map(|entry| entry.tensor.as_ref()).unique();
+            let outputs = self.document.inputs.values().filter_map(|entry| entry.tensor.as_ref());
+            let outputs = outputs.chain(&self.document.checks).unique();
             let path = self.file(file)?;
             let model =
                 Model::load_with(&path, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs));

@@ -107,11 +107,14 @@ impl Model {
     /// The graph after lifting, and after fusing too if `fused`, as the targets get it.
     #[doc(hidden)]
     pub fn target_graph(&self, fused: bool, notes: &mut Vec<String>) -> Result<Graph> {
-        if let Some(output) = self.0.interface.outputs.iter().find(|output| output.is_complex) {
-            return Err(Error::new(format_args!("the output `{}` is complex, which no target has", output.name))
-                .with_help("return its real and imaginary parts, or its magnitude"));
-        }
+        self.refuse_complex_outputs()?;
         self.lifted(notes).and_then(|lifted| if fused { self.0.pipeline.fuse(lifted) } else { Ok(lifted) })
+    }
+
+    pub(crate) fn refuse_complex_outputs(&self) -> Result<()> {
+        let Some(output) = self.0.interface.outputs.iter().find(|output| output.is_complex) else { return Ok(()) };
+        Err(Error::new(format_args!("the output `{}` is complex, which no target has", output.name))
+            .with_help("return its real and imaginary parts, or its magnitude"))
     }
 
     /// The graph after lifting, without its assertions.

@@ -43,7 +43,7 @@ impl OnnxOptions {
         self
     }
 
-    /// Drops the guards that make a negative id fail, as it does in TensorFlow. ONNX then counts it from the end.
+    /// Drops the guards that fail a feed which TensorFlow rejects. A negative id then counts from the end.
     pub fn unchecked_ids(mut self, unchecked: bool) -> Self {
         self.emitter.unchecked_ids = unchecked;
         self
@@ -85,6 +85,16 @@ impl Model {
         })
     }
 
+    /// The graph that the emitter gets, before any cut.
+    #[doc(hidden)]
+    pub fn onnx_graph(&self, options: &tfport_onnx::Options) -> Result<Graph> {
+        if options.unchecked_ids {
+            return self.target_graph(true, &mut Vec::new());
+        }
+        self.refuse_complex_outputs()?;
+        self.0.pipeline.fuse(tfport_passes::lift(self.graph()?, &self.0.pipeline.folder)?)
+    }
+
     /// Stages every file but the manifest. Also gives the graph that was written.
     pub(crate) fn stage_onnx(
         &self,
@@ -94,8 +104,7 @@ impl Model {
         files: &mut FileSet,
     ) -> Result<(Document, Graph)> {
         let emitter = tfport_onnx::Options { data_file: beside_manifest(&names.data), ..options.emitter.clone() };
-        let mut notes = Vec::new();
-        let whole = self.guarded(|| self.target_graph(true, &mut notes))?;
+        let whole = self.guarded(|| self.onnx_graph(&emitter))?;
         let refused = tfport_onnx::unsupported(&whole, &emitter);
         let frontier = (!refused.is_empty()).then(|| frontier(&whole, &refused)).transpose()?;
         let cut = frontier.filter(|_| options.cut).map(|frontier| self.cut(&whole, &frontier)).transpose()?;
@@ -122,7 +131,7 @@ impl Model {
         document.model = Some(beside_manifest(&names.model));
         document.inputs = emitted.inputs.into_iter().zip(std::mem::take(&mut document.inputs).into_values()).collect();
         document.outputs.values_mut().zip(emitted.outputs).for_each(|(entry, name)| entry.name = Some(name));
-        document.notes = [notes, emitted.notes].concat();
+        document.notes = emitted.notes;
         Ok((document, cut.map_or(whole, |cut| cut.graph)))
     }
 }

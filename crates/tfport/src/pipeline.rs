@@ -12,6 +12,7 @@ use tfport_feed::{Data, Feed};
 use tfport_ir::{Fold, Graph};
 use tfport_parser::files::{self, ModelFile};
 use tfport_parser::{Importer, Interface};
+use tfport_passes::Unused;
 use tfport_runtime::{Folder, Plan};
 use tfport_tensor::{DType, Tensor};
 
@@ -46,8 +47,12 @@ impl Pipeline {
 
     /// A whole signature keeps the inputs that it does not use, so that its callers' feeds still fit.
     pub fn settle(&self, imported: &Graph, interface: &Interface) -> Result<Graph> {
-        let drop_unused = !interface.declared || self.options.picks_outputs_only();
-        tfport_passes::settle_inputs(imported, &self.folder, drop_unused, &|name| self.options.names_size(name))
+        let unused = match (interface.declared, self.options.picks_outputs_only()) {
+            (true, false) => Unused::Keep,
+            (true, true) => Unused::DropWithAssertions,
+            (false, _) => Unused::Drop,
+        };
+        tfport_passes::settle_inputs(imported, &self.folder, unused, &|name| self.options.names_size(name))
     }
 
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
@@ -55,15 +60,15 @@ impl Pipeline {
         Plan::new(&tfport_passes::fold_symmetry(fused, &self.folder)?, self.options.limits)
     }
 
-    /// The graph that emitters start from. No target can fail a run, so the assertions go, with a note.
+    /// The lifted graph without its assertions, for the targets that cannot fail a run.
     pub fn lift_for_target(&self, graph: &Graph, notes: &mut Vec<String>) -> Result<Graph> {
-        if !graph.all_nodes().iter().any(|node| matches!(node.op, tfport_ir::Op::Assert(_))) {
-            return tfport_passes::lift(graph, &self.folder);
-        }
-        notes.push(
-            "The model's assertions were dropped: a feed that fails one in TensorFlow may get an answer here.".into(),
-        );
-        tfport_passes::lift(&graph.without_asserts(&self.folder)?, &self.folder)
+        let _ = notes;
+        let unchecked = |graph: &Graph| match graph.has_effects() {
+            true => graph.without_asserts(&self.folder),
+            false => Ok(graph.clone()),
+        };
+        // A lift may leave an assertion in place of a node that could fail.
+        unchecked(&tfport_passes::lift(&unchecked(graph)?, &self.folder)?)
     }
 
     pub fn fuse(&self, lifted: Graph) -> Result<Graph> {

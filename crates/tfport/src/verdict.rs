@@ -54,7 +54,8 @@ impl Model {
         match target {
             Target::Vespa => self.vespa_verdict(),
             Target::Onnx => {
-                let (graph, options) = (self.target_graph(true, &mut Vec::new())?, tfport_onnx::Options::default());
+                let options = tfport_onnx::Options::default();
+                let graph = self.onnx_graph(&options)?;
                 let refused = tfport_onnx::unsupported(&graph, &options);
                 let Some(problems) = Error::all(refused.iter().map(|(_, problem)| problem.clone())) else {
                     return tfport_onnx::unsupported_ports(&graph).map_or(Ok(Verdict::Whole), Err);

@@ -11,16 +11,18 @@ fn options(case: &Case) -> Options {
     Options::new().inputs(case.inputs.iter().map(|input| &input.name)).outputs(&case.outputs)
 }
 
+fn feed(case: &Case) -> Feed {
+    case.inputs.iter().map(|input| (&input.name, input.tensor.clone())).collect()
+}
+
 fn run(case: &Case, model: &Model) -> Result<Vec<Tensor>> {
-    let feed: Feed = case.inputs.iter().map(|input| (&input.name, input.tensor.clone())).collect();
-    Ok(model.session().run(&feed)?.iter().map(|(_, tensor)| tensor.clone()).collect())
+    Ok(model.session().run(&feed(case))?.iter().map(|(_, tensor)| tensor.clone()).collect())
 }
 
 fn run_unlifted(case: &Case, model: &Model) -> Result<Vec<Tensor>> {
     // Without a graph, the ranks depend on the feed, and the session imports the model again.
     let Ok(graph) = model.graph() else { return run(case, model) };
-    let value = |name: &String| case.inputs.iter().find(|input| input.name == *name).unwrap().tensor.clone();
-    let inputs = graph.inputs().iter().map(|(name, _)| value(name)).collect_vec();
+    let inputs = model.typed(&feed(case))?.iter().map(|(_, tensor)| tensor.clone()).collect_vec();
     Session::new(Arc::new(Plan::new(graph, Limits::default())?)).run(&inputs)
 }
 

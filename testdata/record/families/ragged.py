@@ -39,8 +39,8 @@ def gathers(family: Family) -> None:
     values = family.floats(9)
     family.case("gather_past_end", gather, [[0], [7]], values, SPLITS, error="indices[1,0] = 7 is not in [0, 4)")
     family.case("gather_negative", gather, [-1], values, SPLITS, error="indices[0] = -1 is not in [0, 4)")
-    family.case("gather_unsorted", gather, [0], values, [0, 5, 3, 9], error="sorted", tags=("broken_splits",))
-    family.case("gather_long_splits", gather, [0], values, [0, 5, 10], error="points past", tags=("broken_splits",))
+    family.case("gather_unsorted", gather, [0], values, [0, 5, 3, 9], error="sorted")
+    family.case("gather_long_splits", gather, [0], values, [0, 5, 10], error="points past")
 
 
 def to_dense(family: Family) -> None:

@@ -49,3 +49,10 @@ def record(family: Family) -> None:
     case("gru_no_examples", keras.layers.GRU(3), masked=False, rows=0)
     case("lstm_relu", keras.layers.LSTM(3, activation="relu", return_sequences=True), masked=True, fused=False)
     case("simple", keras.layers.SimpleRNN(3), masked=True, fused=False)
+    x = x.copy()
+    x[0, 1, 0], x[1, 0, 1], x[2, 2, 0] = np.nan, np.nan, np.inf
+    for masked in [False, True]:
+        suffix = "_masked" * masked
+        case(f"lstm_nan{suffix}", keras.layers.LSTM(3, return_sequences=True, return_state=True), masked)
+        case(f"gru_nan{suffix}", keras.layers.GRU(3, return_sequences=True), masked)
+        case(f"gru_reset_before_nan{suffix}", keras.layers.GRU(3, reset_after=False), masked)

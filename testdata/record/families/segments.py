@@ -20,9 +20,7 @@ def reductions(family: Family) -> None:
         family.case(f"unsorted_{name}", unordered, family.floats(2, 3, 2), [[3, 0, -1], [0, 3, 1]], np.int32(5))
     family.case("sum_nothing", tf.math.segment_sum, family.floats(0, 2), family.ints(1, 0))
     family.case("sum_unranked", tf.math.segment_sum, unranked(family.floats(6, 2)), SORTED)
-    family.case(
-        "sum_unordered", tf.math.segment_sum, family.floats(3), [1, 0, 1], error="sorted", tags=("broken_order",)
-    )
+    family.case("sum_unordered", tf.math.segment_sum, family.floats(3), [1, 0, 1], error="sorted")
     family.case("unsorted_int8", tf.math.unsorted_segment_max, np.int8([3, -9]), [0, 2], np.int32(3))
     family.case("unsorted_scalar_id", tf.math.unsorted_segment_sum, family.floats(2), np.int32(1), np.int32(3))
     family.case("unsorted_outside", tf.math.unsorted_segment_sum, [1.0], [3], np.int32(3), error="not in [0, 3)")

@@ -35,7 +35,7 @@ def layout(family: Family) -> None:
     nothing = (np.zeros((0, 2), np.int64), family.floats(0), SHAPE)
     add("to_dense", tf.sparse.to_dense, matrix)
     add("to_dense_unchecked", lambda x: tf.sparse.to_dense(x, "?", validate_indices=False), shuffled)
-    add("to_dense_unordered", tf.sparse.to_dense, shuffled, error="out of order", tags=("broken_order",))
+    add("to_dense_unordered", tf.sparse.to_dense, shuffled, error="out of order")
     add("to_dense_outside", tf.sparse.to_dense, ([[5, 0]], [1], SHAPE), error="outside")
     vector = partial(raw.SparseToDense, output_shape=[4], sparse_values=1.5, default_value=0.5)
     family.case("to_dense_vector", lambda at: vector(sparse_indices=at), np.int32([1, 3]))

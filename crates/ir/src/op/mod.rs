@@ -182,10 +182,12 @@ pub enum Op {
     Segment(Reduce),
     /// `(segment indices [n]) -> the last one + 1`, or 0. They must be sorted and not negative.
     SegmentCount,
-    /// `(row splits [rows + 1], an index) -> [last split]`: the row of each value. Splits are sorted and start at 0.
+    /// `(row splits [rows + 1], an index) -> [n]`: the row of each value. A row has as many as its two splits differ
+    /// by, or none if they fall. So any splits will do, as they do for `tf.repeat`; stricter ops add assertions.
     SegmentIds,
     /// `(float table [r, ..], row indices [n], segment indices [n], scalar count, optional weights [n]) ->
-    /// [count, ..]`. Segments are as in `Segment`. A segment whose divisor is 0 gives zeros.
+    /// [count, ..]`. Segments are as in `Segment`. A segment whose divisor is 0 gives zeros. The row indices and the
+    /// weights broadcast to each other.
     EmbeddingBag(Combiner),
     /// `(indices [b, n], scalar size, optional weights [b, n]) -> [b, size]`. A negative index is an error, and one
     /// from `size` on is left out. With `binary`, a bin that is hit at all is 1.

@@ -35,7 +35,10 @@ pub(super) fn infer(op: &Op, x: &[&Type], result: &Type) -> Option<Vec<Dim>> {
         Op::SegmentCount | Op::TableSize => vec![Dim::fresh()],
         Op::ListLength => result.contents.clone()?,
         Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) => of(0)?.to_vec(),
-        Op::Cast(DType::I64) => of(0)?.to_vec(),
+        // What has wrapped in 32 bits is no longer what the same arithmetic gives in 64.
+        Op::Cast(DType::I64) => {
+            of(0)?.iter().map(|dim| if may_wrap(dim) { Dim::fresh_integer() } else { dim.clone() }).collect()
+        }
         // Sizes are taken to fit in int32, as TensorFlow's own shape ops require. Data may wrap.
         Op::Cast(DType::I32) => {
             let data = |dim: &Dim| dim.mentions(&|s| matches!(s, crate::Symbol::Opaque { signed: true, .. }));
@@ -69,6 +72,7 @@ pub(super) fn infer(op: &Op, x: &[&Type], result: &Type) -> Option<Vec<Dim>> {
             let decided = pairs(of(0)?, of(1)?, count)?.map(|(a, b)| decide(*compare, a, b));
             decided.map(|truth| truth.map(|truth| Dim::Known(truth.into()))).collect::<Option<_>>()?
         }
+        Op::Reduce { reduce: Reduce::Min | Reduce::Max, .. } if of(0)?.len() == count => of(0)?.to_vec(),
         Op::Reduce { reduce: Reduce::Prod, .. } if count == 1 => vec![Dim::product(of(0)?)],
         Op::Reduce { reduce: Reduce::Sum, .. } if count == 1 => vec![Dim::sum(of(0)?)],
         _ => return None,

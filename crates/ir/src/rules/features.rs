@@ -30,10 +30,11 @@ pub(super) fn embedding_bag(x: &mut Operands<'_>) -> Result<Type> {
     x.all_tensors()?;
     let ([table, ids, segments, count], weights) = x.with_optional()?;
     ensure!(table.dtype.is_float(), "embeddings are floats, not {}", table.dtype);
-    let entries = x.same(index_vector(ids)?, index_vector(segments)?, "the numbers of ids and of segment ids")?;
+    let mut entries = vec![index_vector(ids)?.clone()];
     if let Some(weights) = weights {
-        x.same(&entries, &expect(weights, table.dtype, 1)?[0], "the numbers of ids and of weights")?;
+        entries = broadcast_dims(&entries, expect(weights, table.dtype, 1)?)?;
     }
+    x.same(&entries[0], index_vector(segments)?, "the numbers of ids and of segment ids")?;
     Ok(rows(table.dtype, x.size_value(count)?, &at_least(table, 1)?[1..]))
 }
 

@@ -19,9 +19,10 @@ impl Net {
     /// A node with no operands yet, whose data is of this type.
     pub fn call(&self, op: &'static str, dtype: DType) -> Call<'_> {
         let computed = kernels::computed_as(op, dtype);
-        if kernels::rounds(dtype, computed) {
-            self.note(format!("{op} on {dtype} is computed in {computed}, for which onnxruntime has a kernel"));
-        }
+        assert!(
+            !kernels::rounds(dtype, computed),
+            "{op} on {dtype} would be rounded, and must be refused or spelt another way"
+        );
         Call {
             net: self,
             operation: Operation { op, inputs: SmallVec::new(), attributes: Vec::new() },

@@ -27,7 +27,7 @@ fn kernels(op: &str) -> Option<&'static [DType]> {
     })
 }
 
-/// The types that can stand in for one, the cheapest first. Only a last resort may lose anything.
+/// The types that can stand in for one, the cheapest first. One that [`rounds`] must not be reached.
 fn stand_ins(dtype: DType) -> &'static [DType] {
     match dtype {
         F16 | BF16 | F64 => &[F32],

@@ -3,6 +3,7 @@
 
 mod call;
 mod flow;
+mod guards;
 mod kernels;
 mod shapes;
 mod wire;
@@ -11,6 +12,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tfport_ir::Dim;
@@ -26,7 +28,7 @@ pub type TensorId = usize;
 
 pub struct Net {
     pub opset: u32,
-    /// Whether ids are guarded.
+    /// Whether a feed that TensorFlow rejects must fail.
     pub checked: bool,
     state: RefCell<State>,
 }
@@ -44,6 +46,8 @@ struct State {
 struct Block {
     steps: Vec<usize>,
     merged: FxHashMap<Operation, TensorId>,
+    /// The results of its guards.
+    guards: IndexSet<TensorId>,
 }
 
 /// All that was made. A step comes after those it needs, and after those in its bodies.
@@ -238,7 +242,8 @@ impl Net {
             let wires: Vec<_> = inputs.iter().map(input).collect();
             (state.origin.clone(), wires)
         };
-        let results = build(&wires);
+        let mut results = build(&wires);
+        self.wait_for_guards(&mut results);
         let state = &mut *self.state.borrow_mut();
         let mut taken = rustc_hash::FxHashSet::default();
         let mut outputs = Vec::new();

@@ -33,6 +33,11 @@ impl<'n> Wire<'n> {
         self.call("Shape").set("start", axis as i64).gives(I64)
     }
 
+    /// The sizes of the axes from `start` to before `end`.
+    pub fn shape_part(self, start: usize, end: usize) -> Self {
+        self.call("Shape").set("start", start as i64).set("end", end as i64).gives(I64)
+    }
+
     /// The size of an axis, as a scalar.
     pub fn size(self, axis: usize) -> Self {
         self.shape().at(axis as i64)
@@ -87,6 +92,11 @@ impl<'n> Wire<'n> {
 
     pub fn squeeze(self, axis: usize) -> Self {
         self.call("Squeeze").with(self.net.sizes(&[axis])).done()
+    }
+
+    fn is_made_by(self, op: &str) -> bool {
+        let parts = &self.net.state.borrow().parts;
+        matches!(parts.tensors[self.id].source, Source::Step(step) if parts.steps[step].operation.op == op)
     }
 
     /// What was transposed to give this tensor, and how.
@@ -170,6 +180,8 @@ impl<'n> Wire<'n> {
 
     /// ONNX's plain `Gather`, which takes strings only on their last axis.
     pub fn plain_gather(self, indices: Self, axis: i64) -> Self {
+        // onnxruntime makes a slice of a gather by a range, and a slice does not fail past the end.
+        let indices = if self.net.checked && indices.is_made_by("Range") { indices.max(indices) } else { indices };
         self.call("Gather").with(indices).set("axis", axis).done()
     }
 

@@ -106,7 +106,7 @@ fn atan2<'n>(y: Wire<'n>, x: Wire<'n>) -> Wire<'n> {
     let is_negative = |x: Wire<'n>| x.less(0) | x.apply("Reciprocal").less(0);
     let (height, width) = (y.apply("Abs"), x.apply("Abs"));
     let slope = (height / width).unless(height.equals(width), height.apply("Sign"));
-    let angle = slope.apply("Atan");
+    let angle = super::unary::atan(slope);
     angle.unless(is_negative(x), angle.like(PI) - angle) * y.like(1).unless(is_negative(y), -1)
 }
 

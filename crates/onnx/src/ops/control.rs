@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Shared};
 use tfport_ir::{Graph, Kind, Op, Type, Value};
-use tfport_tensor::DType::Bool;
+use tfport_tensor::DType::{Bool, I32};
 
 use super::lists::{self, List};
 use super::{Held, Scope, Site, form, recurrent};
@@ -39,23 +39,38 @@ fn inline<'n>(site: &Site<'_, 'n>, graph: &Graph, inputs: &[Held<'n>], wanted: &
     wanted.iter().map(|&value| scope.held(value).clone()).collect()
 }
 
+fn is_guarded(site: &Site<'_, '_>) -> bool {
+    site.net.checked && site.node.op.has_effect()
+}
+
+/// A branch or a loop with assertions must run even if its results are unused, so it gives a zero that is required.
+fn token<'n>(site: &Site<'_, 'n>) -> Option<(Wire<'n>, Form)> {
+    is_guarded(site).then(|| (site.net.zero(I32), Form::ranked(I32, 0)))
+}
+
 pub fn case<'n>(site: &Site<'_, 'n>, branches: &[Shared<Graph>]) -> Vec<Held<'n>> {
     let selector = site.wire(0);
     let last = branches.len() as i64 - 1;
     let index = if selector.dtype == Bool { selector } else { selector.unless(selector.less(0), last) };
-    let mut parts = choose(site, index, branches, 0).into_iter();
+    let mut parts = choose(site, index, branches, 0);
+    if is_guarded(site) {
+        site.net.require_run(parts.pop().expect("the branches give a zero for this"));
+    }
+    let mut parts = parts.into_iter();
     site.node.types.iter().map(|ty| from_parts(ty, &mut parts)).collect()
 }
 
 /// Bisects, so that many branches do not nest deeply. The first of `branches` has the number `first`.
 fn choose<'n>(site: &Site<'_, 'n>, index: Wire<'n>, branches: &[Shared<Graph>], first: usize) -> Vec<Wire<'n>> {
     if let [only] = branches {
-        return inline(site, only, &operands(site)[1..], &only.output_values()).iter().flat_map(parts).collect();
+        let results = inline(site, only, &operands(site)[1..], &only.output_values());
+        return results.iter().flat_map(parts).chain(token(site).map(|(zero, _)| zero)).collect();
     }
     let (lower, upper) = branches.split_at(branches.len() / 2);
     let middle = first + lower.len();
     let is_upper = if index.dtype == Bool { index } else { index.greater(middle as i64 - 1) };
-    site.net.branch(is_upper, &site.node.types.iter().flat_map(forms).collect_vec(), &|is_upper| match is_upper {
+    let forms = site.node.types.iter().flat_map(forms).chain(token(site).map(|(_, form)| form)).collect_vec();
+    site.net.branch(is_upper, &forms, &|is_upper| match is_upper {
         true => choose(site, index, upper, middle),
         false => choose(site, index, lower, first),
     })
@@ -142,7 +157,9 @@ impl Loop<'_, '_> {
 
 pub fn while_loop<'n>(site: &Site<'_, 'n>, condition: &Graph, body: &Graph) -> Vec<Held<'n>> {
     let cycle = Loop { site, condition, body };
-    if let Some(results) = recurrent::fused(&cycle) {
+    if !is_guarded(site)
+        && let Some(results) = recurrent::fused(&cycle)
+    {
         return results;
     }
     let roles = (0..body.outputs().len()).map(|index| cycle.role(index)).collect_vec();
@@ -160,20 +177,24 @@ pub fn while_loop<'n>(site: &Site<'_, 'n>, condition: &Graph, body: &Graph) -> V
     let mut state = operands(site);
     let initial =
         carried.iter().flat_map(|&index| parts(site.held(index)).into_iter().zip(forms(&site.node.types[index])));
-    let results = site.net.run_loop((None, Some(test(&state))), &initial.collect_vec(), |_, inputs| {
-        let mut state = state.clone();
-        restate(&mut state, &mut inputs.iter().copied());
-        let results = inline(site, body, &state, &wanted);
-        let (next, elements) = results.split_at(carried.len());
-        let next = next.iter().flat_map(parts).collect_vec();
-        restate(&mut state, &mut next.iter().copied());
-        let scanned =
-            elements.iter().zip(&wanted[carried.len()..]).map(|(held, &value)| (held.wire(), form(body.ty(value))));
-        Turn { again: Some(test(&state)), carried: next, scanned: scanned.collect() }
-    });
+    let results =
+        site.net.run_loop((None, Some(test(&state))), &initial.chain(token(site)).collect_vec(), |_, inputs| {
+            let mut state = state.clone();
+            restate(&mut state, &mut inputs.iter().copied());
+            let results = inline(site, body, &state, &wanted);
+            let (next, elements) = results.split_at(carried.len());
+            let next = next.iter().flat_map(parts).chain(token(site).map(|(zero, _)| zero)).collect_vec();
+            restate(&mut state, &mut next.iter().copied());
+            let scanned =
+                elements.iter().zip(&wanted[carried.len()..]).map(|(held, &value)| (held.wire(), form(body.ty(value))));
+            Turn { again: Some(test(&state)), carried: next, scanned: scanned.collect() }
+        });
 
     let mut results = results.into_iter();
     restate(&mut state, &mut results);
+    if is_guarded(site) {
+        site.net.require_run(results.next().expect("the loop carries a zero for this"));
+    }
     for (index, role) in roles.iter().enumerate() {
         if let Role::Scanned { grow, .. } = role {
             let (rows, reserved) =

@@ -4,6 +4,7 @@ mod binary;
 mod channels;
 mod control;
 mod fourier;
+mod guards;
 mod indexing;
 mod layout;
 mod linear;
@@ -31,14 +32,13 @@ use crate::net::{Body, Form, Net, Wire};
 
 pub fn translate(net: &Net, graph: &Graph) -> Result<Body> {
     let encoders = Encoders::new(graph)?;
-    if graph.all_nodes().iter().any(|node| matches!(node.op, Op::Assert(_))) {
-        net.note("assertions are dropped, so a feed that fails one in TensorFlow gets an answer");
-    }
+
     if !net.checked {
-        net.note("ids are not guarded, so a negative one counts from the end where TensorFlow fails");
+        net.note("there are no guards, so a feed that TensorFlow rejects may get an answer, and a negative id counts from the end");
     }
     let forms = graph.inputs().iter().map(|(_, value)| form(graph.ty(*value))).collect_vec();
     Ok(net.body(&forms, |inputs| {
+        guards::input_sizes(net, graph, inputs);
         let inputs = inputs.iter().map(|&wire| Held::Tensor(wire)).collect_vec();
         let outputs = graph.output_values();
         let scope = Scope::new(Context { net, encoders: &encoders }, graph, &inputs, &outputs);
@@ -84,9 +84,10 @@ struct Scope<'a, 'n> {
 }
 
 impl<'a, 'n> Scope<'a, 'n> {
-    /// Translates what `wanted` needs.
+    /// Translates what `wanted` needs, and the assertions.
     fn new(context: Context<'a, 'n>, graph: &'a Graph, inputs: &[Held<'n>], wanted: &[Value]) -> Self {
-        let needed = graph.ancestors(wanted.iter().map(|value| value.node));
+        let assertions = graph.effects().filter(|_| context.net.checked);
+        let needed = graph.ancestors(wanted.iter().map(|value| value.node).chain(assertions));
         let mut input_sizes = FxHashMap::default();
         for ((_, value), input) in graph.inputs().iter().zip(inputs).rev() {
             for (axis, dim) in graph.ty(*value).shape.iter().flatten().enumerate() {
@@ -99,7 +100,9 @@ impl<'a, 'n> Scope<'a, 'n> {
             let results = match node.op {
                 Op::Input(index) => vec![inputs[index].clone()],
                 _ if needed[id.index()] => {
-                    translate_node(&Site { net: context.net, scope: &scope, id, node, replaced: &[] })
+                    let site = Site { net: context.net, scope: &scope, id, node, replaced: &[] };
+                    guards::operands(&site);
+                    translate_node(&site)
                 }
                 _ => Vec::new(),
             };
@@ -273,7 +276,11 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
 
         // With every write refused, state keeps its initial value.
         Op::State(_) => return vec![site.held(0).clone()],
-        Op::Input(_) | Op::Assert(_) => return Vec::new(),
+        Op::Assert(message) => {
+            guards::assertion(site, message);
+            return Vec::new();
+        }
+        Op::Input(_) => return Vec::new(),
         Op::ParseExample(_) | Op::TableInsert | Op::TableRemove | Op::Commit(_) => unreachable!("it is unsupported"),
     };
     vec![Held::Tensor(wire)]

@@ -20,8 +20,7 @@ pub struct Rows<'n> {
 impl<'n> Rows<'n> {
     pub fn from_splits(splits: Wire<'n>) -> Self {
         let splits = splits.cast(I64);
-        let lengths = splits.slice(0, 1, i64::MAX) - splits.slice(0, 0, -1);
-        Self { splits, lengths: lengths.failing_if(lengths.less(0) | !splits.at(0).equals(0)) }
+        Self::from_lengths((splits.slice(0, 1, i64::MAX) - splits.slice(0, 0, -1)).max(0))
     }
 
     fn from_lengths(lengths: Wire<'n>) -> Self {
@@ -67,7 +66,7 @@ pub fn gather<'n>(site: &Site<'_, 'n>, ragged_rank: usize) -> Vec<Wire<'n>> {
     for level in 0..ragged_rank {
         let [starts, ends] = [picked, picked + 1].map(|rows| site.wire(level).take(1, rows).cast(I64));
         let lengths = ends - starts;
-        let rows = Rows::from_lengths(lengths.failing_if(lengths.min(starts).less(0)));
+        let rows = Rows::from_lengths(lengths.max(0));
         results.push(rows.splits.cast(dtype));
         picked = rows.spread(starts, 1);
     }

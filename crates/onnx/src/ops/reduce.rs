@@ -90,7 +90,13 @@ impl Reduction<'_> {
     }
 }
 
-pub fn arg_reduce(x: Wire<'_>, largest: bool, axis: usize) -> Wire<'_> {
+/// TensorFlow starts at position 0 with the type's last finite number, and moves on only to something beyond it. So
+/// NaN counts as that number, and so does the infinity past it.
+pub fn arg_reduce(mut x: Wire<'_>, largest: bool, axis: usize) -> Wire<'_> {
+    if x.dtype.is_float() {
+        let start = extreme(x.net, x.dtype, !largest);
+        x = start.unless(if largest { start.less(x) } else { x.less(start) }, x);
+    }
     let call = search::rankable(x).call(if largest { "ArgMax" } else { "ArgMin" });
     call.set("axis", axis as i64).set("keepdims", false).gives(I64)
 }

@@ -25,6 +25,12 @@ pub fn rows<'n>(base: Wire<'n>, rank: usize, rows: Wire<'n>, updates: Wire<'n>, 
         Reduce::Min => ("min", 18, Binary::Min),
         Reduce::Max => ("max", 18, Binary::Max),
     };
+    if base.net.opset >= since && base.dtype.is_float() && matches!(reduce, Reduce::Min | Reduce::Max) {
+        // onnxruntime passes over a NaN among the updates, so those are added afterwards.
+        let nans = updates.like(0).unless(updates.is_nan(), f64::NAN);
+        let extremes = base.widened(|base| call(base, rows, updates).set("reduction", name).done());
+        return self::rows(extremes, rank, rows, nans, Some(Reduce::Sum));
+    }
     if base.net.opset >= since {
         return base.widened(|base| call(base, rows, updates).set("reduction", name).done());
     }

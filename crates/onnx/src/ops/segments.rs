@@ -46,18 +46,18 @@ pub fn segment_count(segments: Wire<'_>) -> Wire<'_> {
 
 pub fn embedding_bag<'n>(site: &Site<'_, 'n>, combiner: Combiner) -> Wire<'n> {
     let (net, rank) = (site.net, site.rank(0));
-    let (table, ids) = (site.wire(0), indexing::checked(site, 1).cast(I64));
+    let (table, mut ids) = (site.wire(0), indexing::checked(site, 1).cast(I64));
     let (segments, count) = (site.wire(2).cast(I64), site.wire(3));
-    let weights = site.optional(4).unwrap_or_else(|| ids.filled(1).cast(table.dtype));
+    let mut weights = site.optional(4).unwrap_or_else(|| ids.filled(1).cast(table.dtype));
+    if site.optional(4).is_some() && site.dims(1) != site.dims(4) {
+        (ids, weights) = (ids.broadcast(weights.shape()), weights.broadcast(ids.shape()));
+    }
+    if site.dims(1) != site.dims(2) || site.optional(4).is_some() && site.dims(4) != site.dims(2) {
+        net.fail_if(!ids.size(0).equals(segments.size(0)), "there must be one segment id for each id");
+    }
     let scattered = || {
         let rows = table.gather(ids, 0);
-        segment(
-            site.optional(4).map_or(rows, |weights| rows * weights.as_column(rank)),
-            rank,
-            segments,
-            count,
-            Reduce::Sum,
-        )
+        segment(site.optional(4).map_or(rows, |_| rows * weights.as_column(rank)), rank, segments, count, Reduce::Sum)
     };
     let sums = if rank == 2 && site.ty(0).count().is_some_and(|count| count > 0) {
         let bags = Bags::new(segments, count);

@@ -26,14 +26,21 @@ pub fn reshape<'n>(site: &Site<'_, 'n>) -> [Wire<'n>; 2] {
     let to = to.failing_if(!product(from, 1).equals(product(to, 2)));
     let positions = indices.matmul(layout::strides(from, site.ty(1).count())).unsqueeze(1);
     let sizes = to.max(1);
-    [positions / layout::strides(sizes, site.ty(2).count()) % sizes, to]
+    let quotients = positions / layout::strides(sizes, site.ty(2).count());
+    // As in TensorFlow, an index outside the shape gives one outside the new shape: the first column does not wrap.
+    let periods = sizes.unless(sizes.size(0).iota().equals(0), i64::MAX);
+    let moved = quotients - quotients / periods * periods;
+    if site.dims(1) != site.dims(2) {
+        return [moved, to];
+    }
+    [indices.unless((!from.equals(to)).any(), moved), to]
 }
 
 pub fn fill_empty_rows<'n>(site: &Site<'_, 'n>) -> [Wire<'n>; 4] {
     let (net, [indices, values, shape, filler]) = (site.net, site.wires());
     let owners = indices.gather(net.int(0), 1);
-    let is_empty =
-        scatter::placed(net.number(Bool, 1.0), shape.at(0), owners.guarded(), net.zero(Bool).expand(owners.shape()));
+    net.fail_if_any(owners.less(0) | shape.at(0).less_equal(owners), "a sparse index is outside the rows");
+    let is_empty = scatter::placed(net.number(Bool, 1.0), shape.at(0), owners, net.zero(Bool).expand(owners.shape()));
     let empty_rows = shape.at(0).iota().compress(is_empty);
     let added = empty_rows.unsqueeze(1) * shape.size(0).iota().equals(0).cast(I64);
     let order = search::stable_order(net.concat(&[owners, empty_rows], 0));

@@ -1,7 +1,7 @@
 //! The few things that ONNX can do with strings.
 
 use tfport_ir::op::Text;
-use tfport_tensor::DType::{Bool, I64, String};
+use tfport_tensor::DType::{self, Bool, I64, String};
 use tfport_tensor::Tensor;
 
 use super::{Site, search, tables};
@@ -16,7 +16,9 @@ pub fn text<'n>(site: &Site<'_, 'n>, text: &Text) -> Wire<'n> {
         Text::Format(_) if x.dtype == Bool => net.text(b"false").unless(x, net.text(b"true")),
         Text::Format(_) => x.cast(String),
         Text::Parse(dtype) => {
-            net.note("a string that only starts with a number is read as that number, where TensorFlow fails");
+            // A cast would also take a string that only starts with a number.
+            let is_number = x.call("RegexFullMatch").set("pattern", number_pattern(*dtype)).gives(Bool);
+            net.fail_if_any(!is_number, "a string is not a number");
             if dtype.is_integer() && dtype.width() < Some(8) {
                 let wide = x.cast(I64);
                 return wide.failing_if(!wide.equals(wide.cast(*dtype))).cast(*dtype);
@@ -32,6 +34,14 @@ pub fn text<'n>(site: &Site<'_, 'n>, text: &Text) -> Wire<'n> {
             call.set("is_case_sensitive", true).done().slice(0, 1, i64::MAX).reshape(x.shape())
         }
         _ => unreachable!("it is unsupported"),
+    }
+}
+
+fn number_pattern(dtype: DType) -> &'static str {
+    match dtype {
+        _ if dtype.is_float() => r"(?i)\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan|0x[\da-f]+)\s*",
+        _ if dtype.is_unsigned() => r"\s*\+?\d+\s*",
+        _ => r"\s*[-+]?\d+\s*",
     }
 }
 

@@ -22,15 +22,23 @@ fn unary(unary: Unary, x: Wire<'_>) -> Wire<'_> {
 
 /// Applies the function that gives a node's result.
 pub fn activate<'n>(site: &Site<'_, 'n>, activation: Option<Unary>, x: Wire<'n>) -> Wire<'n> {
-    let graph = site.scope.graph;
-    let is_gate =
-        || graph.users(site.id).any(|user| graph.node(user).op == Op::Binary(Binary::Mul)) && !graph.is_output(site.id);
     match activation {
-        // onnxruntime's is off by up to 1e-7, which is nothing to a gate, but reorders small scores.
-        Some(Unary::Sigmoid) if !is_gate() => x.widened(|x| ((-x).apply("Exp") + 1).apply("Reciprocal")),
+        // onnxruntime's is off by up to 1e-7, which reorders small scores and their products.
+        Some(Unary::Sigmoid) if !is_hidden_swish(site) => x.widened(|x| ((-x).apply("Exp") + 1).apply("Reciprocal")),
         Some(activation) => unary(activation, x),
         None => x,
     }
+}
+
+/// Whether the node is the sigmoid of `x * sigmoid(x)` between two layers, which onnxruntime runs as one fast kernel.
+/// It is off only where `x` is very negative, and then by less than the next layer's sums are rounded.
+fn is_hidden_swish(site: &Site<'_, '_>) -> bool {
+    let graph = site.scope.graph;
+    let is_layer = |id| matches!(graph.node(id).op, Op::Conv { .. } | Op::Dense { .. });
+    let x = site.node.inputs[0];
+    let Some(product) = graph.users(site.id).next().filter(|_| graph.is_used_once(site.id)) else { return false };
+    let is_swish = graph.node(product).op == Op::Binary(Binary::Mul) && graph.node(product).inputs.contains(&x);
+    is_swish && is_layer(x.node) && !graph.is_output(product) && graph.users(product).all(is_layer)
 }
 
 /// The slope, if a `Select` is a leaky ReLU: `x` where `0 < x`, and else `x` times a number.
@@ -54,6 +62,7 @@ fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {
         Unary::Rsqrt => return x.apply("Sqrt").apply("Reciprocal"),
         Unary::Expm1 => return expm1(x),
         Unary::Log1p => return log1p(x),
+        Unary::Erf => return erf(x),
         Unary::Erfc => return erfc(x),
         Unary::Relu if x.dtype.is_integer() => return x.max(0),
         Unary::Relu6 if x.dtype.is_integer() => return x.max(0).min(6),
@@ -64,10 +73,13 @@ fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {
             let inner = (x + x.call("Pow").data(3).done() * 0.044715) * FRAC_2_PI.sqrt();
             return (x * 0.5) * (inner.apply("Tanh") + 1);
         }
-        Unary::Gelu if !has_gelu => return x * ((x / SQRT_2).apply("Erf") + 1) * 0.5,
+        Unary::Gelu if !has_gelu => return x * (erf(x / SQRT_2) + 1) * 0.5,
 
         // onnxruntime has these in float32 only.
         Unary::Tan if double => return x.apply("Sin") / x.apply("Cos"),
+        Unary::Atan if double => return atan(x),
+        Unary::Asin if double => return atan(x / ((x.like(1) - x) * (x + 1)).apply("Sqrt")),
+        Unary::Acos if double => return atan(((x.like(1) - x) / (x + 1)).apply("Sqrt")) * 2,
         Unary::Sinh if double => return (expm1(x) - expm1(-x)) * 0.5,
         Unary::Cosh if double => return (x.apply("Exp") + (-x).apply("Exp")) * 0.5,
         Unary::Asinh if double => return asinh(x),
@@ -98,7 +110,7 @@ fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {
         Unary::Asinh => "Asinh",
         Unary::Acosh => "Acosh",
         Unary::Atanh => "Atanh",
-        Unary::Erf => "Erf",
+
         Unary::Sigmoid => "Sigmoid",
         Unary::Softplus => "Softplus",
         Unary::Relu => "Relu",
@@ -108,6 +120,18 @@ fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {
         Unary::IsNan | Unary::IsInf => unreachable!("these give booleans"),
     };
     x.apply(op)
+}
+
+/// In float64, the float32 angle is corrected by the tangent of its error, which is too small to differ from it.
+pub fn atan(x: Wire<'_>) -> Wire<'_> {
+    if x.dtype != F64 {
+        return x.apply("Atan");
+    }
+    // Past this the angle no longer changes, and an infinity would give NaN below.
+    let x = x.unless(x.apply("Abs").greater(1e30), x.apply("Sign") * 1e30);
+    let rough = x.cast(F32).apply("Atan").cast(F64);
+    let (sine, cosine) = (rough.apply("Sin"), rough.apply("Cos"));
+    rough + (x * cosine - sine) / (cosine + x * sine)
 }
 
 /// Near 0, `exp(x) - 1` cancels, and `2t / (1 - t)` with `t = tanh(x / 2)` does not.
@@ -128,11 +152,31 @@ fn asinh(x: Wire<'_>) -> Wire<'_> {
     magnitude.unless(size.greater(1e9), size.apply("Log") + LN_2) * x.apply("Sign")
 }
 
-/// `1 - erf(x)` has no digits left in the tail, where Laplace's continued fraction converges quickly.
+/// From here on, `erfc` is taken from its continued fraction.
+const TAIL: f64 = 1.8;
+
+/// onnxruntime has this in float32 only. In float64 it is a series whose terms are all positive.
+fn erf(x: Wire<'_>) -> Wire<'_> {
+    if x.dtype != F64 {
+        return x.apply("Erf");
+    }
+    let square = x * x;
+    let series = (1..=30).rev().fold(x.like(1), |rest, term| rest * square / (f64::from(term) + 0.5) + 1);
+    let near = x * series * (-square).apply("Exp") * std::f64::consts::FRAC_2_SQRT_PI;
+    let size = x.apply("Abs");
+    near.unless(size.greater(TAIL), (x.like(1) - erfc_tail(size)) * x.apply("Sign"))
+}
+
+/// `1 - erf(x)` has no digits left in the tail.
 fn erfc(x: Wire<'_>) -> Wire<'_> {
-    let fraction = (1..=12).rev().fold(x, |below, level| x + x.like(f64::from(level) / 2.0) / below);
-    let tail = (-(x * x)).apply("Exp") / (fraction * std::f64::consts::PI.sqrt());
-    (x.like(1) - x.apply("Erf")).unless(x.greater(1.8), tail)
+    (x.like(1) - erf(x)).unless(x.greater(TAIL), erfc_tail(x))
+}
+
+/// Laplace's continued fraction, to as many levels as the type has digits for.
+fn erfc_tail(x: Wire<'_>) -> Wire<'_> {
+    let levels = if x.dtype == F64 { 70 } else { 12 };
+    let fraction = (1..=levels).rev().fold(x, |below, level| x + x.like(f64::from(level) / 2.0) / below);
+    (-(x * x)).apply("Exp") / (fraction * std::f64::consts::PI.sqrt())
 }
 
 pub fn random(shape: Wire<'_>, dtype: DType, normal: bool) -> Wire<'_> {

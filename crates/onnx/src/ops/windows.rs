@@ -7,7 +7,7 @@ use tfport_ir::op::{Padding, Pool, Unary, Window};
 use super::channels::{to_first, to_last};
 use super::segments::extreme;
 use super::{Site, unary};
-use crate::net::{Call, Wire};
+use crate::net::{Call, Form, Wire};
 
 /// The cells before and after each axis, unless they depend on a size that is not known.
 fn known_pads(window: &Window, space: &[Dim], filter: &[Dim]) -> Option<Vec<[usize; 2]>> {
@@ -62,12 +62,46 @@ fn filter<'n>(site: &Site<'_, 'n>, axes: usize) -> (Wire<'n>, Wire<'n>) {
 pub fn conv<'n>(site: &Site<'_, 'n>, window: &Window, groups: usize, activation: Option<Unary>) -> Wire<'n> {
     let (rank, axes) = (site.rank(0), window.strides.len());
     let (x, (filter, cells)) = (to_first(site.wire(0), rank), filter(site, axes));
-    let call = match known_pads(window, &site.dims(0)[1..], site.dims(1)) {
-        Some(pads) => x.call("Conv").set("pads", &listed(&pads)[..]),
-        None => padded(x, computed_pads(window, x.shape_from(2), cells), x.like(0)).call("Conv"),
+    let convolved = || {
+        let call = match known_pads(window, &site.dims(0)[1..], site.dims(1)) {
+            Some(pads) => x.call("Conv").set("pads", &listed(&pads)[..]),
+            None => padded(x, computed_pads(window, x.shape_from(2), cells), x.like(0)).call("Conv"),
+        };
+        let call = moving(call, window).data(filter).all_data(site.optional(2)).set("group", groups as i64);
+        unary::activate(site, activation, call.done())
     };
-    let call = moving(call, window).data(filter).all_data(site.optional(2)).set("group", groups as i64);
-    to_last(unary::activate(site, activation, call.done()), rank)
+    to_last(unless_empty(site, window, [x, cells, filter.size(0)], &convolved), rank)
+}
+
+/// `slide`, unless the window has no position at all, as on an empty history. onnxruntime fails on that.
+///
+/// This is for sequences, which have one axis of any length. In a net for images of any size, a branch around each
+/// layer would keep onnxruntime from fusing them, and an image without pixels still fails.
+fn unless_empty<'n>(
+    site: &Site<'_, 'n>,
+    window: &Window,
+    [x, cells, channels]: [Wire<'n>; 3],
+    slide: &dyn Fn() -> Wire<'n>,
+) -> Wire<'n> {
+    let (net, axes) = (site.net, window.strides.len());
+    let space = &site.result().shape.as_deref().expect("the operand has a rank")[1..=axes];
+    if space.iter().filter(|size| size.known().is_none_or(|size| size == 0)).count() != 1 {
+        return slide();
+    }
+    let strides = net.sizes(&window.strides);
+    let room = match &window.padding {
+        Padding::Same => x.shape_from(2) + strides - 1,
+        Padding::Explicit(pads) => {
+            let added = net.sizes(&pads.iter().map(|[before, after]| before + after).collect_vec());
+            x.shape_from(2) + added + strides - 1 - (cells - 1) * net.sizes(&window.dilations)
+        }
+    };
+    // A window that is much too large gives a negative number here, and fails in the operator.
+    let positions = room / strides;
+    let is_empty = positions.reduce("ReduceMin", &[0], false).equals(0);
+    net.branch(is_empty, &[Form::ranked(x.dtype, axes + 2)], &|is_empty| {
+        vec![if is_empty { x.like(0).expand(net.join(&[x.size(0), channels, positions])) } else { slide() }]
+    })[0]
 }
 
 pub fn conv_transpose<'n>(site: &Site<'_, 'n>, window: &Window) -> Wire<'n> {
@@ -110,15 +144,15 @@ pub fn pool<'n>(site: &Site<'_, 'n>, pool: Pool, sizes: &[usize], window: &Windo
     // onnxruntime wants less padding than the window has cells.
     let pads = pads.filter(|pads| izip!(pads, sizes).all(|(pads, size)| pads.iter().all(|pad| pad < size)));
     let amounts = computed_pads(window, x.shape_from(2), net.sizes(sizes));
-    let result = match (pads, pool) {
-        (Some(pads), _) => call(x).set("pads", &listed(&pads)[..]).done(),
+    let pooled = || match (&pads, pool) {
+        (Some(pads), _) => call(x).set("pads", &listed(pads)[..]).done(),
         (None, Pool::Max) => call(padded(x, amounts, lowest(x))).done(),
         (None, Pool::Average) => {
             let ones = x.like(1).expand(net.join(&[net.ints(&[1, 1]), x.shape_from(2)]));
             call(padded(x, amounts, x.like(0))).done() / call(padded(ones, amounts, x.like(0))).done()
         }
     };
-    to_last(result, rank)
+    to_last(unless_empty(site, window, [x, net.sizes(sizes), x.size(1)], &pooled), rank)
 }
 
 fn lowest(x: Wire<'_>) -> Wire<'_> {

@@ -50,6 +50,7 @@ pub(super) struct Summary {
     nodes: usize,
     depth: usize,
     pub writes: bool,
+    pub checks: bool,
 }
 
 pub(super) struct Library<'m> {
@@ -117,15 +118,17 @@ impl<'m> Library<'m> {
         if level > MAX_DEPTH {
             return Err(too_deep());
         }
-        let mut summary = Summary { nodes: def.node_def.len(), depth: 1, writes: false };
+        let mut summary = Summary { nodes: def.node_def.len(), depth: 1, writes: false, checks: false };
         for node in &def.node_def {
             summary.writes |= lower::writes_state(&node.op);
+            summary.checks |= lower::is_check(&node.op);
             let direct = self.defs.contains_key(node.op.as_str()).then_some(node.op.as_str());
             for callee in called_functions(node).chain(direct) {
                 let inner = self.summarise(callee, level + 1)?;
                 summary.nodes = summary.nodes.saturating_add(inner.nodes);
                 summary.depth = summary.depth.max(inner.depth + 1);
                 summary.writes |= inner.writes;
+                summary.checks |= inner.checks;
             }
         }
         if summary.depth > MAX_DEPTH {

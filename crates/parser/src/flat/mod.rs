@@ -148,6 +148,13 @@ impl<'m> Flat<'m> {
         called_functions(def).any(|name| self.library.summary(name).is_ok_and(|summary| summary.writes))
     }
 
+    /// Whether the node is an assertion, or runs a function that has one.
+    pub fn checks_the_feed(&mut self, id: Id) -> bool {
+        let def = self.nodes[id].def;
+        crate::lower::is_check(&def.op)
+            || called_functions(def).any(|name| self.library.summary(name).is_ok_and(|summary| summary.checks))
+    }
+
     fn instantiate(&mut self, function: Rc<Function<'m>>, prefix: String, operands: Operands) -> usize {
         self.instances.push(Instance { nodes: vec![None; function.nodes.len()], function, prefix, operands });
         self.instances.len() - 1

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use tfport_ir::{Builder, Diagnostic, Result};
 
 use super::frames::Frames;
+use super::optimiser::{Lowered, Optimiser};
 use super::resources::World;
 use super::val::{PoisonId, Val, Vals};
 use crate::attrs::{Attrs, recorded_shapes};
@@ -31,6 +32,10 @@ pub(crate) struct Evaluator<'a, 'm> {
     /// Tensors whose values are given, so that nothing before them is needed.
     pub fed: FxHashMap<Ref, Val>,
     pub observer: Option<&'a mut Observer<'a>>,
+    /// Left out while a model is loaded, where everything is constant.
+    pub optimiser: Option<Optimiser<'m>>,
+    /// The failures of nodes that can reject a feed, which matter though no output needs them.
+    pub lost_checks: Vec<PoisonId>,
     pub(super) frames: Frames,
     slots: Vec<Slot>,
     /// The nodes lowered so far, in order, so that those of a body can be forgotten when it closes.
@@ -40,7 +45,18 @@ pub(crate) struct Evaluator<'a, 'm> {
 impl<'a, 'm> Evaluator<'a, 'm> {
     pub fn new(flat: &'a mut Flat<'m>, world: &'a mut World, builder: Builder) -> Self {
         let (fed, frames, slots, trail) = Default::default();
-        Self { flat, world, builder, fed, observer: None, frames, slots, trail }
+        Self {
+            flat,
+            world,
+            builder,
+            fed,
+            observer: None,
+            optimiser: None,
+            lost_checks: Vec::new(),
+            frames,
+            slots,
+            trail,
+        }
     }
 
     fn slot(&mut self, id: Id) -> &mut Slot {
@@ -60,7 +76,9 @@ impl<'a, 'm> Evaluator<'a, 'm> {
         let (mark, origin) = (self.trail.len(), self.builder.origin().clone());
         let result = body(self);
         for id in self.trail.split_off(mark) {
-            self.slots[id] = Slot::Unvisited;
+            if let (Slot::Lowered(vals), Some(optimiser)) = (std::mem::take(&mut self.slots[id]), &mut self.optimiser) {
+                optimiser.forget(id, vals.len());
+            }
         }
         self.builder.set_origin(origin);
         result
@@ -70,6 +88,9 @@ impl<'a, 'm> Evaluator<'a, 'm> {
     pub fn evaluate(&mut self, tensors: &[Ref], controls: &[Id]) -> Vec<Val> {
         let roots = self.needed(&Edges { inputs: tensors.into(), controls: controls.into() });
         self.frames.discover(self.flat, &roots, &self.fed);
+        if let Some(optimiser) = &mut self.optimiser {
+            optimiser.survey(self.flat, tensors, controls, &self.fed);
+        }
         let mut stack: Vec<(Id, bool)> = roots.into_iter().rev().map(|id| (id, false)).collect();
         while let Some((id, ready)) = stack.pop() {
             match (&*self.slot(id), ready) {
@@ -128,7 +149,8 @@ impl<'a, 'm> Evaluator<'a, 'm> {
         let origin = self.flat.origin(id);
         self.builder.set_origin(origin.clone());
         let mut operands = Vec::new();
-        let mut vals = match self.lower(id, &mut operands) {
+        let lowered = self.lower(id, &mut operands).and_then(|vals| self.as_optimised(id, &operands, vals));
+        let mut vals = match lowered {
             Ok(vals) => vals,
             Err(failure) => {
                 let mut causes: Vec<_> = operands.iter().filter_map(Val::poison).collect();
@@ -141,6 +163,9 @@ impl<'a, 'm> Evaluator<'a, 'm> {
                     }
                 };
                 let poison = self.world.poisons.add(problem, causes);
+                if self.flat.checks_the_feed(id) {
+                    self.lost_checks.push(poison);
+                }
                 self.spoil_resources(id, &operands, poison);
                 *self.slot(id) = Slot::Failed(poison);
                 self.trail.push(id);
@@ -162,6 +187,15 @@ impl<'a, 'm> Evaluator<'a, 'm> {
             }
         }
         self.bind(id, vals);
+    }
+
+    fn as_optimised(&mut self, id: Id, operands: &[Val], mut vals: Vals) -> Result<Vals, Failure> {
+        // TensorFlow 1's branches and loops are lowered whole, and give no operands here.
+        if let Some(optimiser) = self.optimiser.as_mut().filter(|_| !operands.is_empty() || self.flat.op(id) == "Const")
+        {
+            optimiser.follow(self.flat, &mut self.builder, self.world, Lowered { id, operands, results: &mut vals })?;
+        }
+        Ok(vals)
     }
 
     fn observe(&mut self, id: Id, vals: Option<&[Val]>) {

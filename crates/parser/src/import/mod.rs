@@ -4,6 +4,7 @@ mod control;
 mod evaluate;
 mod frames;
 mod load;
+pub(crate) mod optimiser;
 mod outline;
 pub(crate) mod resources;
 pub(crate) mod val;
@@ -14,6 +15,7 @@ use itertools::Itertools;
 use tfport_ir::{Builder, Diagnostic, Fold, Graph, Op, Result, Type, Value, bail, ensure};
 
 use self::evaluate::{Evaluator, Observer};
+use self::optimiser::Optimiser;
 pub use self::outline::{Outline, OutlineNode};
 use self::resources::{ResourceId, World};
 use self::val::{Bundle, Val};
@@ -62,6 +64,7 @@ impl Importer<'_> {
             |flat: &mut Flat<'_>, builder: &Builder, id, vals: Option<&[Val]>| observer(flat, builder, id, vals);
         let mut evaluator = Evaluator::new(&mut self.flat, &mut self.world, Builder::new(self.folder.clone()));
         evaluator.observer = Some(&mut observe);
+        evaluator.optimiser = Some(Optimiser::new(&self.file.meta, &outputs));
         load::feed_assets(self.file, &mut evaluator)?;
         for (input, tensor) in interface.inputs.iter().zip(inputs) {
             let Evaluator { builder, flat, fed, .. } = &mut evaluator;
@@ -82,9 +85,15 @@ impl Importer<'_> {
             world.written.insert(resource, Val::Value(states[slot]));
         }
         let results = evaluator.evaluate(&outputs, &[]);
-        let Evaluator { mut builder, world, .. } = evaluator;
+        let Evaluator { mut builder, world, lost_checks, .. } = evaluator;
 
-        let poisons = results.iter().chain(world.written.values()).filter_map(Val::poison);
+        // A check on a placeholder that is not fed is about a part of the model that was left out.
+        let is_left_out = |problem: &Diagnostic| {
+            problem.node().is_some_and(|node| matches!(&*node.op, "Placeholder" | "PlaceholderV2"))
+        };
+        let lost_checks =
+            lost_checks.into_iter().filter(|&lost| !world.poisons.problems([lost]).iter().any(is_left_out));
+        let poisons = results.iter().chain(world.written.values()).filter_map(Val::poison).chain(lost_checks);
         if let Some(problems) = Diagnostic::all(world.poisons.problems(poisons)) {
             return Err(problems);
         }

@@ -5,6 +5,7 @@ use tfport_ir::op::{Binary, Reduce, Unary};
 use tfport_ir::{Builder, Dim, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
+use super::checks::{require, require_at_most, require_not_negative};
 use super::{Lowering, Ops, Outputs, axis};
 use crate::import::val::{Bundle, Val};
 
@@ -221,7 +222,11 @@ fn broadcast_args(cx: &mut Lowering<'_>) -> Result<Outputs> {
         *shape = cx.concat(&[ones, *shape], 0)?;
     }
     let stretches = cx.equal(padded[0], one)?;
-    Ok(cx.select(stretches, padded[1], padded[0])?.into())
+    let shape = cx.select(stretches, padded[1], padded[0])?;
+    let is_one = cx.equal(padded[1], one)?;
+    let fits = cx.equal(padded[1], shape).and_then(|same| cx.or(same, is_one))?;
+    require(cx, fits, "the shapes do not broadcast")?;
+    Ok(shape.into())
 }
 
 fn fill(cx: &mut Lowering<'_>) -> Result<Outputs> {
@@ -252,6 +257,7 @@ fn range(cx: &mut Lowering<'_>) -> Result<Outputs> {
 
 fn lin_space(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [start, stop, count] = cx.inputs()?;
+    cx.scalar_like(count, 1).and_then(|one| require_at_most(cx, one, count, "there must be at least one point"))?;
     let (dtype, steps, one) = (cx.dtype(start), cx.iota(count)?, cx.scalar_like(start, 1)?);
     let (steps, count, span) = (cx.cast(steps, dtype)?, cx.cast(count, dtype)?, cx.sub(stop, start)?);
     let gaps = cx.sub(count, one).and_then(|gaps| cx.max(gaps, one))?;
@@ -299,6 +305,13 @@ fn mirror_pad(cx: &mut Lowering<'_>) -> Result<Outputs> {
             continue;
         }
         let (size, before, after) = (cx.size(x, axis)?, cx.element(both, 0)?, cx.element(both, 1)?);
+        let most = cx
+            .with_number(Binary::Sub, size, 1 - repeats_edge)
+            .and_then(|most| cx.with_number(Binary::Max, most, 0))?;
+        for amount in [before, after] {
+            require_not_negative(cx, amount, "a padding is negative")?;
+            require_at_most(cx, amount, most, "a padding is larger than what there is to mirror")?;
+        }
         let bounds = [cx.unary(Unary::Neg, before)?, cx.add(size, after)?, cx.int(1)];
         let (positions, zero) = (cx.emit(Op::Range, &bounds)?, cx.int(0));
         // Position -1 mirrors to 1, or to 0 if the edge repeats; likewise at the far end.

@@ -16,7 +16,7 @@ fn channel(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (slots, all) = (cx.to_i64(slots)?, cx.iota(size)?);
     let inside = is_between(cx, slots, 0, size)?;
     check(cx, inside, slots, &format!("{place} has no slot"))?;
-    // A target drops the assertions, but this still fails on a slot that does not exist.
+    // With `--unchecked-ids` the assertions are dropped, but this still fails on a slot that does not exist.
     let slots = cx.gather(all, slots, 0)?;
     if let Some(key) = cx.optional_attr::<&[u8]>("key")? {
         let matrix = cx.world.files.open_checkpoint()?.read(key, "")?;

@@ -1,5 +1,6 @@
 //! Index arithmetic that the ragged, sparse and segment ops share. Everything here is int64.
 
+use super::checks::{require, require_below, require_same_length, require_splits};
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Reduce, Unary};
 use tfport_ir::{Builder, Diagnostic, Op, Result, Value, ensure};
@@ -62,16 +63,6 @@ pub(super) fn sorted_distinct(b: &mut Builder, keys: Value) -> Result<[Value; 2]
     Ok([sorted, count_below(b, sorted, keys)?])
 }
 
-pub(super) fn assert_sorted(b: &mut Builder, x: Value, message: &str) -> Result<()> {
-    let steps = row_lengths(b, x)?;
-    let zero = b.int(0);
-    b.less_equal(zero, steps).and_then(|rising| b.assert(rising, message))
-}
-
-pub(super) fn assert_equal(b: &mut Builder, x: Value, y: Value, message: &str) -> Result<()> {
-    b.equal(x, y).and_then(|same| b.assert(same, message))
-}
-
 pub(super) fn row_count(b: &mut Builder, splits: Value) -> Result<Value> {
     b.size(splits, 0).and_then(|count| b.with_number(Binary::Sub, count, 1))
 }
@@ -86,6 +77,12 @@ pub(super) fn row_splits(b: &mut Builder, rows: Value, count: Value) -> Result<V
     let (zero, lengths) = (b.int_vector(&[0]), occurrences(b, rows, count)?);
     let ends = b.cumsum(lengths, 0, false)?;
     b.concat(&[zero, ends], 0)
+}
+
+/// The row of each of `count` values, from splits that come from outside and may be broken.
+pub(super) fn checked_rows(b: &mut Builder, splits: Value, count: Value) -> Result<Value> {
+    require_splits(b, splits, count)?;
+    b.emit(Op::SegmentIds, &[splits])
 }
 
 /// Each value's row, and its position in that row.
@@ -106,7 +103,9 @@ pub(super) struct Sparse {
 impl Sparse {
     pub fn new(b: &mut Builder, [indices, values, shape]: [Value; 3]) -> Result<Self> {
         let indices = b.with_rank(indices, 2).and_then(|indices| b.to_i64(indices))?;
-        Ok(Self { indices, values: b.with_rank(values, 1)?, shape: index_vector(b, shape)? })
+        let sparse = Self { indices, values: b.with_rank(values, 1)?, shape: index_vector(b, shape)? };
+        require_same_length(b, indices, sparse.values, "a sparse tensor needs one value for each of its indices")?;
+        Ok(sparse)
     }
 
     /// Rows of `values` under nested `splits`, outermost first, as a sparse tensor.
@@ -191,6 +190,15 @@ impl Sparse {
             let order = sparse.column(b, axis).and_then(|column| sorting_order(b, column))?;
             sparse.take(b, order)
         })
+    }
+
+    /// Fails the run unless the entries lie inside the shape, in row-major order and each once.
+    pub fn require_canonical(self, b: &mut Builder) -> Result<()> {
+        require_below(b, self.indices, self.shape, "a sparse index is out of bounds")?;
+        let keys = self.rank(b).and_then(|rank| self.keys(b, 0..rank))?;
+        let earlier = b.slice_at(keys, 0, 0, -1)?;
+        let later = b.slice_at(keys, 0, 1, i64::MAX)?;
+        b.less(earlier, later).and_then(|rising| require(b, rising, "a sparse index is repeated or out of order"))
     }
 
     /// Fails the run if the positions that [`Sparse::keys`] gives could overflow.

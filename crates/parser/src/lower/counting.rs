@@ -4,7 +4,8 @@ use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Builder, Op, Result, Value, ensure};
 use tfport_tensor::{DType, Tensor};
 
-use super::components::{index_scalar, index_vector, occurrences, row_count};
+use super::checks::{require_below, require_same_shape};
+use super::components::{checked_rows, index_scalar, index_vector, occurrences, row_count};
 use super::sparse::sparse_input;
 use super::{Lowering, Ops, Outputs};
 
@@ -44,9 +45,24 @@ fn count_all(cx: &mut Lowering<'_>, ids: Value, size: Value) -> Result<Value> {
     count_rows(cx, row, size).and_then(|counts| cx.squeeze(counts, 0))
 }
 
+/// The weights, if there are any, have the shape of `ids`.
+fn require_weights_like(cx: &mut Lowering<'_>, ids: Value) -> Result<()> {
+    let weights = cx.input(2)?;
+    let at_most_one = cx.count(weights).and_then(|count| cx.with_number(Binary::Min, count, 1))?;
+    let selector = cx.cast(at_most_one, DType::Bool)?;
+    let check = &mut |b: &mut Builder, has_weights: usize| {
+        if has_weights == 1 {
+            require_same_shape(b, ids, weights, "the weights must have the shape of the values")?;
+        }
+        Ok(Vec::new())
+    };
+    cx.case(selector, 2, check).map(drop)
+}
+
 fn dense_bincount(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [ids, size, _] = cx.inputs()?;
     let size = index_scalar(cx, size)?;
+    require_weights_like(cx, ids)?;
     let by_row = cx.op() == "DenseBincount" && cx.rank(ids)? >= 2;
     Ok(if by_row { count_rows(cx, ids, size) } else { count_all(cx, ids, size) }?.into())
 }
@@ -63,7 +79,7 @@ fn count_by_row(cx: &mut Lowering<'_>, ids: Value, size: Value, rows: Value, hei
 fn ragged_bincount(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [splits, ids, size, _] = cx.inputs()?;
     let (splits, size, ids) = (index_vector(cx, splits)?, index_scalar(cx, size)?, cx.flatten(ids)?);
-    let (rows, height) = (cx.emit(Op::SegmentIds, &[splits])?, row_count(cx, splits)?);
+    let (rows, height) = (cx.size(ids, 0).and_then(|count| checked_rows(cx, splits, count))?, row_count(cx, splits)?);
     Ok(count_by_row(cx, ids, size, rows, height)?.into())
 }
 
@@ -74,6 +90,7 @@ fn sparse_bincount(cx: &mut Lowering<'_>) -> Result<Outputs> {
         return Ok(count_all(cx, x.values, size)?.into());
     }
     let (rows, height) = (x.column(cx, 0)?, cx.element(x.shape, 0)?);
+    require_below(cx, rows, height, "a sparse index is out of bounds")?;
     Ok(count_by_row(cx, x.values, size, rows, height)?.into())
 }
 

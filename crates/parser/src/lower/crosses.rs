@@ -5,7 +5,8 @@ use tfport_ir::op::{Binary, Cross};
 use tfport_ir::{Builder, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
-use super::components::{Sparse, assert_sorted, emit, index_vector, row_splits};
+use super::checks::{require_not_negative, require_sorted, require_splits};
+use super::components::{Sparse, emit, index_vector, row_splits};
 use super::{Lowering, Ops, Outputs};
 
 pub(super) const OPS: Ops = &[("SparseCross SparseCrossV2", sparse_cross), ("RaggedCross", ragged_cross)];
@@ -26,7 +27,8 @@ fn sparse_columns(b: &mut Builder, operands: &[Value]) -> Result<Vec<Column>> {
     let column = |at: usize| {
         let x = Sparse::new(b, [operands[at], operands[count + at], operands[2 * count + at]])?;
         let (rows, height) = (x.column(b, 0)?, b.element(x.shape, 0)?);
-        assert_sorted(b, rows, "the entries of a crossed sparse column must be in the order of their rows")?;
+        require_sorted(b, rows, "the entries of a crossed sparse column must be in the order of their rows")?;
+        require_not_negative(b, rows, "a crossed sparse column has an entry in a negative row")?;
         Ok([x.values, row_splits(b, rows, height)?])
     };
     (0..count).map(column).collect()
@@ -65,8 +67,12 @@ fn ragged_cross(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let fits = order.len() == ragged + sparse + dense && operands.len() == 2 * ragged + 3 * sparse + dense;
     ensure!(fits, "{} operands do not fit the columns {order:?}", operands.len());
     let (ragged_parts, rest) = operands.split_at(2 * ragged);
-    let ragged_column =
-        |at: usize| Ok([cx.with_rank(ragged_parts[at], 1)?, index_vector(cx, ragged_parts[ragged + at])?]);
+    let ragged_column = |at: usize| {
+        let values = cx.with_rank(ragged_parts[at], 1)?;
+        let splits = index_vector(cx, ragged_parts[ragged + at])?;
+        cx.size(values, 0).and_then(|count| require_splits(cx, splits, count))?;
+        Ok([values, splits])
+    };
     let by_kind: [Vec<Column>; 3] = [
         (0..ragged).map(ragged_column).collect::<Result<_>>()?,
         sparse_columns(cx, &rest[..3 * sparse])?,

@@ -4,6 +4,7 @@ use tfport_ir::op::{Binary, Compare, Unary};
 use tfport_ir::{Op, Result, Value, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
+use super::checks::{require_equal, require_same_length, require_same_shape, require_scalar_or_same_shape};
 use super::{Lowering, Ops, Outputs};
 
 pub(super) const OPS: Ops = &[
@@ -170,7 +171,11 @@ fn population_count(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn add_n(cx: &mut Lowering<'_>) -> Result<Outputs> {
     cx.ignore(&["shape"]);
     let first = cx.input(0)?;
-    Ok(cx.all_inputs()?[1..].iter().try_fold(first, |sum, &term| cx.add(sum, term))?.into())
+    let sum = cx.all_inputs()?[1..].iter().try_fold(first, |sum, &term| {
+        require_same_shape(cx, first, term, "the terms must have the same shape")?;
+        cx.add(sum, term)
+    });
+    Ok(sum?.into())
 }
 
 fn bias_add(cx: &mut Lowering<'_>) -> Result<Outputs> {
@@ -181,6 +186,10 @@ fn bias_add(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let channels = cx.ty(x).shape.as_ref().and_then(|dims| dims.iter().rev().nth(after_channels)?.known());
     let fits = channels.zip(cx.dims(bias)?[0].known()).is_none_or(|(channels, length)| channels == length);
     ensure!(fits, "the bias {} does not have one value for each channel of {}", cx.ty(bias), cx.ty(x));
+    if let Some(axis) = cx.ty(x).rank().and_then(|rank| rank.checked_sub(after_channels + 1)) {
+        let sizes = [cx.size(x, axis)?, cx.size(bias, 0)?];
+        require_equal(cx, sizes[0], sizes[1], "the bias must have one value for each channel")?;
+    }
     for _ in 0..after_channels {
         bias = cx.unsqueeze(bias, 1)?;
     }
@@ -214,6 +223,9 @@ fn zero_preserving(cx: &mut Lowering<'_>) -> Result<Outputs> {
 
 fn clip(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [x, low, high] = cx.inputs()?;
+    for bound in [low, high] {
+        require_scalar_or_same_shape(cx, bound, x, "a bound must be a scalar or have the shape of the tensor")?;
+    }
     let capped = cx.min(x, high)?;
     Ok(cx.max(capped, low)?.into())
 }
@@ -235,6 +247,7 @@ fn order(cx: &mut Lowering<'_>, compare: Compare, swapped: bool) -> Result<Outpu
 
 fn approximate_equal(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ([a, b], tolerance) = (cx.inputs()?, cx.attr_or("tolerance", 1e-5f32)?);
+    require_same_shape(cx, a, b, "the operands must have the same shape")?;
     let difference = cx.sub(a, b)?;
     let (distance, tolerance) = (cx.unary(Unary::Abs, difference)?, cx.scalar_like(a, tolerance)?);
     Ok(cx.less(distance, tolerance)?.into())
@@ -244,6 +257,12 @@ fn approximate_equal(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn select(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [mut condition, a, b] = cx.inputs()?;
     if cx.op() == "Select" {
+        require_same_shape(cx, a, b, "the two choices must have the same shape")?;
+        if cx.ty(condition).rank() == Some(1) {
+            require_same_length(cx, condition, a, "the condition must have one element for each row")?;
+        } else {
+            require_scalar_or_same_shape(cx, condition, a, "the condition must have the shape of the choices")?;
+        }
         match (cx.ty(condition).rank(), cx.ty(a).rank().or(cx.ty(b).rank())) {
             (Some(1), Some(rank)) => condition = (1..rank).try_fold(condition, |c, axis| cx.unsqueeze(c, axis))?,
             (Some(_), Some(_)) | (Some(0 | 2..), None) => {}

@@ -5,7 +5,8 @@ use tfport_ir::op::{Feature, FeatureKind};
 use tfport_ir::{Builder, Diagnostic, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
-use super::components::{Sparse, assert_equal, longest, row_count, row_lengths};
+use super::checks::require_equal;
+use super::components::{Sparse, longest, row_count, row_lengths};
 use super::strings::known_bytes;
 use super::{Lowering, Ops, Outputs};
 use crate::attrs::PartialShape;
@@ -251,7 +252,7 @@ fn dense_list(
     }
     let length = tfport_tensor::element_count(shape)?;
     let (found, expected) = (row_lengths(b, inner)?, b.int(length as i64));
-    assert_equal(b, found, expected, &format!("each step of feature list {key:?} must have {length} values"))?;
+    require_equal(b, found, expected, &format!("each step of feature list {key:?} must have {length} values"))?;
     let step = [row_count(b, inner)?, b.int_vector(&shape.iter().map(|&size| size as i64).collect_vec())];
     let (steps, lengths) = (b.reshape_from(values, &step)?, row_lengths(b, outer)?);
     let operands =

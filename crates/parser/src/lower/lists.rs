@@ -6,6 +6,7 @@ use smallvec::smallvec;
 use tfport_ir::{Builder, Elements, Kind, Op, Result, Value, bail, ensure};
 use tfport_proto::tensorflow::DataType;
 
+use super::checks::{require_equal, require_not_negative, require_same_length};
 use super::{Lowering, Ops, Outputs, variants};
 use crate::attrs::{PartialShape, RawType};
 use crate::import::val::{ArrayInfo, Bundle, Val};
@@ -163,6 +164,7 @@ fn store_each(
 
 /// Stores the rows of `x` at `indices`.
 fn put(b: &mut Builder, list: Value, x: Value, indices: Value, grow: bool) -> Result<Value> {
+    require_same_length(b, x, indices, "there must be one index for each row")?;
     let is_unset = matches!(b.ty(list).kind, Kind::List { elements: Elements::Unset, .. });
     if is_unset && counts_up(b, indices) {
         let rows = b.emit(Op::ListFromTensor, &[x])?;
@@ -180,6 +182,9 @@ fn put(b: &mut Builder, list: Value, x: Value, indices: Value, grow: bool) -> Re
 /// Stores consecutive runs of `x`'s rows.
 fn put_runs(b: &mut Builder, list: Value, x: Value, lengths: Value) -> Result<Value> {
     let lengths = b.to_i64(lengths)?;
+    require_not_negative(b, lengths, "a length is negative")?;
+    let totals = [b.reduce_all_axes(tfport_ir::op::Reduce::Sum, lengths)?, b.size(x, 0)?];
+    require_equal(b, totals[0], totals[1], "the lengths must add up to the number of rows")?;
     let (starts, ends, count) = (b.cumsum(lengths, 0, true)?, b.cumsum(lengths, 0, false)?, b.size(lengths, 0)?);
     store_each(b, list, count, true, &|b, run| {
         let (start, end) = (b.gather(starts, run, 0)?, b.gather(ends, run, 0)?);

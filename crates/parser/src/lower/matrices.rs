@@ -3,6 +3,7 @@
 use tfport_ir::{Result, Value, bail, ensure};
 use tfport_tensor::DType::I64;
 
+use super::checks::require_same_shape;
 use super::formula::{Term, outputs};
 use super::{Lowering, Ops, Outputs};
 
@@ -42,6 +43,7 @@ fn band_part(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let operands = cx.inputs()?;
     outputs(cx, operands, |[x, below, above]| {
         let [_, rows, columns] = matrix_shape(x);
+        (!rows.less(below) & !columns.less(above)).require("the band is wider than the matrix");
         let heights = heights(rows, columns);
         [x.unless(!below.less(0) & (-heights).greater(below) | !above.less(0) & heights.greater(above), x.zero())]
     })
@@ -181,7 +183,8 @@ fn diag_part(cx: &mut Lowering<'_>) -> Result<Outputs> {
 }
 
 fn cross(cx: &mut Lowering<'_>) -> Result<Outputs> {
-    let operands = cx.inputs()?;
+    let operands @ [a, b] = cx.inputs()?;
+    require_same_shape(cx, a, b, "the operands must have the same shape")?;
     outputs(cx, operands, |[a, b]| {
         let last = a.rank().saturating_sub(1);
         a.size(last).equals(3).require("the vectors must have 3 elements");

@@ -3,6 +3,7 @@
 mod arrays;
 mod blocks;
 mod channels;
+mod checks;
 mod colour;
 mod complex;
 mod components;
@@ -128,6 +129,11 @@ pub(crate) fn is_supported(op: &str) -> bool {
 
 pub(crate) fn writes_state(op: &str) -> bool {
     REGISTRY.get(op).is_some_and(|(_, writes)| *writes)
+}
+
+/// Whether the op is there only to reject a feed.
+pub(crate) fn is_check(op: &str) -> bool {
+    matches!(op, "Assert" | "CheckNumerics" | "CheckNumericsV2" | "EnsureShape")
 }
 
 pub(crate) fn fills_table(op: &str) -> bool {

@@ -5,6 +5,7 @@ use tfport_ir::op::Binary;
 use tfport_ir::{Builder, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
+use super::checks::{require_rising_from_zero, require_splits};
 use super::components::{Sparse, emit, index_scalar, index_vector, longest, occurrences, row_count, row_lengths};
 use super::{Lowering, Ops, Outputs};
 
@@ -61,6 +62,7 @@ fn levels(b: &mut Builder, kinds: &[&str], tensors: &[Value]) -> Result<Vec<Leve
             }
             ("ROW_SPLITS", _) => {
                 let splits = index_vector(b, tensor)?;
+                require_rising_from_zero(b, splits)?;
                 Level {
                     rows: b.emit(Op::SegmentIds, &[splits])?,
                     count: row_count(b, splits)?,
@@ -118,6 +120,10 @@ fn to_sparse(cx: &mut Lowering<'_>) -> Result<Outputs> {
     // Each further axis of the values is one more level, whose rows are all as long.
     let sizes = cx.sizes(values)?;
     let Some((&(mut rows), inner)) = sizes.split_first() else { bail!("ragged values cannot be a scalar") };
+    for (depth, &level) in splits.iter().enumerate() {
+        let items = splits.get(depth + 1).map_or(Ok(rows), |&next| row_count(cx, next))?;
+        require_splits(cx, level, items)?;
+    }
     for &size in inner {
         let starts = cx.with_number(Binary::Add, rows, 1).and_then(|count| cx.iota(count))?;
         splits.push(cx.mul(starts, size)?);

@@ -5,6 +5,7 @@ use tfport_ir::op::{Reduce, Unary};
 use tfport_ir::{Builder, Op, Result, Value};
 use tfport_tensor::DType;
 
+use super::checks::require_same_sizes;
 use super::formula::{Term, formula, outputs};
 use super::{Lowering, Ops, Outputs, axis, dynamic_axes};
 
@@ -186,6 +187,11 @@ fn matmul(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn batch_matmul(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [a, b] = cx.inputs()?;
     let op = Op::MatMul { transpose_a: cx.attr_or("adj_x", false)?, transpose_b: cx.attr_or("adj_y", false)? };
+    // The first version does not broadcast.
+    if cx.op() == "BatchMatMul" {
+        let [of_a, of_b] = [a, b].map(|x| cx.shape(x).and_then(|shape| cx.slice_at(shape, 0, 0, -2)));
+        require_same_sizes(cx, of_a?, of_b?, "the operands must have the same batch axes")?;
+    }
     let operands = match cx.optional_attr("Tout")? {
         Some(dtype) => [cx.cast(a, dtype)?, cx.cast(b, dtype)?],
         None => [a, b],

@@ -1,9 +1,10 @@
 //! Scatters that give a new tensor.
 
 use tfport_ir::op::Reduce;
-use tfport_ir::{Dim, Op, Result, ensure};
+use tfport_ir::{Builder, Dim, Op, Result, Value, ensure};
 use tfport_tensor::DType;
 
+use super::checks::require_same_sizes;
 use super::formula::outputs;
 use super::{Lowering, Ops, Outputs};
 
@@ -31,6 +32,7 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
         indices => (cx.rank(operands[0])? + indices.len()) as i64 - cx.rank(operands[2])? as i64 - 1,
     };
     ensure!(depth >= 0, "the updates have more axes than the indices leave");
+    require_updates_fit(cx, operands, depth)?;
     // Booleans add up to whether any is true.
     let reduce = reduce
         .map(|reduce| if (reduce, cx.dtype(operands[0])) == (Reduce::Sum, DType::Bool) { Reduce::Max } else { reduce });
@@ -43,4 +45,13 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
         }
         [x.op(Op::ScatterNd(reduce), &[indices, if op == "TensorScatterSub" { -updates } else { updates }])]
     })
+}
+
+/// The updates have the leading axes of the indices, and then the axes of `x` that those do not name.
+fn require_updates_fit(b: &mut Builder, [x, indices, updates]: [Value; 3], depth: i64) -> Result<()> {
+    let leading = b.rank(indices)?.saturating_sub(1).max(1) as i64;
+    let places = b.shape(indices).and_then(|shape| b.slice_at(shape, 0, 0, leading))?;
+    let row = b.shape(x).and_then(|shape| b.slice_at(shape, 0, depth, i64::MAX))?;
+    let shapes = [b.shape(updates)?, b.concat(&[places, row], 0)?];
+    require_same_sizes(b, shapes[0], shapes[1], "the shape of the updates does not fit the indices")
 }

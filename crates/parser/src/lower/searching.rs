@@ -4,6 +4,7 @@ use tfport_ir::op::{Binary, Reduce, Unary};
 use tfport_ir::{Builder, Op, Result, Value, bail};
 use tfport_tensor::DType;
 
+use super::checks::{require_not_negative, require_same_length};
 use super::components::{emit, index_scalar, index_vector, occurrences, positions, true_positions};
 use super::{Lowering, Ops, Outputs, axis};
 
@@ -86,6 +87,7 @@ fn k_operand(cx: &mut Lowering<'_>, index: usize) -> Result<Value> {
 fn in_top_k(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (scores, targets, k, zero) = (cx.input(0)?, cx.input(1)?, k_operand(cx, 2)?, cx.int(0));
     let (scores, targets) = (cx.with_rank(scores, 2)?, index_vector(cx, targets)?);
+    require_same_length(cx, scores, targets, "there must be one target for each row")?;
     let last = cx.size(scores, 1).and_then(|classes| cx.with_number(Binary::Sub, classes, 1))?;
     let clamped = cx.min(targets, last).and_then(|targets| cx.max(targets, zero))?;
     let own = cx.unsqueeze(clamped, 1).and_then(|at| cx.emit(Op::Gather { axis: 1, batch_dims: 1 }, &[scores, at]))?;
@@ -100,6 +102,7 @@ fn in_top_k(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn nth_element(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [x, n] = cx.inputs()?;
     let (last, n) = (axis(-1, cx.rank(x)?)?, index_scalar(cx, n)?);
+    require_not_negative(cx, n, "n is negative")?;
     let k = if cx.attr_or("reverse", false)? {
         cx.with_number(Binary::Add, n, 1)
     } else {

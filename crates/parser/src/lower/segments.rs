@@ -4,6 +4,9 @@ use itertools::Itertools;
 use tfport_ir::op::{Binary, Combiner, Reduce};
 use tfport_ir::{Builder, Op, Result, Value, ensure};
 
+use tfport_tensor::DType;
+
+use super::checks::{require_at_most, require_leading_shape};
 use super::components::{index_scalar, occurrences};
 use super::{Lowering, Ops, Outputs};
 
@@ -38,6 +41,9 @@ impl Rows {
         if is_vector && b.ty(x).rank().is_some() {
             return Ok(Self { data: x, lost: None });
         }
+        if let Some(ids) = ids {
+            require_leading_shape(b, x, ids, "the shape of the data must start with that of its ids")?;
+        }
         let (shape, end) = (b.shape(x)?, b.int(i64::MAX));
         let (count, merged) = match ids {
             Some(ids) => (b.count(ids)?, b.shape(ids).and_then(|shape| b.size(shape, 0))?),
@@ -71,11 +77,25 @@ fn sorted(cx: &mut Lowering<'_>, reduce: Reduce) -> Result<Outputs> {
             let divisors = cx.with_number(Binary::Max, lengths, 1).and_then(|lengths| cx.cast(lengths, dtype))?;
             cx.div(result, divisors)?
         } else {
+            let result = keep_infinity(cx, reduce, result, [rows.data, ids, count])?;
             let (none, zero) = (cx.int(0), cx.scalar_like(x, 0)?);
             cx.equal(lengths, none).and_then(|empty| cx.select(empty, zero, result))?
         };
     }
     Ok(rows.restore(cx, result)?.into())
+}
+
+/// The primitive starts from the type's last finite number. A segment that has only the infinity beyond it gives that.
+fn keep_infinity(b: &mut Builder, reduce: Reduce, extremes: Value, [x, ids, count]: [Value; 3]) -> Result<Value> {
+    if !b.dtype(x).is_float() {
+        return Ok(extremes);
+    }
+    let infinity = b.scalar_like(x, if reduce == Reduce::Max { f64::NEG_INFINITY } else { f64::INFINITY })?;
+    let is_other = b.equal(x, infinity).and_then(|is_infinity| b.not(is_infinity))?;
+    let marks = b.cast(is_other, DType::I32)?;
+    let others = b.emit(Op::Segment(Reduce::Sum), &[marks, ids, count])?;
+    let has_other = b.cast(others, DType::Bool)?;
+    b.select(has_other, extremes, infinity)
 }
 
 fn unsorted(cx: &mut Lowering<'_>, reduce: Reduce) -> Result<Outputs> {
@@ -89,10 +109,11 @@ fn bag(cx: &mut Lowering<'_>, combiner: Combiner) -> Result<Outputs> {
     cx.ignore(&["sparse_gradient"]);
     let (table, ids, segments) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let (rows, ids, segments) = (Rows::new(cx, table, None)?, cx.with_rank(ids, 1)?, cx.with_rank(segments, 1)?);
-    let count = match cx.op().ends_with("WithNumSegments") {
-        true => cx.input(3).and_then(|count| index_scalar(cx, count)),
-        false => cx.emit(Op::SegmentCount, &[segments]),
-    }?;
+    let mut count = cx.emit(Op::SegmentCount, &[segments])?;
+    if cx.input_count() > 3 {
+        let used = std::mem::replace(&mut count, cx.input(3).and_then(|count| index_scalar(cx, count))?);
+        require_at_most(cx, used, count, "a segment id is not below the number of segments")?;
+    }
     let result = if combiner == Combiner::Sum && !cx.dtype(table).is_float() {
         cx.gather(rows.data, ids, 0).and_then(|terms| cx.emit(Op::Segment(Reduce::Sum), &[terms, segments, count]))
     } else {

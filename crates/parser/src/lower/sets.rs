@@ -4,9 +4,9 @@ use tfport_ir::op::{Binary, Reduce, Text};
 use tfport_ir::{Builder, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
+use super::checks::require_equal;
 use super::components::{
-    Sparse, assert_equal, count_below, emit, longest, occurrences, positions, sorted_distinct, sorting_order,
-    true_positions,
+    Sparse, count_below, emit, longest, occurrences, positions, sorted_distinct, sorting_order, true_positions,
 };
 use super::sparse::sparse_input;
 use super::{Lowering, Ops, Outputs};
@@ -31,6 +31,9 @@ fn sets_input(cx: &mut Lowering<'_>, first: usize, dense: bool) -> Result<Sets> 
         (values, cx.floor_div(all, width)?, sizes)
     } else {
         let x = sparse_input(cx, first)?;
+        if cx.attr_or("validate_indices", true)? {
+            x.require_canonical(cx)?;
+        }
         let sizes = x.sizes(cx)?;
         (x.values, x.keys(cx, 0..sizes.len().saturating_sub(1))?, sizes)
     };
@@ -67,7 +70,7 @@ fn operation(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (a, b) = (sets_input(cx, 0, first_dense)?, sets_input(cx, if first_dense { 1 } else { 3 }, second_dense)?);
     ensure!(a.sizes.len() == b.sizes.len(), "the sets differ in rank");
     let shapes = [cx.shape_from(&a.sizes)?, cx.shape_from(&b.sizes)?];
-    assert_equal(cx, shapes[0], shapes[1], "the sets differ in shape before their last axis")?;
+    require_equal(cx, shapes[0], shapes[1], "the sets differ in shape before their last axis")?;
     let (values, groups) = (cx.concat(&[a.values, b.values], 0)?, cx.concat(&[a.groups, b.groups], 0)?);
     let all = elements(cx, values, groups)?;
     let (count, zero, middle, end) = (cx.size(all.values, 0)?, cx.int(0), cx.size(a.values, 0)?, cx.int(i64::MAX));
@@ -93,7 +96,6 @@ fn operation(cx: &mut Lowering<'_>) -> Result<Outputs> {
 }
 
 fn size(cx: &mut Lowering<'_>) -> Result<Outputs> {
-    cx.ignore(&["validate_indices"]);
     let sets = sets_input(cx, 0, false)?;
     let (all, shape) = (elements(cx, sets.values, sets.groups)?, cx.shape_from(&sets.sizes)?);
     let counts = cx.reduce(Reduce::Prod, shape, &[0], false).and_then(|count| occurrences(cx, all.groups, count))?;

@@ -6,6 +6,7 @@ use tfport_ir::{Builder, Diagnostic, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
 use super::arrays::{ranked_by, rearrange, vector_input};
+use super::checks::{require_at_most, require_equal, require_not_negative};
 use super::{Lowering, Ops, Outputs, axis, dynamic_axes};
 
 pub(super) const OPS: Ops = &[
@@ -140,6 +141,7 @@ fn part_count(cx: &Lowering<'_>, attribute: &str) -> Result<usize> {
 fn parts(b: &mut Builder, x: Value, axis: usize, sizes: &[Value]) -> Result<Vec<Value>> {
     let mut start = b.int(0);
     let parts = sizes.iter().map(|&size| {
+        require_not_negative(b, size, "the size of a part is negative")?;
         let end = b.add(start, size)?;
         b.slice(x, axis, std::mem::replace(&mut start, end), end)
     });
@@ -162,9 +164,15 @@ fn split(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn split_by_sizes(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ([x, _, named], count) = (cx.inputs()?, part_count(cx, "num_split")?);
     let stated = vector_input(cx, 1)?;
+    let counts = [cx.size(stated, 0)?, cx.int(count as i64)];
+    require_equal(cx, counts[0], counts[1], "there must be one size for each part")?;
+    let gap = cx.int(-1);
+    let gaps = cx.equal(stated, gap).and_then(|is_gap| cx.cast(is_gap, DType::I64))?;
+    let bounds = [cx.reduce(Reduce::Sum, gaps, &[0], false)?, cx.int(1)];
+    require_at_most(cx, bounds[0], bounds[1], "only one size can be -1")?;
     cx.on_axis(named, cx.rank(x)?, &mut |b, axis| {
         // A -1 stands for the rest; it is in the sum too.
-        let (size, sum, gap) = (b.size(x, axis)?, b.reduce(Reduce::Sum, stated, &[0], false)?, b.int(-1));
+        let (size, sum) = (b.size(x, axis)?, b.reduce(Reduce::Sum, stated, &[0], false)?);
         let rest = b.sub(size, sum).and_then(|rest| b.add(rest, gap))?;
         let sizes = (0..count).map(|index| {
             let size = b.element(stated, index)?;
@@ -213,6 +221,8 @@ fn reverse_sequence(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let x = cx.transpose(x, &order)?;
     let steps = cx.size(x, 1).and_then(|size| cx.iota(size))?;
     let lengths = cx.to_i64(lengths).and_then(|lengths| cx.unsqueeze(lengths, 1))?;
+    require_not_negative(cx, lengths, "a sequence length is negative")?;
+    cx.size(x, 1).and_then(|most| require_at_most(cx, lengths, most, "a sequence length is past the axis"))?;
     let mirrored = cx.with_number(Binary::Sub, lengths, 1).and_then(|last| cx.sub(last, steps))?;
     let sources = cx.less(steps, lengths).and_then(|inside| cx.select(inside, mirrored, steps))?;
     let reversed = cx.emit(Op::Gather { axis: 1, batch_dims: 1 }, &[x, sources])?;

@@ -4,7 +4,8 @@ use itertools::Itertools;
 use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Builder, Op, Result, Value, ensure};
 
-use super::components::{Sparse, assert_equal, index_vector};
+use super::checks::{require_equal, require_not_negative};
+use super::components::{Sparse, index_vector};
 use super::{Lowering, Ops, Outputs, axis};
 
 pub(super) const OPS: Ops = &[
@@ -68,7 +69,7 @@ fn concat(cx: &mut Lowering<'_>) -> Result<Outputs> {
     for part in &parts {
         let length = cx.mul(part.shape, along)?;
         others.push(cx.sub(part.shape, length)?);
-        assert_equal(cx, others[0], others[others.len() - 1], "the shapes to join differ on another axis")?;
+        require_equal(cx, others[0], others[others.len() - 1], "the shapes to join differ on another axis")?;
         indices.push(cx.add(part.indices, offset)?);
         offset = cx.add(offset, length)?;
     }
@@ -89,6 +90,8 @@ fn window(b: &mut Builder, x: Sparse, start: Value, size: Value) -> Result<Spars
 fn slice(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (x, [.., start, size]) = (sparse_input(cx, 0)?, cx.inputs::<5>()?);
     let (start, size) = (index_vector(cx, start)?, index_vector(cx, size)?);
+    require_not_negative(cx, start, "a slice cannot start before 0")?;
+    require_not_negative(cx, size, "a slice cannot have a negative size")?;
     Ok(window(cx, x, start, size)?.parts().into())
 }
 

@@ -4,7 +4,8 @@ use itertools::Itertools;
 use tfport_ir::op::{Binary, Combiner, Reduce, Unary};
 use tfport_ir::{Builder, Op, Result, Value, ensure};
 
-use super::components::{Sparse, assert_equal, occurrences, sorted_distinct};
+use super::checks::{require, require_below, require_equal, require_not_negative};
+use super::components::{Sparse, occurrences, sorted_distinct};
 use super::sparse::sparse_input;
 use super::{Lowering, Ops, Outputs, axis};
 
@@ -30,8 +31,9 @@ fn matmul(cx: &mut Lowering<'_>) -> Result<Outputs> {
         dense = cx.transpose(dense, &[1, 0])?;
     }
     let (depth, height) = (cx.element(a.shape, inner)?, cx.size(dense, 0)?);
-    assert_equal(cx, depth, height, "the sparse matrix must have as many columns as the dense one has rows")?;
+    require_equal(cx, depth, height, "the sparse matrix must have as many columns as the dense one has rows")?;
     let (ids, rows, count) = (a.column(cx, inner)?, a.column(cx, 1 - inner)?, cx.element(a.shape, 1 - inner)?);
+    require_not_negative(cx, rows, "a sparse index is out of bounds")?;
     if cx.dtype(dense).is_float() {
         return Ok(cx.emit(Op::EmbeddingBag(Combiner::Sum), &[dense, ids, rows, count, a.values])?.into());
     }
@@ -76,7 +78,7 @@ fn reduce(cx: &mut Lowering<'_>, reduce: Reduce) -> Result<Outputs> {
 /// Applies `binary` wherever either of two sparse operands has an entry, and says where both have one.
 fn combine(cx: &mut Lowering<'_>, binary: Binary) -> Result<(Sparse, Value)> {
     let (a, b) = (sparse_input(cx, 0)?, sparse_input(cx, 3)?);
-    assert_equal(cx, a.shape, b.shape, "the shapes of the sparse tensors differ")?;
+    require_equal(cx, a.shape, b.shape, "the shapes of the sparse tensors differ")?;
     let (both, sizes) = (Sparse { indices: cx.concat(&[a.indices, b.indices], 0)?, ..a }, a.sizes(cx)?);
     let [keys, groups, count] = groups(cx, both, 0..sizes.len())?;
     let (zero, middle, end) = (cx.int(0), cx.size(a.values, 0)?, cx.int(i64::MAX));
@@ -102,7 +104,7 @@ fn add_to_dense(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (x, dense) = (sparse_input(cx, 0)?, cx.input(3)?);
     let dense = x.rank(cx).and_then(|rank| cx.with_rank(dense, rank))?;
     cx.shape(dense)
-        .and_then(|shape| assert_equal(cx, shape, x.shape, "the shapes of the sparse and the dense tensor differ"))?;
+        .and_then(|shape| require_equal(cx, shape, x.shape, "the shapes of the sparse and the dense tensor differ"))?;
     Ok(cx.emit(Op::ScatterNd(Some(Reduce::Sum)), &[dense, x.indices, x.values])?.into())
 }
 
@@ -114,6 +116,10 @@ fn with_dense(cx: &mut Lowering<'_>, binary: Binary) -> Result<Outputs> {
     let (shape, one, zero) = (cx.shape(dense)?, cx.int(1), cx.int(0));
     let (repeats, trailing) =
         (cx.equal(shape, one)?, cx.slice_at(x.indices, 1, (rank - dense_rank) as i64, rank as i64)?);
+    let covered = cx.slice_at(x.shape, 0, (rank - dense_rank) as i64, rank as i64)?;
+    let fits = cx.equal(shape, covered).and_then(|same| cx.or(same, repeats))?;
+    require(cx, fits, "the dense tensor does not broadcast to the sparse one's shape")?;
+    require_below(cx, trailing, covered, "a sparse index is out of bounds")?;
     let indices = cx.select(repeats, zero, trailing)?;
     let other = if dense_rank == 0 { dense } else { cx.emit(Op::GatherNd, &[dense, indices])? };
     Ok(cx.binary(binary, x.values, other)?.into())

@@ -5,6 +5,7 @@ use tfport_ir::op::{Binary, Malformed, NGrams, NumberFormat, StringHash, Text};
 use tfport_ir::{Builder, Diagnostic, Op, Result, Value, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
+use super::checks::{require_below, require_same_length, require_scalar_or_same_shape};
 use super::components::{emit, index_scalar, index_vector, longest, occurrences, sorting_order};
 use super::elementwise::reinterpret;
 use super::formula::formula;
@@ -18,7 +19,7 @@ pub(super) const OPS: Ops = &[
     ("StringToHashBucketStrong", strong_hash),
     ("AsString", as_string),
     ("StringToNumber", |cx| apply(cx, Text::Parse(cx.attr_or("out_type", DType::F32)?))),
-    ("StringJoin", |cx| apply(cx, Text::Join(separator(cx)?))),
+    ("StringJoin", join),
     ("ReduceJoin", reduce_join),
     ("UnsortedSegmentJoin", segment_join),
     ("StringSplit StringSplitV2", split),
@@ -103,6 +104,16 @@ fn skip_bytes(b: &mut Builder, x: Value, count: Value) -> Result<Value> {
     b.emit(Op::Text(Text::Substring { utf8: false }), &[x, count, rest])
 }
 
+fn join(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let parts = cx.all_inputs()?;
+    if let Some(&widest) = parts.iter().max_by_key(|&&part| cx.ty(part).rank()) {
+        for &part in &parts {
+            require_scalar_or_same_shape(cx, part, widest, "the strings to join must be scalars or have one shape")?;
+        }
+    }
+    apply(cx, Text::Join(separator(cx)?))
+}
+
 /// The first axis that is named varies fastest.
 fn reduce_join(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let [x, named] = cx.inputs()?;
@@ -119,29 +130,31 @@ fn reduce_join(cx: &mut Lowering<'_>) -> Result<Outputs> {
     Ok(restored.into_iter().sorted().try_fold(result, |result, axis| cx.unsqueeze(result, axis))?.into())
 }
 
-/// Puts the separator before every string, joins rows that are padded with nothing, and drops the first separator.
+/// TensorFlow puts the separator before a string only if something has been joined so far. So a segment's strings
+/// are laid out in a row, each after a separator if an earlier one is not empty, and the rows are then joined.
 fn segment_join(cx: &mut Lowering<'_>) -> Result<Outputs> {
-    let ([x, ids, count], separator) = (cx.inputs()?, separator(cx)?);
-    let (rows, count) = (Rows::new(cx, x, Some(ids))?, index_scalar(cx, count)?);
+    let [x, ids, count] = cx.inputs()?;
+    let rows = Rows::new(cx, x, Some(ids))?;
+    let count = index_scalar(cx, count)?;
     let ids = cx.flatten(ids).and_then(|ids| cx.to_i64(ids))?;
-    let (order, prefix) = (sorting_order(cx, ids)?, literal(cx, &separator)?);
-    let (sorted, ids) = (cx.gather(rows.data, order, 0)?, cx.gather(ids, order, 0)?);
-    let (zero, lengths) = (cx.int(0), occurrences(cx, ids, count)?);
-    cx.less_equal(zero, ids).and_then(|valid| cx.assert(valid, "a segment id is negative"))?;
-    let operands = [
-        cx.emit(Op::Text(Text::Join(Vec::new())), &[prefix, sorted])?,
-        ids,
-        count,
-        longest(cx, lengths)?,
-        literal(cx, b"")?,
-    ];
-    let dense = cx.emit(Op::RaggedToDense, &operands)?;
-    let dense = cx.rank(dense).and_then(|rank| cx.move_axis(dense, 1, rank - 1))?;
-    let joined = cx.emit(Op::Text(Text::ReduceJoin(Vec::new())), &[dense])?;
-    let length = cx.emit(Op::Text(Text::Length { utf8: false }), &[joined])?;
-    let result =
-        cx.with_number(Binary::Min, length, separator.len() as f64).and_then(|first| skip_bytes(cx, joined, first))?;
-    Ok(rows.restore(cx, result)?.into())
+    require_same_length(cx, rows.data, ids, "there must be one segment id for each row")?;
+    require_below(cx, ids, count, "a segment id is negative, or not below the number of segments")?;
+    let order = sorting_order(cx, ids)?;
+    let width = occurrences(cx, ids, count).and_then(|lengths| longest(cx, lengths))?;
+    let nothing = literal(cx, b"")?;
+    let operands = [cx.gather(rows.data, order, 0)?, cx.gather(ids, order, 0)?, count, width, nothing];
+    let pieces = cx.emit(Op::RaggedToDense, &operands)?;
+    let separator = separator(cx).and_then(|separator| literal(cx, &separator))?;
+    let separators = cx.broadcast_like(separator, operands[0])?;
+    let separators = cx.emit(Op::RaggedToDense, &[&[separators], &operands[1..]].concat())?;
+    let [joined] = formula(cx, [pieces, separators], |[pieces, separators]| {
+        let is_text = !pieces.equals(pieces.zero());
+        let texts_before = is_text.cast(DType::I64).map(|b, marks| b.cumsum(marks, 1, true));
+        let separators = separators.unless(texts_before.equals(0), pieces.zero());
+        let separated = separators.op(Op::Text(Text::Join(Vec::new())), &[pieces]);
+        [separated.move_axis(1, pieces.rank().saturating_sub(1)).op(Op::Text(Text::ReduceJoin(Vec::new())), &[])]
+    })?;
+    Ok(rows.restore(cx, joined)?.into())
 }
 
 fn split(cx: &mut Lowering<'_>) -> Result<Outputs> {

@@ -38,7 +38,7 @@ pub fn segment_sum(b: &mut Builder, x: Value, segments: Value, count: Value) -> 
     Some(b.emit(Op::EmbeddingBag(Combiner::Sum), &inputs))
 }
 
-/// Whether `column` has one weight for each row of `rows`, and is not one weight that broadcasts to all.
+/// Whether `column` has weights for the rows of `rows`, and neither is known to have a single one that broadcasts.
 fn is_column_for(b: &Builder, column: Value, rows: Value) -> bool {
     let (one, sizes) = (Dim::Known(1), [first_size(b, column), first_size(b, rows)]);
     let is_column = b.ty(column).shape.as_ref().is_some_and(|dims| dims.iter().skip(1).all(|dim| *dim == one));

@@ -1,7 +1,6 @@
 //! Replaces what TensorFlow spells out with the primitive for it.
 //!
-//! A lift gives the same answer wherever the original gives one. It may differ on feeds that make no sense: where
-//! the original would fail, or where broken row splits would give it garbage.
+//! A lift gives the same answer wherever the original gives one, and fails wherever the original fails.
 
 mod bags;
 mod padding;

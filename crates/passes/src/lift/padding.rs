@@ -39,7 +39,11 @@ impl Unpadder<'_> {
             Op::Pad => {
                 let amounts = self.b.ty(inputs[1]).contents.as_ref()?;
                 let only_after = amounts.iter().enumerate().all(|(at, amount)| at == 1 || amount.known() == Some(0));
-                return (only_after && first_size(self.b, inputs[0]) == Some(&self.rows)).then_some(inputs[0]);
+                require(only_after && first_size(self.b, inputs[0]) == Some(&self.rows))?;
+                let slicer = self.b.set_origin(node.origin);
+                let kept = keep_check(self.b, inputs[1]);
+                self.b.set_origin(slicer);
+                return kept.ok().map(|()| inputs[0]);
             }
             Op::TableLookup => {
                 let is_one_value = self.b.ty(inputs[2]).rank()? < rank;
@@ -75,4 +79,12 @@ impl Unpadder<'_> {
         self.b.set_origin(slicer);
         result
     }
+}
+
+/// The padding goes, but a batch that is too large for it must still fail.
+fn keep_check(b: &mut Builder, amounts: Value) -> Result<()> {
+    let after = b.element(amounts, 0).and_then(|of_rows| b.element(of_rows, 1))?;
+    let zero = b.int(0);
+    let fits = b.less_equal(zero, after)?;
+    b.assert(fits, "a padding is negative: the batch is larger than the size that the model pads it to")
 }

@@ -1,11 +1,14 @@
 //! Parses `tf.Example`s and `tf.SequenceExample`s.
 
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use tfport_ir::op::{Feature, FeatureKind};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::feature::Kind;
-use tfport_proto::tensorflow::{self as proto, SequenceExample};
+use tfport_proto::tensorflow::{self as proto};
 use tfport_tensor::{DType, Strings, Tensor, element_count};
 
+use super::example_wire::{self, Found};
 use super::sparse::{from_lengths, ragged_to_dense};
 use super::{joined, layout};
 use crate::error::{KernelError, Result, bail, ensure};
@@ -90,37 +93,49 @@ fn splits(memory: &mut Memory, lengths: &[usize]) -> Result<Tensor> {
     memory.collect(&[lengths.len() + 1], [0].into_iter().chain(ends))
 }
 
-pub(super) fn parse(
+pub(super) fn parse<'a>(
     memory: &mut Memory,
     features: &[Feature],
-    serialized: &Tensor,
+    serialized: &'a Tensor,
     defaults: &[&Tensor],
     out: &mut Vec<Tensor>,
 ) -> Result<()> {
     let has_lists = features.iter().any(|feature| feature.kind == FeatureKind::Steps);
-    let decode = |(index, bytes): (usize, &[u8])| {
-        let decoded = match has_lists {
-            true => SequenceExample::decode(bytes),
-            false => proto::Example::decode(bytes)
-                .map(|example| SequenceExample { context: example.features, feature_lists: None }),
-        };
-        decoded
-            .map_err(|error| KernelError::Invalid(format!("example {index} is not a serialised tf.Example: {error}")))
-    };
-    let examples: Vec<_> = serialized.as_strings()?.iter().enumerate().map(decode).collect::<Result<_>>()?;
+    let keys = features.iter().map(|feature| &feature.key[..]).unique();
+    let places: FxHashMap<&[u8], usize> = keys.zip(0..).collect();
+    let width = places.len().max(1);
+    memory.admit(serialized.len().saturating_mul(width), size_of::<Found<'_>>())?;
+    let mut found = vec![Found::default(); serialized.len() * width];
+    for (index, (bytes, found)) in serialized.as_strings()?.iter().zip(found.chunks_mut(width)).enumerate() {
+        example_wire::find(bytes, has_lists, &places, found).map_err(|error| {
+            KernelError::Invalid(format!("example {index} is not a serialised tf.Example: {error}"))
+        })?;
+    }
     let mut defaults = defaults.iter().copied();
     for feature in features {
         let dense = matches!(feature.kind, FeatureKind::Dense { .. } | FeatureKind::Padded { .. });
         let nothing = layout::zeros(memory, feature.dtype, &[0])?;
+        // A dense feature of an Example passes over a repeat of its key that holds no list. All others take it as empty.
+        let chosen = |found: &Found<'a>| match feature.kind {
+            FeatureKind::Steps => found.steps,
+            _ if dense && !has_lists => found.last_with_list,
+            _ => found.last,
+        };
+        let examples = found.iter().skip(places[&feature.key[..]]).step_by(width).map(chosen).collect_vec();
         read_feature(memory, feature, &examples, dense.then(|| defaults.next()).flatten().unwrap_or(&nothing), out)?;
     }
     Ok(())
 }
 
+fn decode<M: Message + Default>(serialized: Option<&[u8]>) -> Result<Option<M>> {
+    serialized.map(M::decode).transpose().map_err(|error| KernelError::Invalid(error.to_string()))
+}
+
+/// `examples` has the serialised feature of each example, if it is there.
 fn read_feature(
     memory: &mut Memory,
     feature: &Feature,
-    examples: &[SequenceExample],
+    examples: &[Option<&[u8]>],
     default: &Tensor,
     out: &mut Vec<Tensor>,
 ) -> Result<()> {
@@ -128,21 +143,21 @@ fn read_feature(
     let mut column = Column { dtype: feature.dtype, bytes: Vec::new(), strings: Strings::new(), lengths: Vec::new() };
     let mut steps = Vec::new();
     for (index, example) in examples.iter().enumerate() {
-        let found = example.context.as_ref().and_then(|context| context.feature.get(&*key));
+        let found = || decode::<proto::Feature>(*example);
         let mut add = || match &feature.kind {
-            FeatureKind::Dense { shape } => column.push_dense(memory, found, element_count(shape)?, default),
+            FeatureKind::Dense { shape } => {
+                column.push_dense(memory, found()?.as_ref(), element_count(shape)?, default)
+            }
             FeatureKind::Padded { shape } => {
-                let (length, stride) = (column.push_any(found)?, element_count(shape)?);
+                let (length, stride) = (column.push_any(found()?.as_ref())?, element_count(shape)?);
                 ensure!(length.is_multiple_of(stride), "it has {length} values, which is not a multiple of {stride}");
                 Ok(())
             }
-            FeatureKind::Sparse | FeatureKind::Ragged => column.push_any(found).map(drop),
+            FeatureKind::Sparse | FeatureKind::Ragged => column.push_any(found()?.as_ref()).map(drop),
             FeatureKind::Steps => {
-                let list = example.feature_lists.as_ref().and_then(|lists| lists.feature_list.get(&*key));
-                steps.push(list.map(|list| list.feature.len()));
-                list.into_iter()
-                    .flat_map(|list| &list.feature)
-                    .try_for_each(|step| column.push_any(Some(step)).map(drop))
+                let list = decode::<proto::FeatureList>(*example)?;
+                steps.push(list.as_ref().map(|list| list.feature.len()));
+                list.iter().flat_map(|list| &list.feature).try_for_each(|step| column.push_any(Some(step)).map(drop))
             }
         };
         add().map_err(|error| KernelError::Invalid(format!("feature {key:?} of example {index}: {error}")))?;

@@ -5,6 +5,7 @@ mod cast;
 mod cross;
 mod elementwise;
 mod example;
+mod example_wire;
 mod format;
 mod fourier;
 pub(crate) mod hash;

@@ -1,19 +1,52 @@
 //! RE2's regular expressions, on the `regex` crate. The two differ in a few spellings, which are translated.
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Capture, Class, ClassBytes, ClassBytesRange, ClassUnicode, Hir, HirKind, Look, Repetition};
 
 use crate::error::{KernelError, Result, bail};
 
 pub(super) fn compile(pattern: &str, whole: bool) -> Result<Regex> {
-    let build = |translated: &str| {
-        RegexBuilder::new(translated).octal(true).build().map_err(|error| {
-            let reason = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-            KernelError::Invalid(format!("{pattern:?} is not a valid regular expression: {reason}"))
-        })
+    let invalid = |error: &dyn std::error::Error| {
+        let reason = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
+        KernelError::Invalid(format!("{pattern:?} is not a valid regular expression: {reason}"))
     };
-    let translated = translate(pattern);
-    let regex = build(&translated)?;
-    if whole { build(&format!(r"\A(?:{translated})\z")) } else { Ok(regex) }
+    let mut parser = ParserBuilder::new().octal(true).utf8(false).build();
+    let mut tree = lenient(parser.parse(&translate(pattern)).map_err(|error| invalid(&error))?);
+    if whole {
+        tree = Hir::concat(vec![Hir::look(Look::Start), tree, Hir::look(Look::End)]);
+    }
+    Regex::new(&tree.to_string()).map_err(|error| invalid(&error))
+}
+
+/// Lets the classes match the malformed UTF-8 that they match in RE2.
+fn lenient(tree: Hir) -> Hir {
+    let all = |trees: &[Hir]| trees.iter().cloned().map(lenient).collect();
+    let inner = |tree: &Hir| Box::new(lenient(tree.clone()));
+    match tree.kind() {
+        HirKind::Class(Class::Unicode(class)) => Hir::alternation([vec![tree.clone()], malformed(class)].concat()),
+        HirKind::Repetition(repeated) => Hir::repetition(Repetition { sub: inner(&repeated.sub), ..repeated.clone() }),
+        HirKind::Capture(group) => Hir::capture(Capture { sub: inner(&group.sub), ..group.clone() }),
+        HirKind::Concat(trees) => Hir::concat(all(trees)),
+        HirKind::Alternation(trees) => Hir::alternation(all(trees)),
+        HirKind::Empty | HirKind::Literal(_) | HirKind::Class(Class::Bytes(_)) | HirKind::Look(_) => tree,
+    }
+}
+
+/// To RE2 a surrogate, as Java writes half of an emoji, is a character. And a class that holds everything beyond ASCII
+/// takes any sequence of the right length, even one that is overlong or past the last code point.
+fn malformed(class: &ClassUnicode) -> Vec<Hir> {
+    const TAIL: [u8; 2] = [0x80, 0xbf];
+    let holds = |first: char, last: char| class.iter().any(|range| range.start() <= first && last <= range.end());
+    let byte = |&[low, high]: &[u8; 2]| Hir::class(Class::Bytes(ClassBytes::new([ClassBytesRange::new(low, high)])));
+    let sequence = |ranges: &[[u8; 2]]| Hir::concat(ranges.iter().map(byte).collect());
+    if holds('\u{80}', '\u{d7ff}') && holds('\u{e000}', char::MAX) {
+        vec![sequence(&[[0xe0, 0xef], TAIL, TAIL]), sequence(&[[0xf0, 0xf4], TAIL, TAIL, TAIL])]
+    } else if holds('\u{d7ff}', '\u{d7ff}') && holds('\u{e000}', '\u{e000}') {
+        vec![sequence(&[[0xed, 0xed], [0xa0, 0xbf], TAIL])]
+    } else {
+        Vec::new()
+    }
 }
 
 fn translate(pattern: &str) -> String {

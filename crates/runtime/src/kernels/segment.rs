@@ -63,10 +63,11 @@ pub(super) fn count(memory: &mut Memory, segments: &Tensor) -> Result<Tensor> {
 
 pub(super) fn ids(memory: &mut Memory, splits: &Tensor) -> Result<Tensor> {
     let splits = integers(splits)?;
-    ensure!(splits.first() == Some(&0), "row splits must start at 0");
-    ensure!(is_sorted(&splits), "row splits must be sorted");
-    memory.filled(&[splits[splits.len() - 1] as usize], |out: &mut [i64]| {
-        splits.windows(2).zip(0..).for_each(|(ends, row)| out[ends[0] as usize..ends[1] as usize].fill(row));
+    let lengths = || splits.windows(2).map(|ends| ends[1].wrapping_sub(ends[0]).max(0) as usize);
+    memory.filled(&[lengths().fold(0, usize::saturating_add)], |mut out: &mut [i64]| {
+        for (length, row) in lengths().zip(0..) {
+            out.split_off_mut(..length).expect("the lengths were added up").fill(row);
+        }
         Ok(())
     })
 }
@@ -78,15 +79,18 @@ pub(super) fn embedding_bag(
     rest: &[&Tensor],
     combiner: Combiner,
 ) -> Result<Tensor> {
+    if let &[ids, segments, count, weights] = rest
+        && ids.len() != weights.len()
+    {
+        let shape = if ids.len() == 1 { weights.shape() } else { ids.shape() };
+        let [ids, weights] = [strided::broadcast(memory, ids, shape)?, strided::broadcast(memory, weights, shape)?];
+        return embedding_bag(memory, table, &[&ids, segments, count, &weights], combiner);
+    }
     let ([_, rows, length], count, weights) = (around(table.shape(), 0)?, size(rest[2])?, rest.get(3).copied());
     let (ids, segments) = (integers(rest[0])?, integers(rest[1])?);
     check_ids(&ids, rows)?;
     check_segments(&segments, ids.len(), count)?;
-    ensure!(
-        weights.is_none_or(|weights| weights.len() == ids.len()),
-        "there must be one weight for each of {} ids",
-        ids.len()
-    );
+
     let (shape, dtype) = (joined(&[&[count], &table.shape()[1..]]), table.dtype());
     let sums = if dtype == DType::F32 {
         let (weights, matrix) = (weights.map(Tensor::as_slice::<f32>).transpose()?, table.rows(length));

@@ -1,7 +1,7 @@
 //! Convolutions and pooling, over one to three spatial axes.
 
 use tfport_compute::{self as compute, WindowAxis};
-use tfport_ir::op::{Pool, Reduce, Unary, Window};
+use tfport_ir::op::{Padding, Pool, Reduce, Unary, Window};
 use tfport_tensor::{DType, Sizes, Tensor};
 
 use super::linear::{Finish, load, with_packed};
@@ -33,12 +33,13 @@ fn slide(window: &Window, space: &[usize], sizes: &[usize]) -> Result<(compute::
         ensure!(sane, "a window's sizes, strides and dilations must be from 1 to 2^31 - 1");
         let [before, after] = window.pads(index, input, size);
         let reach = input.saturating_add(before).saturating_add(after).saturating_add(stride);
-        let Some(room) = reach.checked_sub((size - 1) * dilation + 1) else {
-            bail!("a window of {sizes:?} does not fit {space:?}")
-        };
+        let cells = (size - 1) * dilation + 1;
+        // TensorFlow's division rounds towards zero, so a window that is just too large has no positions.
+        ensure!(cells < reach.saturating_add(stride), "a window of {sizes:?} does not fit {space:?}");
+        let room = reach.saturating_sub(cells);
         *axis = WindowAxis {
             input,
-            output: if input == 0 && before + after < size { 0 } else { room / stride },
+            output: if input == 0 && window.padding == Padding::Same { 0 } else { room / stride },
             size,
             stride,
             dilation,

@@ -63,7 +63,7 @@ impl Model {
             .filter_map(|input| computed(graph, input.value));
         let cut = cut.cloned().unique().collect_vec();
         let prefix =
-            (!cut.is_empty()).then(|| self.0.pipeline.importer()?.prefix(&self.0.interface, &cut)).transpose()?;
+            (!cut.is_empty()).then(|| self.0.pipeline.importer()?.prefix(&self.0.interface, &cut, &[])).transpose()?;
         let mut document = self.describe(&whole, graph, &profile, prefix.as_ref())?;
         document.documents = Documents::describe(self, options, &document, &package.manifest_path())?;
         if let Some(engine) = &engine {

@@ -1,18 +1,18 @@
-//! Every recorded case of testdata/ops gives TensorFlow's answers at every opset, or is refused for a reason.
+//! Every recorded case of testdata/ops gives TensorFlow's answers at every opset, fails where TensorFlow fails, or is
+//! refused for the reason that `refusals.tsv` lists for it.
 
 use tfport::{Model, Options};
 use tfport_fixtures::{Case, check_all};
-use tfport_ir::{Graph, Result};
+use tfport_ir::{Diagnostic, Graph, Result};
 use tfport_onnx::OPSETS;
 
-use crate::{run, run_converted};
+use crate::run_converted;
 
-/// Whether the case fails a check that a converted model is documented not to make. Without its assertions, `graph`
-/// does not fail in the runtime either.
-fn is_unchecked(case: &Case, graph: &Graph) -> bool {
-    case.tags.iter().any(|tag| tag.starts_with("broken_"))
-        || case.name.contains("parse_wrong")
-        || run(graph, &feed_of(case, graph)).is_ok()
+/// The start of the message with which the case is refused at this opset, if it is.
+fn expected_refusal(case: &Case, opset: u32) -> Option<&'static str> {
+    let mut rows = include_str!("refusals.tsv").lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>());
+    let row = rows.find(|row| row[0] == case.name && opset <= row[1].parse().unwrap())?;
+    Some(row[2])
 }
 
 /// ONNX needs the rank of each input, so a case that has no graph without the ranks states them.
@@ -21,7 +21,8 @@ pub fn graph_of(case: &Case) -> Result<Graph> {
     let ranked = |options: Options, input: &tfport_fixtures::Named| {
         options.shape(&input.name, vec!["?"; input.tensor.rank()].join(","))
     };
-    Model::load_with(&case.graph, &case.inputs.iter().fold(options, ranked))?.target_graph(true, &mut Vec::new())
+    Model::load_with(&case.graph, &case.inputs.iter().fold(options, ranked))?
+        .onnx_graph(&tfport_onnx::Options::default())
 }
 
 pub fn feed_of(case: &Case, graph: &Graph) -> Vec<tfport::Tensor> {
@@ -38,16 +39,17 @@ fn can_be_fed(tensor: &tfport::Tensor) -> bool {
 
 fn check(case: &Case, graph: &Graph, opset: u32) -> Result<(), String> {
     let (options, feed) = (tfport_onnx::Options { opset, ..Default::default() }, feed_of(case, graph));
-    if !tfport_onnx::unsupported(graph, &options).is_empty() {
-        let is_numeric =
-            graph.all_nodes().iter().flat_map(|node| &node.types).all(|ty| ty.dtype != tfport::DType::String);
-        let is_expected = !is_numeric || graph.has_effects() || case.name.contains("bitcast");
-        return if is_expected { Ok(()) } else { Err("refused".into()) };
+    let refusal = Diagnostic::all(tfport_onnx::unsupported(graph, &options).into_iter().map(|(_, problem)| problem));
+    match (refusal, expected_refusal(case, opset)) {
+        (None, None) => {}
+        (Some(refusal), Some(reason)) if refusal.message().starts_with(reason) => return Ok(()),
+        (Some(refusal), _) => return Err(format!("refused: {}", refusal.message())),
+        (None, Some(_)) => return Err("converts, so take it off the list of refusals".into()),
     }
     match run_converted(graph, &options, &feed) {
         // With constant operands, onnxruntime may see the failure when it loads the file.
-        Err(_) | Ok(Err(_)) if case.error.is_some() || !feed.iter().all(can_be_fed) => Ok(()),
-        Ok(_) if case.error.is_some() && is_unchecked(case, graph) => Ok(()),
+        Err(_) | Ok(Err(_)) if case.error.is_some() => Ok(()),
+        Ok(Err(_)) if !feed.iter().all(can_be_fed) => Ok(()),
         outcome => case.check(outcome.flatten().map_err(|error| error.to_string())),
     }
 }

@@ -1,6 +1,9 @@
 //! Random graphs give the same answers in the runtime and in onnxruntime.
 
+use tfport_ir::Op;
+use tfport_ir::op::Pool;
 use tfport_onnx::{OPSETS, Options};
+use tfport_tensor::DType;
 
 use crate::generator::{Generator, folder};
 use crate::primitives::STEPS;
@@ -16,6 +19,16 @@ fn check(seed: u64) -> Result<(), String> {
     }
     let options = Options { opset: generator.random.u32(OPSETS), ..Options::default() };
     let (graph, feed) = generator.finish();
+    let has_wide_window = graph.nodes().any(|(_, node)| match node.op {
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { pool: Pool::Average, .. } => {
+            node.types[0].dtype == DType::F64
+        }
+        _ => false,
+    });
+    if has_wide_window {
+        let is_refused = !tfport_onnx::unsupported(&graph, &options).is_empty();
+        return if is_refused { Ok(()) } else { Err(format!("seed {seed}: a float64 window is not refused")) };
+    }
     if graph.outputs().is_empty() {
         return Ok(());
     }

@@ -13,11 +13,14 @@ use crate::fixtures::graph_of;
 use crate::generator::folder;
 use crate::{engine, run_converted, write};
 
-/// How often the main graph has each operator.
+/// How often a tame feed meets an operator: those of the main graph and of its `then` branches.
 fn count(graph: &Graph, op: &str) -> usize {
     let mut bytes = Vec::new();
     tfport_onnx::emit(graph, &Options::default()).unwrap().write_model(&mut bytes).unwrap();
-    ModelProto::parse_from_bytes(&bytes).unwrap().graph.node.iter().filter(|node| node.op_type() == op).count()
+    let main = ModelProto::parse_from_bytes(&bytes).unwrap().graph;
+    let branches =
+        main.node.iter().flat_map(|node| &node.attribute).filter(|attribute| attribute.name() == "then_branch");
+    main.node.iter().chain(branches.flat_map(|branch| &branch.g.node)).filter(|node| node.op_type() == op).count()
 }
 
 #[test]

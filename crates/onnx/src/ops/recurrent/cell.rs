@@ -140,6 +140,11 @@ impl<'a> Matcher<'a> {
         }
         biases.resize((2 * gates.len() - 1) * self.units, 0.0);
         biases.extend(last_bias.unwrap_or_else(|| vec![0.0; self.units]));
+        [&input_weights, &state_weights, &biases]
+            .into_iter()
+            .flatten()
+            .all(|number: &f32| number.is_finite())
+            .then_some(())?;
         Some(Cell { input, memory: None, resets_after: false, units: self.units, input_weights, state_weights, biases })
     }
 

@@ -4,14 +4,15 @@
 //! and each step then reads the state after the real steps so far. That is exact for any mask.
 
 mod cell;
+mod operator;
 
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Compare};
 use tfport_ir::{Op, Value};
-use tfport_tensor::DType::{F32, I32, I64};
-use tfport_tensor::Tensor;
+use tfport_tensor::DType::{I32, I64};
 
 use self::cell::{Cell, Matcher, width};
+use self::operator::{End, Start};
 use super::Held;
 use super::control::Loop;
 use super::lists::{self, List};
@@ -110,7 +111,8 @@ impl<'n> Steps<'n> {
     fn run(cell: &Cell, x: Wire<'n>, real: Option<Wire<'n>>, state: Wire<'n>, memory: Option<Wire<'n>>) -> Self {
         let (net, count, batch) = (x.net, x.size(0), x.size(1));
         let Some(mask) = real else {
-            let (states, memory) = recur(cell, x, count.expand(batch.flatten()), state, memory);
+            let End { states, memory } =
+                operator::run(cell, Start { x, lengths: count.expand(batch.flatten()), state, memory });
             return Self { real, states, memory };
         };
         let pick = |rows: Wire<'n>, steps: Wire<'n>| {
@@ -118,43 +120,10 @@ impl<'n> Steps<'n> {
         };
         let ones = mask.squeeze(2).cast(I32);
         let (_, [order]) = ones.call("TopK").with(count.flatten()).set("axis", 0).done_with_indices();
-        let (packed, memory) = recur(cell, pick(x, order), ones.reduce("ReduceSum", &[0], false), state, memory);
+        let lengths = ones.reduce("ReduceSum", &[0], false);
+        let End { states: packed, memory } = operator::run(cell, Start { x: pick(x, order), lengths, state, memory });
         Self { real, states: pick(net.concat(&[state.unsqueeze(0), packed], 0), ones.cumsum(0).cast(I64)), memory }
     }
-}
-
-/// The states, and an LSTM's last cell state, over the first `lengths` steps of each example.
-fn recur<'n>(
-    cell: &Cell,
-    x: Wire<'n>,
-    lengths: Wire<'n>,
-    state: Wire<'n>,
-    memory: Option<Wire<'n>>,
-) -> (Wire<'n>, Option<Wire<'n>>) {
-    let (net, rows) = (x.net, cell.biases.len() / 2);
-    let weights = |numbers: &[f32], shape: &[usize]| {
-        net.constant(Tensor::new(shape, numbers.to_vec()).expect("the gates are alike"))
-    };
-    // onnxruntime crashes on an empty input, so that gets a step and an example, which are then cut off.
-    let (count, batch) = (x.size(0), x.size(1));
-    let [steps, examples] = [count, batch].map(|size| size.equals(0).cast(I64));
-    let grown = |x: Wire<'n>, amounts: Wire<'n>| x.call("Pad").with(amounts).done();
-    let of_batch = examples * net.ints(&[0, 0, 0, 0, 1, 0]);
-    let call = grown(x, of_batch + steps * net.ints(&[0, 0, 0, 1, 0, 0]))
-        .call(if memory.is_some() { "LSTM" } else { "GRU" })
-        .set("hidden_size", cell.units as i64);
-    let call = call.with(weights(&cell.input_weights, &[1, rows, cell.input_weights.len() / rows]));
-    let call =
-        call.with(weights(&cell.state_weights, &[1, rows, cell.units])).with(weights(&cell.biases, &[1, 2 * rows]));
-    let call =
-        call.with(grown(lengths.cast(I32), examples * net.ints(&[0, 1]))).with(grown(state.unsqueeze(0), of_batch));
-    let trimmed = |states: Wire<'n>| states.squeeze(1).slice(0, 0, count).slice(1, 0, batch);
-    let Some(memory) = memory else {
-        return (trimmed(call.set("linear_before_reset", cell.resets_after).done()), None);
-    };
-    let results = call.with(grown(memory.unsqueeze(0), of_batch)).gives_all(&[F32; 3]);
-    // After no step at all, onnxruntime gives zeros.
-    (trimmed(results[0]), Some(results[2].squeeze(0).slice(0, 0, batch).unless(lengths.equals(0).unsqueeze(1), memory)))
 }
 
 struct Results<'a, 'n> {
