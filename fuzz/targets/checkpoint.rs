@@ -1,6 +1,6 @@
 #![no_main]
 use tfport_fuzz::{file, masked_crc};
-use tfport_parser::files::Checkpoint;
+use tfport_files::Checkpoint;
 
 const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
 

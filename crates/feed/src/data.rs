@@ -35,7 +35,7 @@ impl Data {
     }
 
     pub(crate) fn from_yaml(text: &str) -> Result<Self> {
-        tfport_parser::files::yaml::parse(text)
+        tfport_files::yaml::parse(text)
     }
 
     /// The value as a message would show it.

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use tfport_ir::{Diagnostic, Dim, Result, bail, ensure};
-use tfport_parser::files;
 use tfport_tensor::{DType, Tensor};
 
 use crate::format::extension;
@@ -65,7 +64,8 @@ impl Feed {
     /// Reads a feed file of any format, or one NumPy array given as `NAME=x.npy`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let (name, path) = name_and_file(path.as_ref());
-        Self::parse(files::read(path)?.into(), &extension(path), name).map_err(|error| error.context(path.display()))
+        Self::parse(tfport_files::read(path)?.into(), &extension(path), name)
+            .map_err(|error| error.context(path.display()))
     }
 
     /// Reads several files as one feed. A file either gives further inputs, or further examples for the same inputs as
@@ -99,7 +99,7 @@ impl Feed {
         if bytes.starts_with(b"\x1f\x8b") {
             return Err(Diagnostic::new("the file is compressed with gzip").with_help("unpack it first"));
         }
-        let text = files::text(&bytes).map_err(|error| unknown_format().context(error.message()))?;
+        let text = tfport_files::text(&bytes).map_err(|error| unknown_format().context(error.message()))?;
         ensure!(!text.trim().is_empty(), "the file is empty");
         match extension {
             "json" => Self::from_json(&text).or_else(|error| Self::from_json_lines(&text).map_err(|_| error)),

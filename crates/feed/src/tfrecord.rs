@@ -53,7 +53,7 @@ fn request(record: Bytes) -> Option<Result<Feed>> {
         LogType::PredictLog(log) => {
             let request = log.request?;
             let tensors = request.inputs.iter().map(|(name, proto)| {
-                let constant = tfport_parser::files::constant(proto)?;
+                let constant = tfport_files::constant(proto)?;
                 ensure!(constant.byte_len() <= MAX_TENSOR_BYTES, "input `{name}` is larger than 1 GiB");
                 Ok((name.clone(), constant.load()?))
             });

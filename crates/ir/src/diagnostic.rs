@@ -7,6 +7,11 @@ use tfport_tensor::TensorError;
 /// A result whose error is for the user.
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
+/// The first few of `names`, quoted, for a message.
+pub fn listed(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    names.into_iter().take(40).map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+}
+
 /// The node of the user's model that something came from.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]

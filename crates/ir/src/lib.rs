@@ -1,6 +1,7 @@
-//! The typed graph between TensorFlow's files and everything that consumes them.
+//! The typed graph between a model's files and everything that consumes them.
 //!
-//! This crate owns the primitives ([`Op`]), their shape rules, symbolic sizes and diagnostics.
+//! This crate owns the primitives ([`Op`]), their shape rules, symbolic sizes, a model's [`Interface`] and
+//! diagnostics.
 //! It knows no TensorFlow op name, no kernel and no target.
 
 mod builder;
@@ -8,6 +9,7 @@ mod control;
 mod diagnostic;
 mod dim;
 mod graph;
+mod interface;
 pub mod op;
 mod rewrite;
 mod rules;
@@ -18,9 +20,10 @@ mod types;
 
 pub use builder::{Builder, Fold, MAX_DEPTH, MAX_NODES};
 pub use control::{Body, LoopTypes};
-pub use diagnostic::{Diagnostic, Origin, Result, printable};
+pub use diagnostic::{Diagnostic, Origin, Result, listed, printable};
 pub use dim::{Dim, Symbol};
 pub use graph::{Graph, Label, Node, NodeId, Value, Values};
+pub use interface::{Input, Interface, Output};
 pub use op::Op;
 pub use rewrite::{Rule, Site};
 pub use table::{Entries, Shard, Table, TableSpec, shard_of};

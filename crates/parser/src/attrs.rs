@@ -7,8 +7,6 @@ use tfport_proto::tensorflow::attr_value::{ListValue, Value as Attr};
 use tfport_proto::tensorflow::{NameAttrList, NodeDef, TensorProto, TensorShapeProto};
 use tfport_tensor::DType;
 
-use crate::files;
-
 /// Attributes that count operands, or that only steer how TensorFlow schedules, stores or reports.
 const HARMLESS: &[&str] = &[
     "N",
@@ -76,7 +74,7 @@ from_attr! {
     f32: F, f, |value| Ok(*value);
     &'m [u8]: S, s, |value| Ok(&value[..]);
     &'m str: S, s, |value| std::str::from_utf8(value).map_err(Diagnostic::new);
-    DType: Type, r#type, |value| files::dtype(*value);
+    DType: Type, r#type, |value| tfport_files::dtype(*value);
     RawType: Type, r#type, |value| Ok(RawType(*value));
     PartialShape: Shape, shape, |value| Ok(value.into());
     &'m TensorProto: Tensor, tensor, |value| Ok(value);

@@ -1,4 +1,4 @@
-//! Reads TensorFlow's files and lowers their ops to primitives.
+//! Reads TensorFlow's files and lowers their ops to primitives. [`files::open`] gives a [`tfport_source::Source`].
 //!
 //! No other crate knows TensorFlow's op names. This one knows no kernel and no target.
 
@@ -9,8 +9,6 @@ mod import;
 mod interface;
 mod lower;
 mod prefix;
+mod source;
 
-pub use import::{Importer, Outline, OutlineNode};
-pub use interface::{Declared, Input, Interface, Output, Request, Signature, signatures, with_symbols};
 pub use lower::supported_ops;
-pub use prefix::Prefix;

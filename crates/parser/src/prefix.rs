@@ -5,29 +5,21 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tfport_ir::{Diagnostic, Label, Op, Result, Table, bail};
+use tfport_ir::{Diagnostic, Input, Interface, Label, Op, Result, Table, bail};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::attr_value::Value as Attr;
 use tfport_proto::tensorflow::tensor_shape_proto::Dim as ProtoDim;
 use tfport_proto::tensorflow::{
     AttrValue, FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, TensorProto, TensorShapeProto,
 };
+use tfport_source::Prefix;
 use tfport_tensor::{DType, Tensor};
 
-use crate::flat::{Id, Ref, Role, called_functions, split_tensor_name};
+use crate::flat::{Id, Ref, Role, called_functions};
+use crate::import::Importer;
 use crate::import::optimiser::WAS_VARIABLE;
 use crate::import::resources::ResourceId;
 use crate::import::val::Val;
-use crate::{Importer, Input, Interface, files};
-
-/// A binary GraphDef, and how to feed it.
-pub struct Prefix {
-    pub graph_def: Vec<u8>,
-    /// The key of each input that it needs, and the placeholder that takes it.
-    pub placeholders: Vec<(String, String)>,
-    /// A tensor to fetch with the others, if there are checks that none of those needs.
-    pub checks: Option<String>,
-}
 
 /// The node that waits for the checks.
 const CHECKS: &str = "tfport/checks";
@@ -60,7 +52,7 @@ impl Importer<'_> {
             writer.write(id).map_err(|error| error.at(&writer.importer.flat.origin(id)))?;
         }
         let Writer { nodes, placeholders, .. } = writer;
-        let original = self.file.meta.graph_def.as_ref().expect("a model without a graph does not load");
+        let original = self.file.graph();
         let function = functions_of(&nodes, original);
         // Placeholders are written in today's form, whatever wrote the model.
         let mut versions = original.versions.clone().unwrap_or_default();
@@ -126,7 +118,7 @@ impl Writer<'_, '_> {
         }
         let mut waiting = constant(CHECKS, &Tensor::scalar(true))?;
         for &tensor in tensors {
-            waiting.input.push(format!("^{}", split_tensor_name(&self.name_of(tensor)?).0));
+            waiting.input.push(format!("^{}", Label::split(&self.name_of(tensor)?).0));
         }
         self.nodes.push(waiting);
         Ok(Some(format!("{CHECKS}:0")))
@@ -238,7 +230,7 @@ fn node<const N: usize>(name: &str, op: &str, inputs: &[&str], attrs: [(&str, At
 /// The lowest of TensorFlow's numbers for this type, which is never a quantised or a reference one.
 fn type_number(dtype: DType) -> i32 {
     let quantised = |number: &i32| matches!(number, 11..=13 | 15 | 16);
-    (1..32).filter(|number| !quantised(number)).find(|&number| files::dtype(number) == Ok(dtype)).unwrap_or(0)
+    (1..32).filter(|number| !quantised(number)).find(|&number| tfport_files::dtype(number) == Ok(dtype)).unwrap_or(0)
 }
 
 fn type_attr(dtype: DType) -> Attr {

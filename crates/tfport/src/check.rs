@@ -7,7 +7,6 @@ use tfport_ir::op::{Binary, Compare};
 use tfport_ir::{Graph, Node, Op, Origin, Table, Value};
 use tfport_tensor::{Constant, Element, with_element};
 
-use crate::inspect::weights;
 use crate::pipeline::Pipeline;
 use crate::{Error, Model, Options, Result, Target, Verdict};
 
@@ -57,7 +56,7 @@ pub fn check(path: impl AsRef<Path>, options: &Options, checks: &Checks) -> Vec<
 fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut Vec<Error>) -> Result<()> {
     let pipeline = Pipeline::open(path, options)?;
     let mut importer = pipeline.importer()?;
-    let mut interface = pipeline.interface(&mut importer)?;
+    let mut interface = pipeline.interface(&mut *importer)?;
     let (imported, outline) = importer.import_with_outline(&mut interface);
     drop(importer);
     problems.extend(outline.mismatches);
@@ -71,7 +70,7 @@ fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut
             problems.extend(ids_past_rows(&model.lifted(&mut Vec::new())?));
         }
         if checks.weights {
-            problems.extend(model.guarded(|| Ok(damaged_weights(graph)))?);
+            problems.extend(model.guarded(|| Ok(damaged_weights(&model, graph)))?);
         }
     }
     match checks.target.map(|target| model.verdict(target)) {
@@ -84,9 +83,9 @@ fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut
 
 /// Outputs that the signature describes as something other than what the graph computes.
 fn signature_mismatches(model: &Model) -> Vec<Error> {
-    let signatures = tfport_parser::signatures(&model.0.pipeline.file.meta);
+    let signatures = model.0.pipeline.source.signatures();
     let chosen = signatures.iter().filter(|signature| Some(&*signature.name) == model.signature());
-    let mismatch = |declared: &tfport_parser::Declared| {
+    let mismatch = |declared: &tfport_source::Declared| {
         let port = model.outputs().iter().find(|port| port.name() == declared.key)?;
         let differs = |(size, &stated): (&crate::Size, &i64)| matches!(size, crate::Size::Fixed(size) if stated >= 0 && *size as i64 != stated);
         // TensorFlow 1 writes an empty shape where it knows none.
@@ -177,7 +176,7 @@ fn largest_value(table: &Table) -> Option<i64> {
     table.spec.value.is_integer().then(|| table.values().ok()?.to_i64s().ok()?.into_iter().max())?
 }
 
-fn damaged_weights(graph: &Graph) -> Vec<Error> {
+fn damaged_weights(model: &Model, graph: &Graph) -> Vec<Error> {
     let (all, tables) = (graph.constants(), graph.tables());
     let in_tables = tables.iter().flat_map(|table| table.constants().map(|constant| (&table.origin, constant)));
     let checksums =
@@ -185,7 +184,7 @@ fn damaged_weights(graph: &Graph) -> Vec<Error> {
     // Unused buckets may hold anything, so a table's live values are read.
     let float_tables = tables.iter().filter(|table| table.spec.value.is_float());
     let table_values = float_tables.filter_map(|table| Some((&table.origin, Constant::from(table.values().ok()?))));
-    let values = weights(graph).map(|(origin, constant)| (origin, constant.clone())).chain(table_values);
+    let values = model.weights(graph).map(|(origin, constant)| (origin, constant.clone())).chain(table_values);
     let non_finite = values.filter(|(_, constant)| constant.dtype().is_float()).filter_map(|(origin, constant)| {
         let [nan, infinite] = count_non_finite(&constant);
         let message = format!("of {} weights, {nan} are NaN and {infinite} are infinite", constant.len());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::{Builder, Dim, Graph, Label, Node, NodeId, Op, Type, Value, Values};
-use tfport_parser::Prefix;
+use tfport_source::Prefix;
 use tfport_tensor::DType;
 
 use crate::{Error, Model, Result};

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use tfport_parser::files;
 
 use crate::manifest::Document;
 use crate::staging::{Digest, Sink, Staging};
@@ -89,7 +88,7 @@ impl FileSet {
             notes.push(format!("{name} was edited and still fits the model, so it is kept as it is."));
         }
         for (name, digest) in earlier.iter().filter(|(name, _)| !self.files.contains_key(*name)) {
-            let path = files::asset_path(&self.root, name.as_bytes()).ok();
+            let path = tfport_files::asset_path(&self.root, name.as_bytes()).ok();
             path.filter(|path| path.is_file() && holds_any(path, [digest]))
                 .into_iter()
                 .for_each(|path| locked.remove(path));

@@ -1,7 +1,9 @@
 //! Hashes that change whenever a model's values may.
 
 use itertools::Itertools;
+use tfport_files::folder_of;
 
+use crate::pipeline::Pipeline;
 use crate::{Model, Result};
 
 /// A hash of several things, in which none can be taken for a part of its neighbour.
@@ -32,13 +34,11 @@ impl Model {
 
     /// A hash of each thing that the values depend on. A part of the model has some of those of the whole.
     pub(crate) fn ingredients(&self) -> Result<Vec<String>> {
-        let file = &self.0.pipeline.file;
         self.guarded(|| {
-            let mut graph = self.graph_and_weights()?;
-            // The tags choose one of the file's graphs.
-            file.meta.meta_info_def.iter().flat_map(|info| &info.tags).sorted().for_each(|tag| graph.add(tag));
-            let mut hashes = vec![graph.finish()];
-            for (name, content) in file.companions.vocabularies() {
+            let identity = self.0.pipeline.source.identity()?;
+            let contents = identity.contents.iter().map(|content| &content[..]);
+            let mut hashes = vec![Fingerprint::of(contents.chain(identity.tags.iter().map(String::as_bytes)))];
+            for (name, content) in identity.vocabularies {
                 hashes.push(Fingerprint::of([name.as_bytes(), &content]));
             }
             for input in self.0.interface.inputs.iter().sorted_by_key(|input| &input.tensor) {
@@ -53,26 +53,13 @@ impl Model {
 
     /// The fingerprint of manifests that list no ingredients: the graph, the weights, and the folder of assets.
     pub(crate) fn first_fingerprint(&self) -> Result<String> {
-        let pipeline = &self.0.pipeline;
-        let assets = pipeline.options.assets.clone().unwrap_or_else(|| pipeline.file.folder.join("assets"));
+        let Pipeline { source, options, .. } = &self.0.pipeline;
+        let assets = options.assets.clone().unwrap_or_else(|| folder_of(&source.entrance()).join("assets"));
         let assets = assets.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut fingerprint = self.graph_and_weights()?;
+        let mut contents = source.identity()?.contents;
         for path in assets.filter(|path| path.is_file()).sorted() {
-            fingerprint.add(pipeline.file.companions.sources().read(&path)?);
+            contents.push(source.files().read(&path)?);
         }
-        Ok(fingerprint.finish())
-    }
-
-    /// A checkpoint's index has a checksum of each tensor, so it stands for the weights.
-    fn graph_and_weights(&self) -> Result<Fingerprint> {
-        let file = &self.0.pipeline.file;
-        let sources = file.companions.sources();
-        let mut fingerprint = Fingerprint::default();
-        fingerprint.add(sources.read(&file.path)?);
-        // A model without variables needs no index.
-        let index =
-            file.checkpoint.iter().filter_map(|prefix| sources.read(&prefix.with_added_extension("index")).ok());
-        index.for_each(|index| fingerprint.add(index));
-        Ok(fingerprint)
+        Ok(Fingerprint::of(contents))
     }
 }

@@ -5,14 +5,14 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::Serialize;
 use tfport_ir::{Graph, Origin};
-use tfport_parser::files::Kind;
-use tfport_parser::{Declared, Outline};
+use tfport_source::{Declared, Outline, Source};
+use tfport_tensor::Constant;
 
 use crate::pipeline::Pipeline;
 use crate::{Error, Model, Options, Port, Result, Size, Target, Verdict};
 
 /// A description of a model.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[allow(missing_docs)]
 pub struct Inspection {
     pub kind: &'static str,
@@ -135,9 +135,9 @@ impl PortSummary {
 /// Fails only if the files cannot be read, or if `options` ask for something that the model lacks.
 pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let pipeline = Pipeline::open(path, options)?;
-    let mut inspection = Inspection::of_file(&pipeline);
+    let mut inspection = Inspection::of_source(&*pipeline.source);
     let mut importer = pipeline.importer()?;
-    let mut interface = match pipeline.interface(&mut importer) {
+    let mut interface = match pipeline.interface(&mut *importer) {
         Ok(interface) => interface,
         Err(problem) if options.chooses_nothing() => {
             return Ok(Inspection { problems: Problem::all_of(&problem), ..inspection });
@@ -187,50 +187,37 @@ fn summarise(target: Target, model: Option<&Model>) -> TargetSummary {
     TargetSummary { target, verdict, reasons }
 }
 
-/// The constants that are trained values, rather than axes, sizes and thresholds.
-pub(crate) fn weights(graph: &Graph) -> impl Iterator<Item = (&Origin, &tfport_tensor::Constant)> {
-    graph.constants().into_iter().filter(|(origin, constant)| {
-        origin.op.starts_with("Var")
-            || constant.dtype().is_float() && constant.len() > 1 && constant.uniform().is_none()
-    })
+impl Model {
+    /// The constants of `graph` that are trained values, rather than axes, sizes and thresholds.
+    pub(crate) fn weights<'g>(&self, graph: &'g Graph) -> impl Iterator<Item = (&'g Origin, &'g Constant)> {
+        let has_varied_floats =
+            |constant: &Constant| constant.dtype().is_float() && constant.len() > 1 && constant.uniform().is_none();
+        let constants = graph.constants().into_iter();
+        constants
+            .filter(move |(origin, constant)| self.0.pipeline.source.is_variable(origin) || has_varied_floats(constant))
+    }
 }
 
 impl Inspection {
-    fn of_file(pipeline: &Pipeline) -> Self {
-        let file = &pipeline.file;
-        let signatures = tfport_parser::signatures(&file.meta).into_iter().map(|signature| SignatureSummary {
+    fn of_source(source: &dyn Source) -> Self {
+        let signatures = source.signatures().into_iter().map(|signature| SignatureSummary {
             name: signature.name,
             inputs: signature.inputs.iter().map(PortSummary::declared).collect(),
             outputs: signature.outputs.iter().map(PortSummary::declared).collect(),
         });
-        let version = file.meta.meta_info_def.as_ref().map(|info| info.tensorflow_version.clone());
-        let (signature, inputs, outputs, weights, tables, ops, targets, problems, outline, model) = Default::default();
+        let description = source.description();
         Self {
-            kind: match file.kind {
-                Kind::SavedModel => "SavedModel",
-                Kind::GraphDef => "GraphDef",
-                Kind::Checkpoint => "checkpoint",
-                Kind::ChannelSpec => "channel spec",
-            },
-            tensorflow_version: version.filter(|version| !version.is_empty()),
-            tags: file.tag_sets.clone(),
+            kind: description.kind,
+            tensorflow_version: description.saved_by,
+            tags: description.tag_sets,
             signatures: signatures.collect(),
-            signature,
-            inputs,
-            outputs,
-            weights,
-            tables,
-            ops,
-            targets,
-            problems,
-            outline,
-            model,
+            ..Self::default()
         }
     }
 
     fn add_contents(&mut self, model: &Model) -> Result<()> {
         let Ok(graph) = model.graph() else { return Ok(()) };
-        let summaries = weights(graph).map(|(origin, constant)| WeightSummary {
+        let summaries = model.weights(graph).map(|(origin, constant)| WeightSummary {
             name: origin.name.to_string(),
             dtype: constant.dtype().name(),
             shape: constant.shape().to_vec(),

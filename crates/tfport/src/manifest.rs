@@ -8,7 +8,6 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize, Serializer};
 use tfport_ir::{Graph, Type, bail, ensure};
-use tfport_parser::files;
 use tfport_tensor::DType;
 use tfport_vespa::Encoding;
 
@@ -187,7 +186,7 @@ impl Document {
 
     /// The manifest at `path`, if it is as a conversion wrote it. Those from before there were digests are trusted.
     pub(crate) fn read_sealed(path: &Path) -> Option<Self> {
-        let mut json: serde_json::Value = files::read_text(path).ok()?.parse().ok()?;
+        let mut json: serde_json::Value = tfport_files::read_text(path).ok()?.parse().ok()?;
         let seal = json.as_object_mut()?.shift_remove(SEAL);
         let is_intact = seal.is_none_or(|seal| seal == seal_of(&json));
         serde_json::from_value(json).ok().filter(|document: &Self| is_intact && document.format <= FORMAT)
@@ -259,7 +258,7 @@ impl Manifest {
     /// Reads a manifest of this or any earlier release.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = files::read_text(path)?;
+        let text = tfport_files::read_text(path)?;
         let parse = || {
             let json: serde_json::Value = serde_json::from_str(&text).map_err(Error::new)?;
             let Some(format) = json["format"].as_u64() else { bail!("this is no manifest: it has no `format`") };
@@ -311,7 +310,7 @@ impl Manifest {
     /// A file that the manifest names, which lies beside or below it.
     #[doc(hidden)]
     pub fn file(&self, name: &str) -> Result<PathBuf> {
-        files::asset_path(&self.folder, name.as_bytes())
+        tfport_files::asset_path(&self.folder, name.as_bytes())
     }
 
     /// The converted model's input tensors for a feed of the original's, after any preprocessing that was cut off.

@@ -2,8 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
-use tfport_ir::Graph;
-use tfport_parser::Interface;
+use tfport_ir::{Graph, Interface};
 use tfport_runtime::Plan;
 
 use crate::pipeline::Pipeline;
@@ -39,15 +38,15 @@ impl Model {
     /// Loads the part of a model that `options` choose. The error lists every op that is needed and not supported.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let pipeline = Pipeline::open(path.as_ref(), options)?;
-        let sources = pipeline.file.companions.sources().clone();
-        let loaded = sources.guarded(|| {
+        let files = pipeline.source.files().clone();
+        let loaded = files.guarded(|| {
             let mut importer = pipeline.importer()?;
-            let mut interface = pipeline.interface(&mut importer)?;
+            let mut interface = pipeline.interface(&mut *importer)?;
             let imported = importer.import(&mut interface);
             drop(importer);
             Self::assemble(pipeline, interface, imported)
         });
-        sources.check_in_place().and(loaded)
+        files.check_in_place().and(loaded)
     }
 
     pub(crate) fn assemble(pipeline: Pipeline, interface: Interface, imported: Result<Graph>) -> Result<Self> {
@@ -80,7 +79,7 @@ impl Model {
 
     /// The names of all the signatures in the model's file.
     pub fn signatures(&self) -> Vec<String> {
-        tfport_parser::signatures(&self.0.pipeline.file.meta).into_iter().map(|signature| signature.name).collect()
+        self.0.pipeline.source.signatures().into_iter().map(|signature| signature.name).collect()
     }
 
     /// What the model is fed.
@@ -146,13 +145,13 @@ impl Model {
 
     /// The files that the model was read from.
     pub fn files(&self) -> Vec<PathBuf> {
-        self.0.pipeline.file.companions.sources().paths()
+        self.0.pipeline.source.files().paths()
     }
 
     /// Does `work`, which reads the model's weights, and fails if their files have changed by its end.
     #[doc(hidden)]
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.0.pipeline.file.companions.sources().guarded(work)
+        self.0.pipeline.source.files().guarded(work)
     }
 
     /// Runs `convert` while other threads compare the weights with their checksums.
@@ -180,9 +179,8 @@ pub(crate) fn verify_weights(graph: &Graph) -> Result<()> {
 
 impl std::fmt::Debug for Model {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let path = &self.0.pipeline.file.path;
         f.debug_struct("Model")
-            .field("path", path)
+            .field("path", &self.0.pipeline.source.entrance())
             .field("inputs", &self.0.inputs)
             .field("outputs", &self.0.outputs)
             .finish()

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use tfport_ir::{Dim, bail, ensure};
-use tfport_parser::Request;
 use tfport_runtime::Limits;
+use tfport_source::Request;
 
 use crate::Result;
 

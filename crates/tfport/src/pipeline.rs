@@ -8,36 +8,44 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use tfport_channels::ChannelSpec;
 use tfport_feed::{Data, Feed};
-use tfport_ir::{Fold, Graph};
-use tfport_parser::files::{self, ModelFile};
-use tfport_parser::{Importer, Interface};
+use tfport_ir::{Fold, Graph, Interface};
 use tfport_passes::Unused;
 use tfport_runtime::{Folder, Plan};
+use tfport_source::{Import, Source};
 use tfport_tensor::{DType, Tensor};
 
 use crate::{Options, Result};
 
+/// The one place that knows the kinds of model file. TensorFlow's come last, since they may have any name.
+fn open_source(path: &Path, options: &Options) -> Result<Box<dyn Source>> {
+    if ChannelSpec::recognises(path) {
+        return Ok(Box::new(ChannelSpec::open(path)?));
+    }
+    Ok(Box::new(tfport_parser::files::open(path, options.tags.as_deref())?))
+}
+
 /// A model's files, and the options that they are read with.
 pub(crate) struct Pipeline {
-    pub file: ModelFile,
+    pub source: Box<dyn Source>,
     pub options: Options,
     pub folder: Arc<dyn Fold>,
 }
 
 impl Pipeline {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
-        let file = files::open(path, options.tags.as_deref())?;
-        Ok(Self { file, options: options.clone(), folder: Arc::new(Folder::new(options.limits)) })
+        let source = open_source(path, options)?;
+        Ok(Self { source, options: options.clone(), folder: Arc::new(Folder::new(options.limits)) })
     }
 
     /// Restores the checkpoint and fills the tables.
-    pub fn importer(&self) -> Result<Importer<'_>> {
-        Importer::new(&self.file, self.options.assets.as_deref(), self.folder.clone())
+    pub fn importer(&self) -> Result<Box<dyn Import + '_>> {
+        self.source.load(self.options.assets.as_deref(), self.folder.clone())
     }
 
-    pub fn interface(&self, importer: &mut Importer<'_>) -> Result<Interface> {
-        let mut interface = importer.interface(&self.options.request()?)?;
+    pub fn interface(&self, importer: &mut dyn Import) -> Result<Interface> {
+        let mut interface = self.options.request()?.settle(self.source.signatures(), importer)?;
         for (name, text) in &self.options.values {
             let input = interface.input_mut(name)?;
             input.fixed = Some(fixed_value(&input.port, text).map_err(|error| error.context("--set"))?);

@@ -4,8 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tfport_ir::{Graph, Op, ensure};
-use tfport_parser::Output;
+use tfport_ir::{Graph, Op, Output, ensure};
 use tfport_runtime::Profile;
 use tfport_tensor::Tensor;
 
@@ -134,8 +133,8 @@ impl Session {
         };
         let mut tensors = tensors.map_err(|error| self.with_sources(error))?;
         // An output that is a weight must not change with the model's file.
-        let sources = self.model.0.pipeline.file.companions.sources();
-        for tensor in tensors.iter_mut().filter(|tensor| tensor.block().is_none() && sources.maps(tensor.bytes())) {
+        let files = self.model.0.pipeline.source.files();
+        for tensor in tensors.iter_mut().filter(|tensor| tensor.block().is_none() && files.maps(tensor.bytes())) {
             *tensor = Tensor::filled(tensor.dtype(), tensor.shape(), |copy| copy.copy_from_slice(tensor.bytes()))?;
         }
         Ok(tensors)

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tfport::{Feed, Model, OnnxOptions, Tensor};
+use tfport::{Feed, Model, OnnxOptions, Options, Tensor};
 
 fn testdata(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/channels").join(name)
@@ -71,4 +71,17 @@ fn a_spec_is_checked_against_its_checkpoint_and_converts() {
     let conversion =
         load("\n", "\r\n").unwrap().to_onnx(folder.path().join("tagger.onnx"), &OnnxOptions::new()).unwrap();
     assert!(conversion.files().iter().all(|file| file.is_file()));
+}
+
+#[test]
+fn options_choose_a_part_of_a_spec() {
+    let load = |options: Options| Model::load_with(testdata("tagger.yaml"), &options);
+    let labels = load(Options::new().outputs(["labels"]).set("labels/weights", "[1, 1]")).unwrap();
+    let feed = Feed::from_json(r#"{"labels/indices": [1, 0], "labels/ids": [7, 9]}"#).unwrap();
+    assert_eq!(labels.session().run(&feed).unwrap().get("labels").unwrap(), &Tensor::vector(vec![9, 7]));
+
+    let unfed = load(Options::new().inputs(["words/ids"]).outputs(["words"])).unwrap_err().split();
+    let nodes: Vec<_> = unfed.iter().map(|problem| &*problem.node().unwrap().name).collect();
+    assert_eq!(nodes, ["words_0/indices", "words_0/weights"]);
+    assert!(load(Options::new().outputs(["words_0:1"])).unwrap_err().message().contains("no tensor"));
 }

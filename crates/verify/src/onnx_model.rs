@@ -19,7 +19,7 @@ pub(crate) struct OnnxModel {
 
 impl OnnxModel {
     pub fn open(original: &Model, path: &Path, manifest: Option<Manifest>, library: Option<&Path>) -> Result<Self> {
-        tfport_parser::files::refuse_pointer_at(path)?;
+        tfport_files::refuse_pointer_at(path)?;
         std::fs::metadata(path).map_err(|error| Error::file(path, error))?;
         let engine = Engine::load(library)?;
         Ok(Self { engine, path: path.into(), session: engine.open(path)?, manifest, original: original.clone() })

@@ -79,7 +79,7 @@ fn encode_documents(manifest: &Manifest, path: &Path, out: &mut dyn Write, bar: 
         Box::new(bar.wrap_read(file))
     };
     let mut lines = BufReader::with_capacity(1 << 20, source);
-    tfport_parser::files::refuse_pointer(path, lines.fill_buf().map_err(|error| Error::file(path, error))?)?;
+    tfport_files::refuse_pointer(path, lines.fill_buf().map_err(|error| Error::file(path, error))?)?;
     let encoded = manifest.encode_documents(&mut lines, out);
     encoded.map(drop).map_err(|error| error.context(path.display()))
 }

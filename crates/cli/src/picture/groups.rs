@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
-use tfport_parser::OutlineNode;
+use tfport_source::OutlineNode;
 
 const MOST_GROUPS: usize = 200;
 /// A scope with no more nodes than this is one layer.
@@ -15,10 +15,7 @@ pub type Group = (String, Vec<usize>);
 /// Groups the nodes that are `shown`. Each group comes after those that it reads.
 pub fn groups(nodes: &[OutlineNode], shown: &[bool], operands: &dyn Fn(usize) -> Vec<usize>) -> Vec<Group> {
     let members = (0..nodes.len()).filter(|&node| shown[node]).collect_vec();
-    let paths = members
-        .iter()
-        .map(|&node| nodes[node].origin.name.split('/').filter(|part| !part.contains("PartitionedCall")).collect_vec())
-        .collect_vec();
+    let paths = members.iter().map(|&node| nodes[node].plain_name.split('/').collect_vec()).collect_vec();
     let sizes = paths.iter().flat_map(|path| scopes(path)).counts();
     let limits = std::iter::successors(Some(LAYER_NODES.min(members.len() / 2)), |limit| Some(limit.max(&1) * 2));
     let by_scope = limits.take_while(|&limit| limit <= members.len()).find_map(|limit| {

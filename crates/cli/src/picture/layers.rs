@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use itertools::Itertools;
 use tfport::internal::{Inspection, PortSummary};
 use tfport_ir::Type;
-use tfport_parser::OutlineNode;
+use tfport_source::{NodeKind, OutlineNode};
 
 use super::groups::groups;
 
@@ -32,19 +32,19 @@ pub struct Layers(pub Vec<Layer>);
 
 /// Stored values belong to whatever uses them.
 fn is_stored(node: &OutlineNode, stored: &[bool]) -> bool {
-    let passes_on = matches!(&*node.origin.op, "ReadVariableOp" | "Identity") || node.origin.op.contains("HashTable");
+    let passes_on = matches!(node.kind, NodeKind::Wire | NodeKind::Read | NodeKind::Table);
     node.inputs.is_empty() || passes_on && node.inputs.iter().all(|&input| stored.get(input) == Some(&true))
 }
 
 fn is_wire(node: &OutlineNode) -> bool {
-    matches!(&*node.origin.op, "Identity" | "StopGradient")
+    node.kind == NodeKind::Wire
 }
 
 /// Wires, assertions and arithmetic on shapes would be most of the edges, and show nothing.
 fn is_bookkeeping(node: &OutlineNode) -> bool {
     let is_size = |ty: &Option<Type>| ty.as_ref().is_some_and(|ty| ty.contents.is_some() && ty.rank() <= Some(1));
-    let asserts = node.origin.name.split('/').any(|part| part.to_ascii_lowercase().starts_with("assert"));
-    node.supported && (is_wire(node) || asserts || !node.types.is_empty() && node.types.iter().all(is_size))
+    node.supported
+        && (is_wire(node) || node.kind == NodeKind::Check || !node.types.is_empty() && node.types.iter().all(is_size))
 }
 
 fn port_layer(port: &PortSummary, role: &str, inputs: Vec<usize>) -> Layer {
@@ -120,33 +120,25 @@ fn common_scope<'a>(names: impl Iterator<Item = &'a str> + Clone) -> String {
     commonest.map_or(String::new(), |(first, _)| format!("{first}/"))
 }
 
+/// A box names the ops that are least dull.
+fn dullness(node: &OutlineNode) -> u8 {
+    match node.kind {
+        _ if !node.supported => 0,
+        NodeKind::Layer | NodeKind::Lookup | NodeKind::Table => 1,
+        NodeKind::Read | NodeKind::Other => 2,
+        NodeKind::Wire | NodeKind::Check | NodeKind::Plumbing => 3,
+    }
+}
+
 fn layer(name: &str, members: &[&OutlineNode], weights: usize, inputs: Vec<usize>) -> Layer {
-    let has = |words: &[&str]| members.iter().any(|node| words.iter().any(|word| node.origin.op.contains(word)));
     let kind = match () {
         () if members.iter().any(|node| !node.supported) => Kind::Unsupported,
-        () if has(&["Lookup", "Hash", "Parse", "Cross"]) => Kind::Lookup,
+        () if members.iter().any(|node| matches!(node.kind, NodeKind::Lookup | NodeKind::Table)) => Kind::Lookup,
         () if weights > 0 => Kind::Weighted,
         () => Kind::Plain,
     };
-    let heavy = [
-        "MatMul",
-        "Conv",
-        "Lookup",
-        "ResourceGather",
-        "Segment",
-        "Softmax",
-        "While",
-        "Einsum",
-        "Hash",
-        "Parse",
-        "Cross",
-        "Pool",
-    ];
-    let plumbing = ["Identity", "Shape", "StridedSlice", "Pack", "Cast", "Reshape", "Assert"];
-    let interest = |node: &&&OutlineNode| {
-        (node.supported, !heavy.iter().any(|word| node.origin.op.contains(word)), plumbing.contains(&&*node.origin.op))
-    };
-    let ops = members.iter().sorted_by_key(interest).map(|node| &node.origin.op).unique().take(2).join(", ");
+    let ops =
+        members.iter().sorted_by_key(|node| dullness(node)).map(|node| &node.origin.op).unique().take(2).join(", ");
     let count = if members.len() > 2 { format!(" · {} nodes", members.len()) } else { String::new() };
     let result = members.iter().rev().find_map(|node| node.types.first()?.as_ref()).map(short_type).unwrap_or_default();
     let size = if weights > 0 { format!(" · {}", ByteSize(weights as u64)) } else { String::new() };

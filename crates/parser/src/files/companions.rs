@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytes::Bytes;
 use itertools::Itertools;
+use tfport_files::{Checkpoint, OpenFiles, asset_path};
 use tfport_ir::{Diagnostic, Result};
-
-use super::sources::locked;
-use super::{Checkpoint, Sources, asset_path};
 
 /// What has been opened for one model.
 #[derive(Debug, Default)]
-pub struct Companions {
-    sources: Arc<Sources>,
+pub(crate) struct Companions {
+    files: Arc<OpenFiles>,
     checkpoint: OnceLock<Result<Checkpoint>>,
     vocabularies: Mutex<Vocabularies>,
 }
@@ -43,13 +41,17 @@ pub(crate) struct Vocabulary {
 
 impl Companions {
     /// Every file of the model.
-    pub fn sources(&self) -> &Arc<Sources> {
-        &self.sources
+    pub fn files(&self) -> &Arc<OpenFiles> {
+        &self.files
+    }
+
+    fn known(&self) -> MutexGuard<'_, Vocabularies> {
+        self.vocabularies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn checkpoint(&self, prefix: &Path) -> Result<&Checkpoint> {
         self.checkpoint
-            .get_or_init(|| Checkpoint::open_among(prefix, self.sources.clone()))
+            .get_or_init(|| Checkpoint::open_among(prefix, self.files.clone()))
             .as_ref()
             .map_err(Clone::clone)
     }
@@ -60,7 +62,7 @@ impl Companions {
         let name = String::from_utf8_lossy(name).replace('\\', "/");
         let root = if name.starts_with('/') { "/" } else { "" };
         let name = root.to_owned() + &name.split('/').filter(|part| !matches!(*part, "" | ".")).join("/");
-        let mut all = locked(&self.vocabularies);
+        let mut all = self.known();
         let found = all.by_name.entry(name.clone()).or_insert_with(|| find(folders, &name)).clone()?;
         let claims = all.claims.entry(found.path.clone()).or_default();
         claims.insert(name.clone(), found.agreement);
@@ -74,18 +76,18 @@ impl Companions {
                  and name the folder above those with --assets",
             ));
         }
-        Ok(Vocabulary { content: self.sources.read(&found.path)?, path: found.path })
+        Ok(Vocabulary { content: self.files.read(&found.path)?, path: found.path })
     }
 
     /// Whether two of the model's paths have led to one file.
     pub(crate) fn has_rival_vocabularies(&self) -> bool {
-        locked(&self.vocabularies).claims.values().any(|names| names.len() > 1)
+        self.known().claims.values().any(|names| names.len() > 1)
     }
 
     /// The content of each vocabulary that has been read, by the model's name for it.
     pub fn vocabularies(&self) -> Vec<(String, Bytes)> {
-        let all = locked(&self.vocabularies);
-        let content = |found: &Result<Found>| self.sources.read(&found.as_ref().ok()?.path).ok();
+        let all = self.known();
+        let content = |found: &Result<Found>| self.files.read(&found.as_ref().ok()?.path).ok();
         all.by_name.iter().filter_map(|(name, found)| Some((name.clone(), content(found)?))).collect()
     }
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use tfport_files::{folder_of, has_extension, suffixed};
 use tfport_ir::{Diagnostic, Result};
 use tfport_proto::tensorflow::CheckpointState;
 use tfport_proto::text;
@@ -39,16 +40,6 @@ pub(super) fn model(path: &Path) -> Result<Located> {
     }
 }
 
-pub(super) fn suffixed(prefix: &Path, suffix: &str) -> PathBuf {
-    let mut name = prefix.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-pub(super) fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|actual| actual.eq_ignore_ascii_case(extension))
-}
-
 fn in_folder(folder: &Path) -> Result<Located> {
     if let Some(file) = saved_model_in(folder) {
         return Ok(file.into());
@@ -79,7 +70,7 @@ fn in_folder(folder: &Path) -> Result<Located> {
 }
 
 fn listing(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).map_err(super::cannot_read(folder))?;
+    let entries = fs::read_dir(folder).map_err(tfport_files::cannot_read(folder))?;
     Ok(entries.filter_map(|entry| Some(entry.ok()?.path())).sorted().collect())
 }
 
@@ -94,12 +85,12 @@ fn named_step(folder: &Path) -> Result<Option<PathBuf>> {
         return Ok(None);
     }
     let help = "name the step to load, by its .meta or .index file";
-    let state: CheckpointState = text::parse(super::read_text(&file)?.as_bytes())
+    let state: CheckpointState = text::parse(tfport_files::read_text(&file)?.as_bytes())
         .map_err(|error| Diagnostic::file(&file, error).with_help(help))?;
     // The path is often a stale absolute one, of which only the last part still holds.
     let path = state.model_checkpoint_path;
     let names = [&path[..], path.rsplit(['/', '\\']).next().unwrap_or_default()];
-    let mut prefixes = names.into_iter().filter_map(|name| super::asset_path(folder, name.as_bytes()).ok());
+    let mut prefixes = names.into_iter().filter_map(|name| tfport_files::asset_path(folder, name.as_bytes()).ok());
     let prefix = prefixes.find(|prefix| [".index", ".meta"].iter().any(|end| suffixed(prefix, end).is_file()));
     let missing = || Diagnostic::file(&file, format_args!("it names the step {path:?}, which is not there"));
     prefix.map(Some).ok_or_else(|| missing().with_help(help))
@@ -114,7 +105,7 @@ fn run_and_step(prefix: &Path) -> Option<(&str, Option<u64>)> {
 
 /// With `write_meta_graph=False`, a run saves its graph once, and after that only weights.
 fn with_graph_of_another_step(prefix: PathBuf) -> Result<Located> {
-    let folder = prefix.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = folder_of(&prefix);
     let wanted = run_and_step(&prefix);
     let earlier_step = |meta: &PathBuf| {
         let own = meta.with_extension("");

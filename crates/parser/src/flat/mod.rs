@@ -13,7 +13,6 @@ use tfport_proto::tensorflow::{GraphDef, NodeDef};
 
 pub(crate) use library::called_functions;
 use library::{Function, Library};
-pub(crate) use names::split_tensor_name;
 
 pub(crate) type Id = usize;
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
-use tfport_ir::{Diagnostic, Result, bail};
+use tfport_ir::{Diagnostic, Label, Result, bail};
 use tfport_proto::tensorflow::NodeDef;
 use tfport_proto::tensorflow::attr_value::Value as Attr;
 
@@ -12,12 +12,6 @@ use super::{Flat, Id, Operands, Ref, Role};
 /// The output arguments of the ops that have several, as `testdata/op_outputs.py` lists them.
 static OUTPUT_ARGUMENTS: LazyLock<FxHashMap<&str, &str>> =
     LazyLock::new(|| include_str!("outputs.tsv").lines().filter_map(|line| line.split_once('\t')).collect());
-
-/// `x:1` is output 1 of the node `x`, and `x` is its output 0.
-pub(crate) fn split_tensor_name(name: &str) -> (&str, usize) {
-    let numbered = name.rsplit_once(':').and_then(|(node, port)| Some((node, port.parse::<u32>().ok()? as usize)));
-    numbered.unwrap_or((name, 0))
-}
 
 fn missing(name: &str) -> Diagnostic {
     Diagnostic::new(format_args!("the input `{name}` names no node of the graph"))
@@ -41,7 +35,7 @@ impl Flat<'_> {
 
     /// A tensor by its full name.
     pub fn tensor(&mut self, name: &str) -> Option<Ref> {
-        let (node, port) = split_tensor_name(name);
+        let (node, port) = Label::split(name);
         self.find(node).map(|node| self.output(node, port))
     }
 
@@ -56,10 +50,10 @@ impl Flat<'_> {
     /// A data input, as the nodes of `instance` spell it.
     pub(super) fn operand(&mut self, instance: usize, name: &str) -> Result<Ref> {
         if instance == 0 {
-            let (node, port) = split_tensor_name(name);
+            let (node, port) = Label::split(name);
             return self.member(0, node).map(|node| self.output(node, port)).ok_or_else(|| missing(name));
         }
-        let (head, index) = split_tensor_name(name);
+        let (head, index) = Label::split(name);
         if let Some((node, argument)) = head.rsplit_once(':') {
             let node = self.member(instance, node).ok_or_else(|| missing(name))?;
             let port = self.first_port(node, argument).ok_or_else(|| missing(name))?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tfport_ir::{Builder, Diagnostic, Fold, Result};
+use tfport_ir::{Builder, Diagnostic, Fold, Label, Result};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::collection_def::Kind as Collection;
 use tfport_proto::tensorflow::{AssetFileDef, GraphDef, MetaGraphDef, NodeDef};
@@ -14,7 +14,7 @@ use super::evaluate::Evaluator;
 use super::resources::{Files, World};
 use super::val::Val;
 use crate::files::{Kind, ModelFile};
-use crate::flat::{Flat, Id, Role, split_tensor_name};
+use crate::flat::{Flat, Id, Role};
 use crate::interface::{INIT_SIGNATURE, tensor_name};
 use crate::lower;
 
@@ -32,11 +32,11 @@ impl<'m> Importer<'m> {
     }
 
     fn load(file: &'m ModelFile, assets: Option<&Path>, folder: Arc<dyn Fold>) -> Result<Self> {
-        let graph = file.meta.graph_def.as_ref().ok_or_else(|| Diagnostic::file(&file.path, "it holds no graph"))?;
+        let graph = file.graph();
         let asset_folders = match (assets, file.kind) {
             (Some(folder), _) => vec![folder.to_owned()],
             (None, Kind::SavedModel) => vec![file.folder.join("assets")],
-            (None, Kind::GraphDef | Kind::Checkpoint | Kind::ChannelSpec) => {
+            (None, Kind::GraphDef | Kind::Checkpoint) => {
                 vec![file.folder.clone(), file.folder.join("assets")]
             }
         };
@@ -51,7 +51,7 @@ impl<'m> Importer<'m> {
                 importer.adopt_saved_copies(graph);
                 importer.run_targets(init_op(&file.meta))?;
             }
-            Kind::GraphDef | Kind::Checkpoint | Kind::ChannelSpec => importer.run_table_initialisers(graph)?,
+            Kind::GraphDef | Kind::Checkpoint => importer.run_table_initialisers(graph)?,
         }
         importer.world.loading = false;
         Ok(importer)
@@ -60,7 +60,7 @@ impl<'m> Importer<'m> {
     fn run_targets<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let find = |name| {
             let missing = || Diagnostic::file(&self.file.path, format_args!("its graph lacks the node `{name}`"));
-            self.flat.find(split_tensor_name(name).0).ok_or_else(missing)
+            self.flat.find(Label::split(name).0).ok_or_else(missing)
         };
         let targets = names.into_iter().map(find).collect::<Result<Vec<_>>>()?;
         self.run(&targets)
@@ -70,7 +70,7 @@ impl<'m> Importer<'m> {
     /// copy that was initialised from it. `tf.saved_model.load` knows them to be one; a server finds the first unset.
     fn adopt_saved_copies(&mut self, graph: &GraphDef) {
         // TensorFlow 1 initialises different variables from each other, such as moving averages.
-        let restore = self.file.meta.saver_def.as_ref().map(|saver| split_tensor_name(&saver.restore_op_name).0);
+        let restore = self.file.meta.saver_def.as_ref().map(|saver| Label::split(&saver.restore_op_name).0);
         if !restore.and_then(|name| self.flat.find(name)).is_some_and(|id| self.flat.node(id).role == Role::Call) {
             return;
         }

@@ -12,19 +12,17 @@ pub(crate) mod val;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tfport_ir::{Builder, Diagnostic, Fold, Graph, Op, Result, Type, Value, bail, ensure};
+use tfport_ir::{Builder, Diagnostic, Fold, Graph, Interface, Op, Result, Type, Value, bail, ensure};
 
 use self::evaluate::{Evaluator, Observer};
 use self::optimiser::Optimiser;
-pub use self::outline::{Outline, OutlineNode};
 use self::resources::{ResourceId, World};
 use self::val::{Bundle, Val};
 use crate::files::ModelFile;
 use crate::flat::{Flat, Ref};
-use crate::interface::Interface;
 
 /// A model whose variables and tables have their first values.
-pub struct Importer<'m> {
+pub(crate) struct Importer<'m> {
     pub(crate) file: &'m ModelFile,
     pub(crate) flat: Flat<'m>,
     pub(crate) world: World,
@@ -32,16 +30,8 @@ pub struct Importer<'m> {
 }
 
 impl Importer<'_> {
-    /// The graph between the interface's inputs and outputs. The error lists every problem that the outputs reach.
-    pub fn import(&mut self, interface: &mut Interface) -> Result<Graph> {
-        self.import_observed(interface, &mut |_, _, _, _| {})
-    }
-
     pub(crate) fn find_tensor(&mut self, name: &str) -> Result<Ref> {
-        self.flat.tensor(name).ok_or_else(|| {
-            Diagnostic::new(format_args!("the model has no tensor or signature key `{name}`"))
-                .with_help("`tfport inspect --nodes` lists the names")
-        })
+        self.flat.tensor(name).ok_or_else(|| tfport_source::no_such_tensor(name))
     }
 
     pub(crate) fn import_observed(&mut self, interface: &mut Interface, observer: &mut Observer<'_>) -> Result<Graph> {

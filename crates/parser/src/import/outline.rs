@@ -2,41 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tfport_ir::{Builder, Diagnostic, Dim, Graph, Origin, Result, Type};
+use tfport_ir::{Builder, Diagnostic, Dim, Graph, Interface, Result, Type};
 use tfport_ordered_type::OrderedType;
+use tfport_source::{NodeKind, Outline, OutlineNode};
 
 use super::Importer;
 use super::val::Val;
 use crate::attrs::recorded_shapes;
 use crate::flat::{Flat, Id, Role};
-use crate::interface::Interface;
 use crate::lower;
 
-/// A model as its author wrote it, after inlining.
-#[derive(Debug, Default)]
-pub struct Outline {
-    /// Operands come before their users, except round a loop.
-    pub nodes: Vec<OutlineNode>,
-    /// The node behind each input's and output's tensor name.
-    pub ports: BTreeMap<String, usize>,
-    /// Where the file records another shape than the one that was inferred.
-    pub mismatches: Vec<Diagnostic>,
-}
-
-#[derive(Debug)]
-pub struct OutlineNode {
-    pub origin: Origin,
-    /// Positions in [`Outline::nodes`].
-    pub inputs: Vec<usize>,
-    /// Per output, if it is a tensor and the node could be lowered.
-    pub types: Vec<Option<Type>>,
-    pub supported: bool,
-}
-
 impl Importer<'_> {
-    /// As [`Importer::import`], and the outline, which is there even if the import fails.
-    pub fn import_with_outline(&mut self, interface: &mut Interface) -> (Result<Graph>, Outline) {
+    /// The graph, and the outline, which is there even if the import fails.
+    pub fn outline(&mut self, interface: &mut Interface) -> (Result<Graph>, Outline) {
         let (mut types, mut order, mut mismatches) = (FxHashMap::default(), Vec::new(), BTreeMap::new());
         let graph = self.import_observed(interface, &mut |flat, builder, id, vals| {
             let found: Vec<_> = vals.unwrap_or_default().iter().map(|val| tensor_type(builder, val)).collect();
@@ -68,14 +48,35 @@ impl Importer<'_> {
         for id in order {
             let edges = self.flat.edges(id).unwrap_or_default();
             let inputs = edges.inputs.iter().filter_map(|input| positions.get(&producer(&mut self.flat, input.node)));
+            let inputs = inputs.copied().collect();
+            let origin = self.flat.origin(id);
             outline.nodes.push(OutlineNode {
-                inputs: inputs.copied().collect(),
-                origin: self.flat.origin(id),
+                inputs,
+                plain_name: origin.name.split('/').filter(|scope| !scope.contains("PartitionedCall")).join("/"),
+                kind: kind_of(&origin.op, &origin.name),
+                origin,
                 types: types.remove(&id).unwrap_or_default(),
                 supported: lower::is_supported(self.flat.op(id)),
             });
         }
         (graph, outline)
+    }
+}
+
+/// A node that is not supported is drawn too, so families of ops are known by the words in their names.
+fn kind_of(op: &str, name: &str) -> NodeKind {
+    let has_any = |words: &[&str]| words.iter().any(|word| op.contains(word));
+    match op {
+        "Identity" | "StopGradient" => NodeKind::Wire,
+        "ReadVariableOp" => NodeKind::Read,
+        _ if has_any(&["HashTable"]) => NodeKind::Table,
+        _ if name.split('/').any(|scope| scope.to_ascii_lowercase().starts_with("assert")) => NodeKind::Check,
+        _ if has_any(&["Lookup", "Hash", "Parse", "Cross"]) => NodeKind::Lookup,
+        _ if has_any(&["MatMul", "Conv", "ResourceGather", "Segment", "Softmax", "While", "Einsum", "Pool"]) => {
+            NodeKind::Layer
+        }
+        "Shape" | "StridedSlice" | "Pack" | "Cast" | "Reshape" | "Assert" => NodeKind::Plumbing,
+        _ => NodeKind::Other,
     }
 }
 

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tfport_files::Checkpoint;
 use tfport_ir::{Builder, Diagnostic, Op, Origin, Result, TableSpec, Value};
 
 use super::val::{PoisonId, Poisons, Val};
-use crate::files::{Checkpoint, Companions};
+use crate::files::Companions;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct ResourceId(pub usize);

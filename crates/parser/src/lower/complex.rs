@@ -8,7 +8,6 @@ use tfport_tensor::{DType, Tensor};
 use super::formula::{Term, formula, outputs};
 use super::{Lower, Lowering, Ops, Outputs};
 use crate::attrs::RawType;
-use crate::files;
 
 pub(super) const OPS: Ops = &[("Complex", compose), ("Real Imag ComplexAbs Angle", measure), ("Conj", conjugate)];
 
@@ -65,7 +64,7 @@ fn constant(cx: &mut Lowering<'_>) -> Result<Outputs> {
             double_val,
             ..Default::default()
         };
-        let part = cx.constant(files::constant(&part)?);
+        let part = cx.constant(tfport_files::constant(&part)?);
         cx.cast(part, dtype)
     };
     Ok(Outputs::complex([part(0)?, part(1)?]))

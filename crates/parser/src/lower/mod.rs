@@ -2,7 +2,6 @@
 
 mod arrays;
 mod blocks;
-mod channels;
 mod checks;
 mod colour;
 mod complex;
@@ -59,7 +58,6 @@ pub(crate) type Ops = &'static [(&'static str, Lower)];
 
 const FAMILIES: &[Ops] = &[
     arrays::OPS,
-    channels::OPS,
     blocks::OPS,
     colour::OPS,
     complex::OPS,
@@ -118,7 +116,6 @@ static REGISTRY: LazyLock<FxHashMap<&str, (Lower, bool)>> = LazyLock::new(|| {
 /// Every op type that can be imported, sorted.
 pub fn supported_ops() -> Vec<&'static str> {
     let mut ops: Vec<_> = REGISTRY.keys().copied().chain(CONTROL_FLOW.split_whitespace()).collect();
-    ops.retain(|&op| op != crate::files::CHANNEL_OP);
     ops.sort_unstable();
     ops
 }

@@ -8,7 +8,6 @@ use tfport_tensor::{DType, Tensor};
 
 use super::{Lowering, Ops, Outputs};
 use crate::attrs::PartialShape;
-use crate::files;
 use crate::import::val::Val;
 
 pub(super) const OPS: Ops = &[
@@ -28,7 +27,7 @@ pub(super) const OPS: Ops = &[
 ];
 
 fn constant(cx: &mut Lowering<'_>) -> Result<Outputs> {
-    let constant = files::constant(cx.attr::<&TensorProto>("value")?)?;
+    let constant = tfport_files::constant(cx.attr::<&TensorProto>("value")?)?;
     let declared = cx.attr_or("dtype", constant.dtype())?;
     ensure!(declared == constant.dtype(), "the constant is declared {declared}, but holds {}", constant.dtype());
     Ok(cx.constant(constant).into())

@@ -125,7 +125,7 @@ fn restore(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let constants: Vec<_> = entries.map(|(key, slice)| checkpoint.read(key, &String::from_utf8_lossy(slice))).collect();
     let dtypes: Vec<crate::attrs::RawType> = cx.attr("dtypes")?;
     let vals =
-        constants.into_iter().zip(dtypes).map(|(constant, dtype)| match (constant, crate::files::dtype(dtype.0)) {
+        constants.into_iter().zip(dtypes).map(|(constant, dtype)| match (constant, tfport_files::dtype(dtype.0)) {
             (Ok(constant), Ok(dtype)) if constant.dtype() == dtype => Val::Value(cx.constant(constant)),
             (Ok(constant), Ok(dtype)) => {
                 let problem = format!("the checkpoint holds {} where the graph expects {dtype}", constant.dtype());

@@ -4,7 +4,7 @@ use tfport_ir::{Diagnostic, Result, bail, ensure};
 use tfport_tensor::{DType, Strings, Tensor};
 
 use super::Lowering;
-use crate::files::{self, Vocabulary};
+use crate::files::Vocabulary;
 use crate::import::resources::Files;
 
 const WHOLE_LINE: i64 = -2;
@@ -14,7 +14,7 @@ const LINE_NUMBER: i64 = -1;
 pub(super) fn locate(files: &Files, name: &[u8]) -> Result<Vocabulary> {
     if files.asset_names.iter().any(|asset| asset.as_bytes() == name) {
         // Other paths come from the machine that trained the model, but an asset's is meant to be followed.
-        files::asset_path(&files.asset_folders[0], name)?;
+        tfport_files::asset_path(&files.asset_folders[0], name)?;
     }
     files.companions.vocabulary(&files.asset_folders, name)
 }

@@ -14,8 +14,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::{Graph, Label, Op, Value};
-use tfport_parser::Prefix;
 use tfport_passes::unbatch::{Batching, Composite, Part};
+use tfport_source::Prefix;
 use tfport_vespa::Profile;
 
 use crate::fingerprint::Fingerprint;

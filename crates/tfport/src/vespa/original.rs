@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
-use tfport_parser::files::{Kind, ModelFile};
 
 use super::VespaOptions;
 use crate::fingerprint::Fingerprint;
@@ -55,15 +54,16 @@ impl Documents {
         if inputs.is_empty() {
             return Ok(None);
         }
-        let file = &model.0.pipeline.file;
         let loading = &model.0.pipeline.options;
         let is_needed = document.inputs.values().any(|entry| entry.stored.is_some());
         let from_manifest = |path: &Path| relative_path(manifest, path).filter(|_| is_needed);
-        let entrance = entrance(file);
+        let entrance = model.0.pipeline.source.entrance();
         // The file itself may be a link into a store, away from the model's other files.
         let name = entrance.file_name().and_then(|name| name.to_str());
         Ok(Some(Self {
-            model: from_manifest(&file.folder).zip(name).map(|(folder, name)| format!("{folder}/{name}")),
+            model: from_manifest(tfport_files::folder_of(&entrance))
+                .zip(name)
+                .map(|(folder, name)| format!("{folder}/{name}")),
             assets: loading.assets.as_deref().and_then(from_manifest),
             inputs,
             tags: loading.tags.clone(),
@@ -85,14 +85,6 @@ impl Documents {
     }
 }
 
-/// The path that loads this model again.
-fn entrance(file: &ModelFile) -> PathBuf {
-    // A checkpoint's weights may be of a later step than its graph, and its index leads to both.
-    let prefix = file.checkpoint.as_ref().filter(|_| file.kind == Kind::Checkpoint);
-    let index = prefix.map(|prefix| prefix.with_added_extension("index")).filter(|index| index.is_file());
-    index.unwrap_or_else(|| file.path.clone())
-}
-
 impl Manifest {
     /// Takes `model` for the original, if the package has moved away from the one that it was converted from.
     #[doc(hidden)]
@@ -103,7 +95,7 @@ impl Manifest {
             return self;
         }
         let pipeline = &model.0.pipeline;
-        pipeline.options.assets.iter().fold(self.with_original(entrance(&pipeline.file)), Self::with_assets)
+        pipeline.options.assets.iter().fold(self.with_original(pipeline.source.entrance()), Self::with_assets)
     }
 
     /// Says where the original model is now. Precomputed fields need it.

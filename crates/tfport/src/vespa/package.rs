@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use tfport_parser::Prefix;
+use tfport_source::Prefix;
 use tfport_vespa::{ConstantFile, Profile};
 
 use super::VespaOptions;

@@ -21,7 +21,7 @@ pub(super) fn record(path: &Path, suite: &SuiteFile, recordings: &[(usize, Outpu
         }
         let mut yaml = Vec::new();
         outputs.write(Format::Yaml, &mut yaml)?;
-        let mut edited = document.map_or_else(|| tfport_parser::files::yaml::parse(&suite.text), Ok)?;
+        let mut edited = document.map_or_else(|| tfport_files::yaml::parse(&suite.text), Ok)?;
         edited["cases"][index]["expect"] = yaml_serde::from_slice(&yaml).map_err(Error::new)?;
         document = Some(edited);
     }

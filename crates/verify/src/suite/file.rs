@@ -9,7 +9,6 @@ use serde::{Deserialize, Deserializer};
 use tfport::{Error, Feed, Options, Result};
 use tfport_feed::Data;
 use tfport_ir::ensure;
-use tfport_parser::files;
 
 use crate::compare::Tolerance;
 
@@ -100,9 +99,9 @@ impl fmt::Display for ExpectedSize {
 
 impl SuiteFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = files::read_text(path)?;
+        let text = tfport_files::read_text(path)?;
         let parse = || {
-            let suite: Self = files::yaml::parse(&text)?;
+            let suite: Self = tfport_files::yaml::parse(&text)?;
             // A misspelt `expect` or `atol` would weaken a test without a word.
             let unknown =
                 suite.unknown.keys().chain(suite.cases.iter().flat_map(|case| case.unknown.keys())).join("`, `");

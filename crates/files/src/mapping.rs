@@ -51,7 +51,7 @@ impl Mapping {
         #[cfg(unix)]
         faults::catch();
         // SAFETY: the map is read-only, and only plain bytes are read from it. Whatever was computed while the file
-        // changed is discarded: see `Sources::guarded`.
+        // changed is discarded: see `OpenFiles::guarded`.
         let map = unsafe { memmap2::Mmap::map(file) }?;
         let slot = Slot::take();
         slot.faulted.store(false, SeqCst);

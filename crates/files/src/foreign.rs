@@ -10,7 +10,7 @@ const FROM_KERAS: &str = "export a SavedModel from it: `keras.models.load_model(
 const UNPACK: &str = "unpack it, and give the folder that holds saved_model.pb";
 
 /// Fails, saying what the file is and what to do, if it is of a known other kind.
-pub(super) fn refuse(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn refuse_foreign(path: &Path, bytes: &[u8]) -> Result<()> {
     match identify(bytes) {
         Some((what, help)) => Err(Diagnostic::new(format!("{} is {what}", path.display())).with_help(help)),
         None => Ok(()),
@@ -19,7 +19,7 @@ pub(super) fn refuse(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// Fails if the file, which opens with `bytes`, only stands for one that Git LFS has not fetched.
 pub fn refuse_pointer(path: &Path, bytes: &[u8]) -> Result<()> {
-    if is_lfs_pointer(bytes) { refuse(path, bytes) } else { Ok(()) }
+    if is_lfs_pointer(bytes) { refuse_foreign(path, bytes) } else { Ok(()) }
 }
 
 /// As [`refuse_pointer`], for a file that something else will read, and will report if it cannot.

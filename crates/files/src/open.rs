@@ -1,7 +1,7 @@
 //! The files that a model was loaded from. Each is opened once, so a later import sees what the first one saw.
 //!
 //! A small file is copied. A large one is mapped, which keeps it when it is renamed or deleted, but shows any writing
-//! to it. So work on a model is [guarded](Sources::guarded).
+//! to it. So work on a model is [guarded](OpenFiles::guarded).
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -27,7 +27,7 @@ static HANDLES: AtomicUsize = AtomicUsize::new(0);
 
 /// The files of one loaded model.
 #[derive(Default)]
-pub struct Sources {
+pub struct OpenFiles {
     opened: Mutex<BTreeMap<PathBuf, Result<Opened>>>,
     mapped: RwLock<Vec<Arc<Watched>>>,
 }
@@ -75,7 +75,7 @@ pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Sources {
+impl OpenFiles {
     /// A file's content, or the reason why there is none, as at the first call.
     pub fn read(&self, path: &Path) -> Result<Bytes> {
         let mut opened = locked(&self.opened);
@@ -143,7 +143,7 @@ impl Sources {
     }
 }
 
-impl std::fmt::Debug for Sources {
+impl std::fmt::Debug for OpenFiles {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_list().entries(self.paths()).finish()
     }

@@ -11,10 +11,9 @@ use tfport_proto::tensorflow::bundle_header_proto::Endianness;
 use tfport_proto::tensorflow::{BundleEntryProto, BundleHeaderProto};
 use tfport_tensor::{Checksum, Constant, DType, Tensor, element_count};
 
-use super::locate::suffixed;
+use super::open::locked;
 use super::slices::{self, Region};
-use super::sources::locked;
-use super::{Sources, damaged, index, literal};
+use super::{OpenFiles, damaged, index, literal, suffixed};
 
 /// An index, and those of its tensors that have been needed so far.
 #[derive(Debug)]
@@ -23,7 +22,7 @@ pub struct Checkpoint {
     index: PathBuf,
     entries: BTreeMap<Vec<u8>, Bytes>,
     shard_count: i32,
-    sources: Arc<Sources>,
+    files: Arc<OpenFiles>,
     /// By key. Every import shares them, so each is compared with its checksum once.
     tensors: Mutex<BTreeMap<Vec<u8>, Constant>>,
 }
@@ -34,10 +33,11 @@ impl Checkpoint {
         Self::open_among(prefix.as_ref(), Arc::default())
     }
 
-    pub(super) fn open_among(prefix: &Path, sources: Arc<Sources>) -> Result<Self> {
+    /// As [`Checkpoint::open`], for a checkpoint that is among a model's files.
+    pub fn open_among(prefix: &Path, files: Arc<OpenFiles>) -> Result<Self> {
         let prefix = prefix.to_owned();
         let index = suffixed(&prefix, ".index");
-        let bytes = read_part(&sources, &index, "the model's variables are there; copy all its files")?;
+        let bytes = read_part(&files, &index, "the model's variables are there; copy all its files")?;
         let mut entries = index::entries(&bytes).map_err(|problem| damaged(&index, problem))?;
         let header = entries.remove(&[][..]).and_then(|header| BundleHeaderProto::decode(header).ok());
         let header = header.ok_or_else(|| damaged(&index, "it has no header"))?;
@@ -45,7 +45,7 @@ impl Checkpoint {
             return Err(Diagnostic::new(format!("{} is big-endian", index.display()))
                 .with_help("load it in TensorFlow on a little-endian machine, and save it again"));
         }
-        Ok(Self { prefix, index, entries, shard_count: header.num_shards, sources, tensors: Mutex::default() })
+        Ok(Self { prefix, index, entries, shard_count: header.num_shards, files, tensors: Mutex::default() })
     }
 
     /// The names of the tensors, in order.
@@ -97,7 +97,7 @@ impl Checkpoint {
 
     fn data(&self, entry: &BundleEntryProto, name: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {
         let path = suffixed(&self.prefix, &format!(".data-{:05}-of-{:05}", entry.shard_id, self.shard_count));
-        let shard = read_part(&self.sources, &path, "it holds weights; copy all the model's files")?;
+        let shard = read_part(&self.files, &path, "it holds weights; copy all the model's files")?;
         let stored = || shard.get(usize::try_from(entry.offset).ok()?..)?.get(..usize::try_from(entry.size).ok()?);
         let bytes = stored().ok_or_else(|| damaged(&path, format!("it ends before `{name}` does")))?;
         let crc32c = index::unmask(entry.crc32c);
@@ -117,8 +117,8 @@ impl Checkpoint {
     }
 }
 
-fn read_part(sources: &Sources, path: &Path, help: &str) -> Result<Bytes> {
-    sources.read(path).map_err(|error| if error.help().is_some() { error } else { error.with_help(help) })
+fn read_part(files: &OpenFiles, path: &Path, help: &str) -> Result<Bytes> {
+    files.read(path).map_err(|error| if error.help().is_some() { error } else { error.with_help(help) })
 }
 
 /// Strings as a graph packs them: a varint length each, then all the bytes.

@@ -1,0 +1,142 @@
+//! From what the user asked for, and what the model offers, to an interface.
+
+use itertools::Itertools;
+use tfport_ir::{Diagnostic, Dim, Interface, Label, Output, Result, bail, describe_shape, ensure, listed};
+use tfport_tensor::DType;
+
+use crate::Import;
+
+const DEFAULT_SIGNATURE: &str = "serving_default";
+
+/// What the user asked for. Empty lists mean the defaults.
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    pub signature: Option<String>,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// Per axis a number, a named size, or `None` for any.
+    pub shapes: Vec<(String, Vec<Option<Dim>>)>,
+    /// Tensors that will be given a fixed value. They need not be among the inputs.
+    pub fixed: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Signature {
+    pub name: String,
+    pub inputs: Vec<Declared>,
+    pub outputs: Vec<Declared>,
+}
+
+/// One port of a signature, as the file states it.
+#[derive(Debug, Clone)]
+pub struct Declared {
+    pub key: String,
+    pub tensor: String,
+    pub dtype: Option<DType>,
+    /// A negative size is unknown.
+    pub shape: Option<Vec<i64>>,
+}
+
+impl Declared {
+    /// A tensor that is a port under its own name.
+    pub fn bare(tensor: &str) -> Self {
+        Self { key: tensor.into(), tensor: tensor.into(), dtype: None, shape: None }
+    }
+}
+
+impl Request {
+    /// Settles what the request leaves open.
+    pub fn settle(&self, signatures: Vec<Signature>, model: &mut dyn Import) -> Result<Interface> {
+        let signature = self.choose_signature(signatures)?;
+        let outputs = match &signature {
+            None if self.outputs.is_empty() => resolve(&[], &model.loose_outputs()?),
+            None => resolve(&[], &self.outputs),
+            Some(signature) if self.outputs.is_empty() => signature.outputs.clone(),
+            Some(signature) => resolve(&signature.outputs, &self.outputs),
+        };
+        let inputs = self.choose_inputs(signature.as_ref(), model);
+        for side in [&inputs, &outputs] {
+            if let Some(twice) = side.iter().map(|port| &port.key).duplicates().next() {
+                bail!("`{twice}` is named twice");
+            }
+        }
+        let output = |port: Declared| Output { name: port.key, tensor: port.tensor, is_complex: false };
+        let mut interface = Interface {
+            declared: signature.is_some() || !self.inputs.is_empty(),
+            signature: signature.map(|signature| signature.name),
+            inputs: inputs.iter().map(|input| model.input(input)).try_collect()?,
+            outputs: outputs.into_iter().map(output).collect(),
+        };
+        ensure!(!interface.outputs.is_empty(), "the signature has no outputs");
+        self.narrow_shapes(&mut interface)?;
+        Ok(interface)
+    }
+
+    fn choose_signature(&self, mut all: Vec<Signature>) -> Result<Option<Signature>> {
+        let wanted = self.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE);
+        let problem = match all.iter().position(|signature| signature.name == wanted) {
+            Some(position) => return Ok(Some(all.swap_remove(position))),
+            None if self.signature.is_some() => format!("the model has no signature `{wanted}`"),
+            None if all.len() <= 1 => return Ok(all.pop()),
+            None if !self.outputs.is_empty() => return Ok(None),
+            None => format!("the model has several signatures, and none is `{DEFAULT_SIGNATURE}`"),
+        };
+        Err(Diagnostic::new(problem).with_help(match all.is_empty() {
+            true => "it has none; choose tensors with --inputs and --outputs".into(),
+            false => format!("give --signature one of {}", listed(all.iter().map(|signature| &signature.name))),
+        }))
+    }
+
+    fn choose_inputs(&self, signature: Option<&Signature>, model: &dyn Import) -> Vec<Declared> {
+        let offered = signature.map_or(&[][..], |signature| &signature.inputs);
+        let mut inputs = match signature {
+            _ if !self.inputs.is_empty() => resolve(offered, &self.inputs),
+            Some(signature) => signature.inputs.clone(),
+            None => resolve(&[], &model.loose_inputs()),
+        };
+        for fixed in resolve(offered, &self.fixed) {
+            let is_same =
+                |input: &Declared| input.key == fixed.key || Label::split(&input.tensor) == Label::split(&fixed.tensor);
+            if !inputs.iter().any(is_same) {
+                inputs.push(fixed);
+            }
+        }
+        inputs
+    }
+
+    fn narrow_shapes(&self, interface: &mut Interface) -> Result<()> {
+        for (name, shape) in &self.shapes {
+            let port = &mut interface.input_mut(name)?.port;
+            let known = port.shape.clone().map(|dims| dims.into_iter().map(Some).collect());
+            let Some(shape) = narrow(known, shape.clone()) else {
+                bail!("--shape does not fit the input `{name}`, which is {}", describe_shape(port.shape.as_deref()));
+            };
+            port.shape = Some(with_symbols(&port.name, shape));
+        }
+        Ok(())
+    }
+}
+
+/// For each name, the offered port of that key, or else the tensor of that name.
+fn resolve(offered: &[Declared], names: &[String]) -> Vec<Declared> {
+    let by_key = |name: &String| offered.iter().find(|port| port.key == *name).cloned();
+    names.iter().map(|name| by_key(name).unwrap_or_else(|| Declared::bare(name))).collect()
+}
+
+/// The more exact of two descriptions of one shape; `None` if they disagree.
+pub fn narrow(a: Option<Vec<Option<Dim>>>, b: Vec<Option<Dim>>) -> Option<Vec<Option<Dim>>> {
+    let Some(a) = a else { return Some(b) };
+    let size = |(a, b): (&Option<Dim>, &Option<Dim>)| match (a, b) {
+        (Some(Dim::Known(a)), Some(Dim::Known(b))) if a != b => None,
+        (Some(known @ Dim::Known(_)), _) => Some(Some(known.clone())),
+        _ => Some(b.clone().or(a.clone())),
+    };
+    (a.len() == b.len()).then(|| a.iter().zip(&b).map(size).collect())?
+}
+
+/// Names each open size after its port and axis.
+pub fn with_symbols(port: &str, shape: Vec<Option<Dim>>) -> Vec<Dim> {
+    let port = port.strip_suffix(":0").unwrap_or(port);
+    let named = |(axis, dim): (usize, Option<Dim>)| dim.unwrap_or_else(|| Dim::named(&format!("{port}_dim{axis}")));
+    shape.into_iter().enumerate().map(named).collect()
+}
