@@ -1,4 +1,4 @@
-//! Kernels report facts; the executor adds the user's node.
+//! Kernels report facts; the machine adds the user's node.
 
 use tfport_ir::Diagnostic;
 use tfport_tensor::{DType, TensorError};

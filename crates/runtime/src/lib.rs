@@ -6,10 +6,10 @@
 mod bag;
 mod embeddings;
 mod error;
-mod executor;
 mod kernels;
 mod limits;
 mod list;
+mod machine;
 mod memory;
 mod plan;
 mod ragged;
@@ -26,5 +26,8 @@ pub use plan::Plan;
 pub use ragged::RaggedTensor;
 pub use session::{Folder, Profile, Session, StepTime};
 pub use table::{ShardExport, ShardedTable, TableOptions};
-pub use tfport_compute::threads::{limit as thread_limit, set_limit as set_threads};
+pub use tfport_compute::Pool;
+pub use tfport_compute::threads::{
+    Executor, OneThread, limit as thread_limit, set_limit as set_threads, with_executor,
+};
 pub use tfport_tensor::Tensor;

@@ -1,4 +1,4 @@
-//! The ways into the executor: sessions, profiles, and folding.
+//! The ways into the machine: sessions, profiles, and folding.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,16 +7,17 @@ use itertools::Itertools;
 use tfport_ir::{Diagnostic, Fold, Op, Origin, Port, ensure};
 use tfport_tensor::Tensor;
 
-use crate::executor::{Executor, Value};
 use crate::kernels::{self, Cache, Call};
+use crate::machine::{Machine, Value};
 use crate::memory::Memory;
 use crate::plan::Program;
-use crate::{Limits, Plan};
+use crate::{Executor, Limits, Plan, Pool, with_executor};
 
 /// The buffers and the state with which one caller runs a plan.
 pub struct Session {
     plan: Arc<Plan>,
-    executor: Executor,
+    machine: Machine,
+    executor: Arc<dyn Executor>,
 }
 
 /// Time per step, summed over the runs that were profiled.
@@ -73,9 +74,14 @@ fn check_input(port: &Port, tensor: &Tensor) -> Result<(), Diagnostic> {
 }
 
 impl Session {
-    /// A session in the model's initial state.
+    /// A session in the model's initial state, on the default executor.
     pub fn new(plan: Arc<Plan>) -> Self {
-        Self { executor: Executor::new(&plan), plan }
+        Self::on(plan, Pool::shared())
+    }
+
+    /// A session whose large steps `executor` shares between threads.
+    pub fn on(plan: Arc<Plan>, executor: Arc<dyn Executor>) -> Self {
+        Self { machine: Machine::new(&plan), plan, executor }
     }
 
     /// Takes the graph's inputs, and gives its outputs, in order. A run that fails leaves the state as it was.
@@ -83,14 +89,17 @@ impl Session {
         let expected = self.plan.program.inputs.len();
         ensure!(inputs.len() == expected, "the graph has {expected} inputs, not {}", inputs.len());
         self.plan.inputs.iter().zip(inputs).try_for_each(|(port, tensor)| check_input(port, tensor))?;
-        let outputs = self.evaluate(inputs);
-        if outputs.is_ok() {
-            self.commit();
-        } else {
-            self.executor.commits.clear();
-            self.executor.slots.fill(Value::Empty);
-        }
-        outputs
+        let Self { plan, machine, executor } = self;
+        with_executor(&**executor, || {
+            let outputs = machine.evaluate(plan, inputs);
+            if outputs.is_ok() {
+                machine.commit();
+            } else {
+                machine.commits.clear();
+                machine.slots.fill(Value::Empty);
+            }
+            outputs
+        })
     }
 
     /// Like [`Session::run`], and adds each step's time to `profile`, which starts afresh if it was another plan's.
@@ -98,24 +107,25 @@ impl Session {
         if !profile.plan.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, &self.plan)) {
             *profile = Profile { plan: Some(self.plan.clone()), times: vec![Default::default(); self.plan.steps] };
         }
-        self.executor.times = Some(std::mem::take(&mut profile.times));
+        self.machine.times = Some(std::mem::take(&mut profile.times));
         let outputs = self.run(inputs);
-        profile.times = self.executor.times.take().unwrap_or_default();
+        profile.times = self.machine.times.take().unwrap_or_default();
         outputs
     }
+}
 
-    fn evaluate(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Diagnostic> {
-        let Self { plan, executor } = self;
-        executor.memory.begin_run();
+impl Machine {
+    fn evaluate(&mut self, plan: &Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>, Diagnostic> {
+        self.memory.begin_run();
         plan.program
             .inputs
             .iter()
             .zip(inputs)
-            .for_each(|(&slot, input)| executor.store(slot, Value::Tensor(input.clone())));
-        executor.run(&plan.program)?;
-        let outputs = plan.program.outputs.iter().map(|output| match executor.take(output)? {
+            .for_each(|(&slot, input)| self.store(slot, Value::Tensor(input.clone())));
+        self.run(&plan.program)?;
+        let outputs = plan.program.outputs.iter().map(|output| match self.take(output)? {
             Value::Tensor(tensor) => {
-                executor.memory.lend(&tensor);
+                self.memory.lend(&tensor);
                 Ok(tensor)
             }
             _ => Err(Diagnostic::new("an output is not a tensor")),
@@ -124,7 +134,7 @@ impl Session {
     }
 
     fn commit(&mut self) {
-        let Executor { state, commits, .. } = &mut self.executor;
+        let Self { state, commits, .. } = self;
         for (slot, value) in commits.drain(..) {
             state.resize(state.len().max(slot + 1), Value::Empty);
             state[slot] = value;
@@ -137,20 +147,28 @@ impl Session {
 }
 
 /// Computes constants for the graph builder.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Folder(Limits);
+#[derive(Debug, Clone)]
+pub struct Folder {
+    limits: Limits,
+    executor: Arc<dyn Executor>,
+}
 
 impl Folder {
-    /// Each fold stays within `limits`.
+    /// Each fold stays within `limits`, on the default executor.
     pub fn new(limits: Limits) -> Self {
-        Self(limits)
+        Self::on(limits, Pool::shared())
+    }
+
+    /// As [`Folder::new`], on `executor`.
+    pub fn on(limits: Limits, executor: Arc<dyn Executor>) -> Self {
+        Self { limits, executor }
     }
 }
 
 impl Fold for Folder {
     fn fold(&self, op: &Op, inputs: &[Tensor]) -> Result<Vec<Tensor>, Diagnostic> {
         if !op.bodies().is_empty() {
-            return Session::new(Plan::of_node(op, inputs.len(), self.0).into()).run(inputs);
+            return Session::on(Plan::of_node(op, inputs.len(), self.limits).into(), self.executor.clone()).run(inputs);
         }
         let call = Call {
             inputs: &inputs.iter().collect_vec(),
@@ -159,7 +177,8 @@ impl Fold for Folder {
             cache: &Cache::default(),
         };
         let mut results = Vec::new();
-        kernels::evaluate(op, call, &mut Memory::new(self.0.memory), &mut results)?;
+        let mut memory = Memory::new(self.limits.memory);
+        with_executor(&*self.executor, || kernels::evaluate(op, call, &mut memory, &mut results))?;
         Ok(results)
     }
 }

@@ -6,8 +6,8 @@ use tfport_ir::{Diagnostic, Node, Op, Origin};
 use tfport_tensor::{Constant, DType, Tensor};
 
 use crate::error::{KernelError, Result};
-use crate::executor::call_kernel;
 use crate::kernels::Cache;
+use crate::machine::call_kernel;
 use crate::memory::Memory;
 use crate::plan::Operand;
 

@@ -41,8 +41,8 @@ pub use session::{Outputs, Session};
 pub use tfport_feed::{Feed, Format};
 pub use tfport_ir::{Diagnostic as Error, Origin};
 pub use tfport_runtime::{
-    Channel, Embedded, Feature, FixedEmbeddings, RaggedTensor, RunError, ShardExport, ShardedTable, Slot, TableOptions,
-    set_threads,
+    Channel, Embedded, Executor, Feature, FixedEmbeddings, OneThread, Pool, RaggedTensor, RunError, ShardExport,
+    ShardedTable, Slot, TableOptions, set_threads, with_executor,
 };
 pub use tfport_tensor::{DType, Element, Strings, Tensor, TensorError, bf16, f16};
 pub use triton::TritonOptions;

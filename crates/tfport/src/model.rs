@@ -139,8 +139,8 @@ impl Model {
     }
 
     pub(crate) fn plan_of(&self, imported: &Graph) -> Result<Arc<Plan>> {
-        verify_weights(imported)?;
-        self.0.pipeline.plan(imported).map(Arc::new)
+        let pipeline = &self.0.pipeline;
+        pipeline.on_executor(|| verify_weights(imported).and_then(|()| pipeline.plan(imported)).map(Arc::new))
     }
 
     /// The files that the model was read from.
@@ -159,7 +159,7 @@ impl Model {
         let graph = self.graph()?;
         self.guarded(|| {
             std::thread::scope(|scope| {
-                let verifier = scope.spawn(|| verify_weights(graph));
+                let verifier = scope.spawn(|| self.0.pipeline.on_executor(|| verify_weights(graph)));
                 let converted = convert();
                 verifier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(converted)
             })

@@ -1,12 +1,14 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tfport_ir::{Dim, bail, ensure};
-use tfport_runtime::Limits;
+use tfport_runtime::{Executor, Limits};
 use tfport_source::Request;
 
 use crate::Result;
 
-/// Which part of a model to load, and within which limits. Each method is a flag of the command line too.
+/// Which part of a model to load, and within which limits. Each method but `executor` is a flag of the command
+/// line too.
 ///
 /// ```
 /// let options = tfport::Options::new().signature("rank").outputs(["score"]).shape("tokens", "batch,128");
@@ -24,6 +26,7 @@ pub struct Options {
     pub(crate) sparse: Vec<[String; 3]>,
     pub(crate) assets: Option<PathBuf>,
     pub(crate) limits: Limits,
+    pub(crate) executor: Option<Arc<dyn Executor>>,
 }
 
 fn owned<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Vec<String> {
@@ -99,6 +102,12 @@ impl Options {
     /// The most iterations of one loop. The default is 10 million.
     pub fn max_iterations(mut self, iterations: u64) -> Self {
         self.limits.iterations = iterations;
+        self
+    }
+
+    /// What lends threads to the model's large steps. The default is [`Pool::shared`](crate::Pool::shared).
+    pub fn executor(mut self, executor: Arc<dyn Executor>) -> Self {
+        self.executor = Some(executor);
         self
     }
 

@@ -12,7 +12,7 @@ use tfport_channels::ChannelSpec;
 use tfport_feed::{Data, Feed};
 use tfport_ir::{Fold, Graph, Interface};
 use tfport_passes::Unused;
-use tfport_runtime::{Folder, Plan};
+use tfport_runtime::{Executor, Folder, Plan, Pool, Session, with_executor};
 use tfport_source::{Import, Source};
 use tfport_tensor::{DType, Tensor};
 
@@ -31,12 +31,24 @@ pub(crate) struct Pipeline {
     pub source: Box<dyn Source>,
     pub options: Options,
     pub folder: Arc<dyn Fold>,
+    executor: Arc<dyn Executor>,
 }
 
 impl Pipeline {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
         let source = open_source(path, options)?;
-        Ok(Self { source, options: options.clone(), folder: Arc::new(Folder::new(options.limits)) })
+        let executor = options.executor.clone().unwrap_or_else(|| Pool::shared());
+        let folder = Arc::new(Folder::on(options.limits, executor.clone()));
+        Ok(Self { source, options: options.clone(), folder, executor })
+    }
+
+    /// Does `work` with the model's executor.
+    pub fn on_executor<T>(&self, work: impl FnOnce() -> T) -> T {
+        with_executor(&*self.executor, work)
+    }
+
+    pub fn session(&self, plan: Arc<Plan>) -> Session {
+        Session::on(plan, self.executor.clone())
     }
 
     /// Restores the checkpoint and fills the tables.

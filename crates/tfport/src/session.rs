@@ -143,7 +143,7 @@ impl Session {
     fn compile_for(&mut self, bound: &[Option<Tensor>]) -> Result<()> {
         if self.model.0.graph.is_ok() {
             if self.current.is_none() {
-                let session = tfport_runtime::Session::new(self.model.plan()?);
+                let session = self.model.0.pipeline.session(self.model.plan()?);
                 self.current = Some(Compiled { session, shapes: None, is_stateful: false });
             }
             return Ok(());
@@ -155,7 +155,7 @@ impl Session {
             None => {}
         }
         let graph = self.import_for(&shapes)?;
-        let session = tfport_runtime::Session::new(self.model.plan_of(&graph)?);
+        let session = self.model.0.pipeline.session(self.model.plan_of(&graph)?);
         let is_stateful = graph.nodes().any(|(_, node)| matches!(node.op, Op::Commit(_)));
         self.current = Some(Compiled { session, shapes: Some(shapes), is_stateful });
         Ok(())

@@ -89,7 +89,7 @@ impl Model {
         let part = builder.finish(copies.into_iter().map(|value| (String::new(), value)).collect());
         let plan = Plan::new(&part, self.0.pipeline.options.limits)?;
         let inputs = self.fill_unused(feed.bind(&self.0.ports, &self.0.unused)?)?;
-        self.guarded(|| tfport_runtime::Session::new(plan.into()).run(&inputs))
+        self.guarded(|| self.0.pipeline.session(plan.into()).run(&inputs))
     }
 }
 

@@ -15,7 +15,7 @@ fn random(shape: &[usize]) -> Tensor {
 /// Checks which primitives are left of a function of a `[batch, 4, 4, 3]` input, and that its answers stay.
 #[track_caller]
 fn check(expected: &str, build: impl FnOnce(&mut Builder, Value) -> Result<Value>) {
-    let folder: Arc<dyn Fold> = Arc::new(Folder::default());
+    let folder: Arc<dyn Fold> = Arc::new(Folder::new(Limits::default()));
     let mut b = Builder::new(folder.clone());
     let x = b.input("x", Type::tensor(DType::F32, [Dim::fresh(), 4.into(), 4.into(), 3.into()]));
     let y = build(&mut b, x).unwrap();

@@ -171,7 +171,7 @@ pub(crate) fn evaluate(op: &Op, call: Call<'_>, memory: &mut Memory, out: &mut V
     Ok(())
 }
 
-/// The executor itself runs what is not a function of tensors.
+/// The machine itself runs what is not a function of tensors.
 fn not_a_kernel(op: &Op) -> Result<Tensor> {
     bail!("{} can only run as part of a plan", op.name())
 }

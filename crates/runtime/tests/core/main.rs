@@ -1,4 +1,4 @@
-//! The public core types and the executor, from outside.
+//! The public core types and plans, from outside.
 
 mod embeddings;
 mod plans;

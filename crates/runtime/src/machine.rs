@@ -24,7 +24,7 @@ pub(crate) enum Value {
     Table(TableVersion),
 }
 
-pub(crate) struct Executor {
+pub(crate) struct Machine {
     pub(crate) slots: Vec<Value>,
     pub(crate) memory: Memory,
     iterations: u64,
@@ -49,7 +49,7 @@ pub(crate) fn tensor<'a>(slots: &'a [Value], memory: &mut Memory, operand: &'a O
     }
 }
 
-impl Executor {
+impl Machine {
     pub(crate) fn new(plan: &Plan) -> Self {
         let (memory, iterations) = (Memory::new(plan.limits.memory), plan.limits.iterations);
         let (state, commits, results) = Default::default();
