@@ -76,11 +76,11 @@ impl Data {
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        let same_keys = match (&self.keys, &other.keys) {
-            (Some(a), Some(b)) => Arc::ptr_eq(&a.labels, &b.labels) && a.rows == b.rows,
+        let same_keys = || match (&self.keys, &other.keys) {
+            (Some(a), Some(b)) => a.rows == b.rows && (Arc::ptr_eq(&a.labels, &b.labels) || a.labels == b.labels),
             (a, b) => a.is_none() && b.is_none(),
         };
-        same_keys && self.values == other.values
+        self.values == other.values && same_keys()
     }
 
     /// About how large the binary file is.

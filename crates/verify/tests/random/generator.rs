@@ -23,6 +23,8 @@ pub struct Generator {
     pub builder: Builder,
     /// Keeps to what Vespa has: few types, small integers, mostly constant sizes, and only open axes empty.
     pub is_plain: bool,
+    /// Also gives NaN, infinities and the ends of int32.
+    pub has_edges: bool,
     folder: Arc<dyn Fold>,
     feed: Vec<Tensor>,
     /// Values that engines agree on to the bit, so that any primitive may take them.
@@ -41,6 +43,7 @@ impl Generator {
             random,
             builder,
             is_plain: false,
+            has_edges: false,
             folder: folder(),
             feed: Vec::new(),
             pool: Vec::new(),
@@ -113,7 +116,19 @@ impl Generator {
                 )
             }
         };
-        self.given(tensor.unwrap())
+        let tensor = if self.has_edges { self.with_edges(tensor.unwrap()) } else { tensor.unwrap() };
+        self.given(tensor)
+    }
+
+    fn with_edges(&mut self, tensor: Tensor) -> Tensor {
+        let edges = match tensor.dtype() {
+            F32 | F64 => [f64::NAN, f64::NAN, f64::INFINITY, f64::NEG_INFINITY],
+            I32 => [i32::MAX, i32::MIN + 1, 2_000_000_001, -46341].map(f64::from),
+            _ => return tensor,
+        };
+        let sometimes = |number| if self.random.u8(..6) == 0 { self.pick(&edges) } else { number };
+        let numbers: Vec<_> = tensor.to_f64s().unwrap().into_iter().map(sometimes).collect();
+        Tensor::from_f64s(tensor.dtype(), tensor.shape(), &numbers).unwrap()
     }
 
     /// An earlier result, or a new tensor.

@@ -26,6 +26,9 @@ fn unary(g: &mut Generator) -> Option<Vec<Known>> {
     // What a negative float becomes as an unsigned integer is not defined.
     let can_cast =
         !(x.tensor.dtype().is_float() && to.is_unsigned() || x.tensor.dtype().is_integer() && to == DType::BF16);
+    // Nor is what NaN or an infinity becomes as any integer.
+    let is_finite = x.tensor.to_f64s().is_ok_and(|all| all.iter().all(|number| number.is_finite()));
+    let can_cast = can_cast && (is_finite || !to.is_integer());
     let op = if can_cast && g.random.u8(..4) == 0 { Op::Cast(to) } else { Op::Unary(unary) };
     g.add(op, &[&x])
 }

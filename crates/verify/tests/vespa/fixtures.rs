@@ -75,6 +75,23 @@ fn check(Converted { case, outputs }: &Converted<'_>, results: &[Values]) -> Res
     case.check(tensors.collect())
 }
 
+/// A case with outputs of several types as one case for each, so that a type which Vespa lacks hides no other.
+fn by_output_type(case: Case) -> Vec<Case> {
+    let dtypes = case.answers.iter().map(|answer| answer.tensor.dtype()).unique().collect_vec();
+    if dtypes.len() < 2 {
+        return vec![case];
+    }
+    let part = |dtype: DType| {
+        let answers = case.answers.iter().filter(|answer| answer.tensor.dtype() == dtype).cloned().collect_vec();
+        let mut part = case.clone();
+        part.name = format!("{} ({dtype})", case.name);
+        part.outputs = answers.iter().map(|answer| answer.name.clone()).collect();
+        part.answers = answers;
+        part
+    };
+    dtypes.into_iter().map(part).collect()
+}
+
 /// The first problem's message, without the names and numbers that tell one case from another.
 fn reason(error: &tfport::Error) -> String {
     let unnamed = error.message().split('`').step_by(2).join("…");
@@ -88,7 +105,8 @@ fn listing(listed: &BTreeMap<String, Vec<&str>>) -> String {
 
 #[test]
 fn fixtures_give_the_answers_of_tensorflow_or_are_listed() {
-    check_all(&tfport_fixtures::cases(), Engine::Native, "refusals.txt");
+    let cases = tfport_fixtures::cases().into_iter().flat_map(by_output_type);
+    check_all(&cases.collect_vec(), Engine::Native, "refusals.txt");
 }
 
 #[test]

@@ -47,6 +47,7 @@ fn convertible(mut graph: Graph) -> Graph {
 fn case(seed: u64) -> Option<Case> {
     let mut generator = Generator::new(seed);
     generator.is_plain = true;
+    generator.has_edges = seed % 2 == 1;
     for _ in 0..STEPS_PER_GRAPH {
         generator.pick(&STEPS)(&mut generator);
     }

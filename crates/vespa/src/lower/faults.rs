@@ -7,11 +7,9 @@ use itertools::Itertools;
 use tfport_ir::op::Binary;
 use tfport_ir::{Dim, Node, NodeId, Op, Origin, Result, Symbol, Value};
 use tfport_passes::ranges::Range;
-use tfport_tensor::Tensor;
 
 use super::value::{Allowed, Lookup};
 use super::{Lowering, Val};
-use crate::constant::Keys;
 use crate::plan::{Extent, Formula, Id, Size, Term};
 
 /// A scalar that is 0 unless TensorFlow would reject the example.
@@ -140,8 +138,7 @@ impl Lowering<'_> {
         for allowed in &lookup.allowed {
             let bag = self.plan.sum(keys, &positions)?.with_axes(positions.len()..keys.rank());
             let (Allowed::Only(labels) | Allowed::AllBut(labels)) = allowed;
-            let listed = Keys { labels: labels.clone(), rows: vec![0; labels.shape()[0]].into() };
-            let listed = self.probe(&bag, listed, Tensor::vector(vec![1f32]).into())?;
+            let listed = self.count_among(&bag, labels)?;
             if matches!(allowed, Allowed::AllBut(_)) {
                 self.fail_where(&listed)?;
                 continue;
@@ -160,7 +157,7 @@ impl Lowering<'_> {
 
     /// The sum of the faults that spoil these values, which `terms` compute; `None` if there can be none.
     pub(super) fn faults_of(&mut self, values: &[Value], terms: &[Term]) -> Result<Option<Term>> {
-        let needed = self.graph.ancestors(values.iter().map(|value| value.node));
+        let needed = self.elements_needed_by(values);
         let of_nodes = |fault: &&Fault| matches!(fault.scope, Scope::Node(id) if needed[id.index()]);
         let mut counts = self.faults.iter().filter(of_nodes).map(|fault| fault.count.clone()).collect_vec();
         let read = self.plan.needed_by(terms.iter().chain(&counts).map(|term| term.node));
@@ -169,6 +166,19 @@ impl Lowering<'_> {
         let counts = counts.into_iter().unique_by(|count| count.node).collect_vec();
         let counts = counts.into_iter().filter(|count| self.plan.as_number(count) != Some(0.0)).collect_vec();
         counts.into_iter().map(Ok).tree_reduce(|a: Result<Term>, b| self.plan.binary(&a?, "+", &b?)).transpose()
+    }
+
+    /// Per node, whether `values` need its elements. One that gives only its shape may reach across the examples of
+    /// a batch, so that what fails for one example is no failure of TensorFlow's.
+    fn elements_needed_by(&self, values: &[Value]) -> Vec<bool> {
+        let mut needed = vec![false; self.graph.len()];
+        values.iter().for_each(|value| needed[value.node.index()] = true);
+        for (id, node) in self.graph.nodes().rev() {
+            if needed[id.index()] && node.op != Op::Shape {
+                node.inputs.iter().for_each(|input| needed[input.node.index()] = true);
+            }
+        }
+        needed
     }
 
     /// `x`, or NaN in each of its cells unless `faults` is 0.

@@ -16,6 +16,9 @@ use super::{Lowering, Val};
 use crate::constant::{Data, Keys, cell_type};
 use crate::plan::{Extent, Term};
 
+/// A table of vectors with more cells than this is not read, and is taken to hold finite numbers.
+const READABLE: usize = 1 << 20;
+
 /// Integers of any type as int64, so that equal keys have equal bytes.
 fn as_labels(keys: &Tensor) -> Result<Tensor> {
     match keys.dtype() {
@@ -252,8 +255,7 @@ impl Lowering<'_> {
         if lookup.default.to_f64s()?.iter().all(|&cell| cell == 0.0) {
             return Ok(found);
         }
-        let known = Keys { labels: lookup.labels.clone(), rows: vec![0; lookup.rows.len()].into() };
-        let known = self.probe(&keys, known, Tensor::vector(vec![1f32]).into())?;
+        let known = self.count_among(&keys, &lookup.labels)?;
         let unknown = self.plan.binary(&total, "-", &known)?.at(0, found.rank());
         let defaults = self.plan.join(&unknown, &default, |unknown, default| match lookup.default.to_f64s() {
             Ok(cells) if cells.iter().all(|cell| cell.is_finite()) => unknown * default,
@@ -277,8 +279,14 @@ impl Lowering<'_> {
         }
     }
 
+    /// The summed weight of those `keys` that are among `labels`.
+    pub(super) fn count_among(&mut self, keys: &Term, labels: &Arc<Tensor>) -> Result<Term> {
+        let table = Keys { labels: labels.clone(), rows: vec![0; labels.shape()[0]].into() };
+        self.probe(keys, table, Data::one_label().values)
+    }
+
     /// `sum(keys * table, labels)`, which Vespa runs as hash lookups if both have one cell type.
-    pub(super) fn probe(&mut self, keys: &Term, table: Keys, values: Constant) -> Result<Term> {
+    fn probe(&mut self, keys: &Term, table: Keys, values: Constant) -> Result<Term> {
         let width = table.labels.shape().get(1).copied().unwrap_or(1);
         let (positions, row) =
             (keys.rank() - width, values.shape()[1..].iter().map(|&size| Extent::fixed(size)).collect_vec());
@@ -286,7 +294,8 @@ impl Lowering<'_> {
             return Ok(self.filled_with(0.0, &[&keys.extents()[..positions], &row].concat()));
         }
         let (keys, rank) = (self.plan.with_cell(keys, cell_type(values.dtype())), keys.rank() + row.len());
-        let has_infinity = row.is_empty() && values.load()?.to_f64s()?.iter().any(|value| !value.is_finite());
+        let has_infinity = (row.is_empty() || values.len() <= READABLE)
+            && values.load()?.to_f64s()?.iter().any(|value| !value.is_finite());
         let table =
             self.plan.constant(Data { values, keys: Some(table) }, &[vec![Extent::LABELS; width], row].concat());
         let labels = (positions..positions + width).collect_vec();
