@@ -124,7 +124,7 @@ impl<'a> Site<'a> {
     }
 
     /// Entries go to the result's rows, which must be those that `operand` points into.
-    fn into_rows(&self, operand: usize) -> Option<Relation> {
+    fn rows_named_by(&self, operand: usize) -> Option<Relation> {
         require(self.is_size(operand + 1))?;
         self.same(self.target(operand)?, &self.result(0)?[0]).map(|()| Rows(0))
     }
@@ -132,7 +132,7 @@ impl<'a> Site<'a> {
     pub fn segments(&self) -> Option<Relation> {
         require(self.x[0] == Rows(0) && self.shared(3..5))?;
         self.paired(0..2)?;
-        self.into_rows(1)
+        self.rows_named_by(1)
     }
 
     pub fn embedding_bag(&self) -> Option<Relation> {
@@ -143,7 +143,7 @@ impl<'a> Site<'a> {
         }
         require(self.x.get(4).is_none_or(|weights| *weights == Rows(0)))?;
         self.paired([1, 2, 4])?;
-        self.into_rows(2)
+        self.rows_named_by(2)
     }
 
     pub fn sparse_to_dense(&self) -> Option<Relation> {
@@ -262,9 +262,8 @@ impl<'a> Site<'a> {
                 Some(vec![Splits { into: self.new_entries(1, Division::Given)?.clone() }, Rows(0), Rows(0)])
             }
             Text::Encode(_) => self.ragged_rows(0, 1).map(|_| vec![Rows(0)]),
-            Text::Bytes(Some(_)) => is_vector.then(|| vec![Rows(0)]),
-            // Without a length, the strings of a batch must all be equally long.
-            Text::Bytes(None) | Text::Order | Text::ReduceJoin(_) => None,
+            Text::Bytes(_) => is_vector.then(|| vec![Rows(0)]),
+            Text::Order | Text::ReduceJoin(_) => None,
         }
     }
 }

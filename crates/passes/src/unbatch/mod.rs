@@ -18,6 +18,7 @@ mod untangle;
 use std::sync::Arc;
 
 use smallvec::smallvec;
+use tfport_ir::op::Text;
 use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Site, Value, Values};
 
 pub use inputs::{Composite, Part};
@@ -89,7 +90,10 @@ impl Batching {
             let rows = self.graph.ty(value).shape.as_ref().and_then(|dims| dims.first());
             *self.relation(value) == Relation::Rows(0) && rows == Some(&Dim::named(inputs::BATCH))
         };
+        // These strings must all be equally long, so two requests that each succeed could fail together.
+        let needs_equal_strings = self.graph.all_nodes().iter().any(|node| node.op == Op::Text(Text::Bytes(None)));
         !self.parts.is_empty()
+            && !needs_equal_strings
             && !self.graph.has_effects()
             && self.parts.iter().all(|part| *part == Part::Examples)
             && self.graph.outputs().iter().all(one_row_each)

@@ -34,6 +34,8 @@ impl Lowering<'_> {
         let terms = terms.iter().zip(&node.inputs).map(|(term, &input)| self.as_float32(term, input)).collect_vec();
         Ok(Val::Number(match node.op {
             Op::Unary(Unary::Not) if from.is_integer() => bail!("Vespa has no bitwise operations"),
+            // TensorFlow's kernel for doubles has no answer at the infinities.
+            Op::Unary(Unary::Erf) if to == DType::F64 => self.plan.map(&terms[0], |x| erf(x) + x * 0.0),
             Op::Unary(unary) => self.plan.map(&terms[0], |x| self::unary(unary, x)),
             Op::Binary(Binary::Mul) if to.is_integer() && self.integers.is_long_product(result) => {
                 self.plan.join(&terms[0], &terms[1], product_in_32_bits)?
