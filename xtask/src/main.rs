@@ -5,6 +5,7 @@ mod codegen;
 mod differential;
 mod fuzz;
 mod installs;
+mod layers;
 mod onnx_tests;
 mod op_table;
 mod python_tests;
@@ -21,6 +22,8 @@ enum Task {
     Bench(bench::Arguments),
     /// Tries each way of installing tfport, outside the checkout
     Installs,
+    /// Checks the direction of the dependencies between crates
+    Layers,
     /// Builds the Python package, and runs pytest on it
     PythonTests,
     /// Generates crates/proto/src/generated from proto/
@@ -48,6 +51,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Installs => installs::run(),
+        Task::Layers => layers::run(),
         Task::PythonTests => python_tests::run(),
         Task::Codegen(arguments) => codegen::run(&arguments),
         Task::TensorflowTests => tensorflow_tests::run(),
