@@ -28,6 +28,19 @@ def ordered(x: Any) -> Any:
     return x
 
 
+def pooled(x: Any) -> Any:
+    """`x`, for a maximum pool. What that makes of NaN and of minus infinity depends on whether oneDNN runs it."""
+    x = ordered(x)
+    mark(UNDEFINED, lambda: tf.equal(x, -math.inf))
+    return x
+
+
+def some(count: Any) -> Any:
+    """`count`, for a kernel that contradicts its op's shape function if that is 0."""
+    mark(GARBAGE, lambda: tf.equal(count, 0))
+    return count
+
+
 def castable(x: Any, dtype: Any) -> Any:
     """`x`, for an op that casts it to `dtype`. C++ leaves that undefined for a float outside an integer's range."""
     dtype = tf.as_dtype(dtype)

@@ -8,6 +8,7 @@ mod builder;
 mod control;
 mod diagnostic;
 mod dim;
+mod failure;
 mod graph;
 mod interface;
 pub mod op;

@@ -48,9 +48,9 @@ impl Graph {
         self.outputs.iter().map(|(_, value)| *value).collect()
     }
 
-    /// A copy with no `Assert`, and nothing that only they needed.
+    /// A copy with no `Assert` and no `Keep`, and nothing that only they needed.
     pub fn without_asserts(&self, folder: &Arc<dyn Fold>) -> Result<Self> {
-        self.rewrite(folder, &mut |_, site| Ok(matches!(site.node.op, Op::Assert(_)).then(Values::new)))
+        self.rewrite(folder, &mut |_, site| Ok(matches!(site.node.op, Op::Assert(_) | Op::Keep).then(Values::new)))
     }
 
     /// A copy in which input sizes that must be equal are one symbol, or a number; `None` if they already are.

@@ -16,7 +16,8 @@ impl Builder {
         {
             return Ok(Some(smallvec![value]));
         }
-        if matches!(op, Op::Assert(_)) && self.ints(inputs[0]) == Some(vec![1]) {
+        let is_idle = *op == Op::Keep && matches!(self.node(inputs[0]).op, Op::Const(_) | Op::Input(_));
+        if is_idle || matches!(op, Op::Assert(_)) && self.ints(inputs[0]) == Some(vec![1]) {
             return Ok(Some(Values::new()));
         }
         self.fold(op, inputs, types)

@@ -40,6 +40,13 @@ impl Builder {
         self.as_tensor(x).filter(|tensor| !tensor.dtype().is_float())?.to_i64s().ok()
     }
 
+    /// Whether `x` is a small constant with no infinity and no NaN, which may be moved past a sum or a zero.
+    pub fn is_finite_constant(&self, x: Value) -> bool {
+        self.as_tensor(x)
+            .and_then(|tensor| tensor.to_f64s().ok())
+            .is_some_and(|all| all.into_iter().all(f64::is_finite))
+    }
+
     /// The number in a constant of one element, or in one that repeats it.
     pub fn number(&self, x: Value) -> Option<f64> {
         self.as_constant(x)?.uniform()?.to_f64s().ok()?.pop()

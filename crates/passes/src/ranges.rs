@@ -279,6 +279,7 @@ impl<'a> Ranges<'a> {
             | Op::Case(_)
             | Op::While { .. }
             | Op::Assert(_)
+            | Op::Keep
             | Op::State(_)
             | Op::Commit(_) => return None,
         })

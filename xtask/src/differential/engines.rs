@@ -101,11 +101,12 @@ fn run_onnx(model: &Model, path: &Path, opset: u32, feeds: &[Outputs]) -> Result
 
 fn run_session(session: &mut onnxruntime::Session, manifest: &Manifest, feed: &Outputs) -> tfport::Result<Outcome> {
     let encoded = manifest.encode(&Feed::from(feed))?;
-    // ONNX's strings are UTF-8, so only a cut that makes other bytes out of text is at fault. The driver passes strings
+    // ONNX's strings are UTF-8, so only a cut that makes other bytes out of text, and that no output needs, is at fault. The driver passes strings
     // as C does.
     let is_binary = |text: &[u8]| str::from_utf8(text).is_err();
-    if has_string(&encoded, |text| text.contains(&0)) || has_string(&encoded, is_binary) && has_string(feed, is_binary)
-    {
+    let gives_strings = manifest.document().outputs.values().any(|output| output.dtype == tfport::DType::String);
+    let is_unavoidable = gives_strings || has_string(feed, is_binary);
+    if has_string(&encoded, |text| text.contains(&0)) || has_string(&encoded, is_binary) && is_unavoidable {
         return Ok(Outcome::Unfeedable);
     }
     let results: Outputs = session.run(&encoded.to_vec())?.into_iter().collect();

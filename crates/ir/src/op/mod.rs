@@ -272,6 +272,8 @@ pub enum Op {
     // Effects. These have no results, and are kept though nothing uses them.
     /// `(scalar bool, optional scalar index)`: if it is false, fails the run with this message and then the index
     Assert(Arc<str>),
+    /// `(tensor)`: has it computed, because that may fail
+    Keep,
     /// `(initial value) -> what the last successful run committed to this slot`, or else the initial value.
     /// This one has a result; it and `Commit` only occur outside bodies.
     State(usize),
@@ -308,7 +310,8 @@ impl Op {
 
     /// Whether the node must run though nothing uses it.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Self::Assert(_) | Self::Commit(_)) || self.bodies().iter().any(|body| body.has_effects())
+        matches!(self, Self::Assert(_) | Self::Keep | Self::Commit(_))
+            || self.bodies().iter().any(|body| body.has_effects())
     }
 
     /// Whether equal operands always give equal results.

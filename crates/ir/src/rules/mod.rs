@@ -128,7 +128,7 @@ fn shapes(op: &Op, x: &mut Operands<'_>) -> Result<Types> {
             return Ok(Types::new());
         }
         Op::State(_) => Type { contents: None, ..x.exactly::<1>()?[0].clone() },
-        Op::Commit(_) => return x.exactly::<1>().map(|_| Types::new()),
+        Op::Keep | Op::Commit(_) => return x.exactly::<1>().map(|_| Types::new()),
     };
     Ok(smallvec![one])
 }

@@ -5,6 +5,8 @@ use itertools::Itertools;
 use tfport_ir::op::{Compare, Reduce, Unary};
 use tfport_ir::{Dim, Graph, Op, Value};
 
+use tfport_tensor::DType::I32;
+
 use super::{Site, layout};
 use crate::net::{Net, Wire};
 
@@ -38,6 +40,11 @@ pub fn assertion(site: &Site<'_, '_>, message: &str) {
         }
         _ => site.net.fail_if(negation(site, condition), message),
     }
+}
+
+/// A `Keep`: the sum of none of the elements waits for them all.
+pub fn keep(x: Wire<'_>) {
+    x.net.require_run(x.flatten().slice(0, 0, 0).cast(I32).reduce("ReduceSum", &[0], false));
 }
 
 fn negation<'n>(site: &Site<'_, 'n>, condition: Value) -> Wire<'n> {

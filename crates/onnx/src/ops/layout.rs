@@ -19,25 +19,11 @@ pub fn constant<'n>(net: &'n Net, constant: &Constant) -> Wire<'n> {
 }
 
 pub fn shape<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
-    // Keras computes a whole step of a recurrent layer, just for its shape.
-    let is_only_use = site.scope.graph.is_used_once(site.node.inputs[0].node);
-    if let Some(sizes) = is_only_use.then(|| sizes_from_inputs(site)).flatten() {
-        return site.net.join(&sizes);
-    }
     let x = site.wire(0);
     match x.untransposed() {
         Some((source, permutation)) => source.shape().gather(x.net.sizes(&permutation), 0),
         None => x.shape(),
     }
-}
-
-/// The sizes of the operand, if each is a number or a size of the graph's inputs.
-fn sizes_from_inputs<'n>(site: &Site<'_, 'n>) -> Option<Vec<Wire<'n>>> {
-    let size = |dim: &Dim| match dim.known() {
-        Some(size) => Some(site.net.int(size)),
-        None => site.scope.input_sizes.get(dim.name()?).map(|(input, axis)| input.size(*axis)),
-    };
-    site.ty(0).shape.as_ref().filter(|dims| !dims.is_empty())?.iter().map(size).collect()
 }
 
 pub fn broadcast<'n>(site: &Site<'_, 'n>) -> Wire<'n> {

@@ -22,7 +22,7 @@ mod unary;
 mod windows;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+
 use tfport_ir::op::Shared;
 use tfport_ir::{Graph, Node, NodeId, Op, Result, Table, Type, Value};
 
@@ -79,8 +79,6 @@ struct Scope<'a, 'n> {
     context: Context<'a, 'n>,
     graph: &'a Graph,
     held: Vec<Vec<Held<'n>>>,
-    /// Each named size, as the first input and axis that have it.
-    input_sizes: FxHashMap<&'a str, (Wire<'n>, usize)>,
 }
 
 impl<'a, 'n> Scope<'a, 'n> {
@@ -88,13 +86,7 @@ impl<'a, 'n> Scope<'a, 'n> {
     fn new(context: Context<'a, 'n>, graph: &'a Graph, inputs: &[Held<'n>], wanted: &[Value]) -> Self {
         let assertions = graph.effects().filter(|_| context.net.checked);
         let needed = graph.ancestors(wanted.iter().map(|value| value.node).chain(assertions));
-        let mut input_sizes = FxHashMap::default();
-        for ((_, value), input) in graph.inputs().iter().zip(inputs).rev() {
-            for (axis, dim) in graph.ty(*value).shape.iter().flatten().enumerate() {
-                input_sizes.extend(dim.name().map(|name| (name, (input.wire(), axis))));
-            }
-        }
-        let mut scope = Self { context, graph, held: Vec::with_capacity(graph.len()), input_sizes };
+        let mut scope = Self { context, graph, held: Vec::with_capacity(graph.len()) };
         for (id, node) in graph.nodes() {
             context.net.set_origin(&node.origin.name);
             let results = match node.op {
@@ -231,6 +223,7 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
             reduce::cumulative(site, *reduce, *axis, *exclusive, *reverse)
         }
         Op::Fourier { inverse } => return tensors(&fourier::transform(site, *inverse)),
+        Op::Softmax { log: true } if site.wire(0).dtype == tfport_tensor::DType::F64 => reduce::log_softmax(site),
         Op::Softmax { log } => {
             site.wire(0).call(if *log { "LogSoftmax" } else { "Softmax" }).set("axis", site.rank(0) as i64 - 1).done()
         }
@@ -278,6 +271,10 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::State(_) => return vec![site.held(0).clone()],
         Op::Assert(message) => {
             guards::assertion(site, message);
+            return Vec::new();
+        }
+        Op::Keep => {
+            guards::keep(site.wire(0));
             return Vec::new();
         }
         Op::Input(_) => return Vec::new(),

@@ -127,3 +127,10 @@ pub fn cumulative<'n>(site: &Site<'_, 'n>, reduce: Reduce, axis: usize, exclusiv
     let (before, _) = running_product(rows, rank);
     directed(if exclusive { before } else { before * rows }).move_axis(rank, 0, axis)
 }
+
+/// In float64, onnxruntime's own operator gives numbers beside an infinity, where all must be NaN.
+pub fn log_softmax<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
+    let (x, last) = (site.wire(0), [site.rank(0) - 1]);
+    let shifted = x - x.reduce("ReduceMax", &last, true);
+    shifted - shifted.apply("Exp").reduce("ReduceSum", &last, true).apply("Log")
+}

@@ -98,7 +98,8 @@ impl Importer<'_> {
             }
             _ => bail!("the output `{}` is a list, a variant or a handle, not a tensor", output.name),
         });
-        let outputs = outputs.collect::<Result<_>>()?;
+        let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
+        builder.keep_failures(&outputs.iter().map(|(_, value)| *value).collect_vec())?;
         let keeps_a_value = |id: &&ResourceId| matches!(world.resources[id.0].initial, Some(Ok(_)));
         Ok((builder.finish(outputs), world.written.keys().filter(keeps_a_value).copied().collect()))
     }

@@ -199,6 +199,8 @@ fn unravel_index(cx: &mut Lowering<'_>) -> Result<Outputs> {
     super::formula::outputs(cx, operands, |[positions, shape]| {
         let flat = positions.cast(DType::I64);
         (shape.greater(0)).require("the sizes must be positive");
+        flat.shape().greater(0).require("there are no indices");
+        (!flat.less(0)).require("an index is negative");
         flat.less(shape.product()).require("an index is outside the shape");
         let strides = shape.op(Op::Cumulative { reduce: Reduce::Prod, axis: 0, exclusive: true, reverse: true }, &[]);
         let [outer, inner] = [strides * shape, strides].map(|stride| stride.trailing(flat.rank()));
@@ -301,16 +303,14 @@ fn mirror_pad(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (mut x, amounts) = (ranked_by(cx, x, amounts)?, cx.to_i64(amounts)?);
     for axis in 0..cx.rank(x)? {
         let both = cx.element(amounts, axis)?;
-        if cx.ty(both).contents.as_deref() == Some(&[Dim::Known(0), Dim::Known(0)]) {
-            continue;
-        }
         let (size, before, after) = (cx.size(x, axis)?, cx.element(both, 0)?, cx.element(both, 1)?);
-        let most = cx
-            .with_number(Binary::Sub, size, 1 - repeats_edge)
-            .and_then(|most| cx.with_number(Binary::Max, most, 0))?;
+        let most = cx.with_number(Binary::Sub, size, 1 - repeats_edge)?;
         for amount in [before, after] {
             require_not_negative(cx, amount, "a padding is negative")?;
             require_at_most(cx, amount, most, "a padding is larger than what there is to mirror")?;
+        }
+        if cx.ty(both).contents.as_deref() == Some(&[Dim::Known(0), Dim::Known(0)]) {
+            continue;
         }
         let bounds = [cx.unary(Unary::Neg, before)?, cx.add(size, after)?, cx.int(1)];
         let (positions, zero) = (cx.emit(Op::Range, &bounds)?, cx.int(0));

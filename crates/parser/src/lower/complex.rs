@@ -97,7 +97,8 @@ fn measure(cx: &mut Lowering<'_>) -> Result<Outputs> {
             _ => {
                 // The squares of float32 parts neither overflow nor vanish in float64.
                 let [a, b] = [real, imaginary].map(|part| part.cast(DType::F64));
-                (a * a + b * b).apply(Unary::Sqrt).cast(real.dtype())
+                let is_infinite = a.apply(Unary::IsInf) | b.apply(Unary::IsInf);
+                (a * a + b * b).apply(Unary::Sqrt).unless(is_infinite, f64::INFINITY).cast(real.dtype())
             }
         }]
     })

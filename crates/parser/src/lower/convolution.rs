@@ -4,6 +4,8 @@ use itertools::Itertools;
 use tfport_ir::op::{Reduce, Window};
 use tfport_ir::{Builder, Diagnostic, Op, Result, Value, ensure};
 
+use tfport_tensor::DType;
+
 use super::formula::{formula, outputs};
 use super::windows::{Format, patches};
 use super::{Lowering, Ops, Outputs};
@@ -13,12 +15,16 @@ pub(super) const OPS: Ops = &[
     ("Conv3D", |cx| convolve(cx, 3)),
     ("Conv", any_rank),
     ("DepthwiseConv2dNative", depthwise),
-    ("Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput", |cx| transposed(cx, 2)),
+    ("Conv2DBackpropInput", |cx| transposed(cx, 2)),
+    ("DepthwiseConv2dNativeBackpropInput", depthwise_transposed),
     ("Conv3DBackpropInput Conv3DBackpropInputV2", |cx| transposed(cx, 3)),
     ("ExtractImagePatches", |cx| extract_patches(cx, 2)),
     ("ExtractVolumePatches", |cx| extract_patches(cx, 3)),
     ("Dilation2D", dilate),
 ];
+
+/// A transposed depthwise convolution takes a node for each channel.
+const MOST_CHANNELS: usize = 1 << 14;
 
 fn layout(cx: &Lowering<'_>, axes: usize, dilations: &str) -> Result<(Format, Window)> {
     let format = Format::of(cx, axes)?;
@@ -63,12 +69,7 @@ fn transposed(cx: &mut Lowering<'_>, axes: usize) -> Result<Outputs> {
     // Only the spatial sizes may be given.
     let only_space = cx.ty(sizes).count() == Some(axes);
     let [x] = formula(cx, [sizes, filter, y], |[sizes, filter, y]| {
-        let mut filter = filter.with_rank(axes + 2);
-        if op.starts_with("Depthwise") {
-            let [height, width, channels, each] = filter.sizes();
-            let apart = !channels.iota().trailing(2).equals(channels.iota().trailing(1));
-            filter = filter.unsqueeze(3).unless(apart, 0).reshape(&[height, width, channels, channels * each]);
-        }
+        let filter = filter.with_rank(axes + 2);
         if !only_space {
             sizes
                 .at(format.channel_axis())
@@ -77,6 +78,27 @@ fn transposed(cx: &mut Lowering<'_>, axes: usize) -> Result<Outputs> {
         }
         let first = if only_space { 0 } else { 1 + i64::from(format.channels_first) };
         [y.op(Op::ConvTranspose { window }, &[filter, sizes.part(first, first + axes as i64)])]
+    })?;
+    Ok(format.leave(cx, x)?.into())
+}
+
+/// One channel at a time, so that a NaN in one stays out of the others.
+fn depthwise_transposed(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let ([sizes, filter, y], (format, window)) = (cx.inputs()?, layout(cx, 2, "dilations")?);
+    let (y, filter) = (format.enter(cx, y)?, cx.with_rank(filter, 4)?);
+    let Some(channels) = known_size(cx, filter, 2).filter(|channels| (1..=MOST_CHANNELS).contains(channels)) else {
+        return Err(Diagnostic::needing_sizes(format_args!("a number of channels from 1 to {MOST_CHANNELS}")));
+    };
+    let first = 1 + i64::from(format.channels_first);
+    let [x] = formula(cx, [sizes, filter, y], |[sizes, filter, y]| {
+        let (space, each) = (sizes.cast(DType::I64).part(first, first + 2), filter.size(3));
+        y.size(3).equals(each * channels).require("the channels do not fit the filter");
+        let of_channel = |channel: usize| {
+            let own_filter = filter.slice(2, y.int(channel as i64), y.int(channel as i64 + 1));
+            y.slice(3, each * channel, each * (channel + 1))
+                .op(Op::ConvTranspose { window: window.clone() }, &[own_filter, space])
+        };
+        [of_channel(0).concat(&(1..channels).map(of_channel).collect_vec(), 3)]
     })?;
     Ok(format.leave(cx, x)?.into())
 }

@@ -160,6 +160,10 @@ impl<'a> Term<'a> {
         self.ask(|b, x| b.rank(x)).unwrap_or(0)
     }
 
+    pub fn is_finite_constant(self) -> bool {
+        self.ask(|b, x| Ok(b.is_finite_constant(x))).unwrap_or(false)
+    }
+
     /// Fails the run unless every element is true, or the import if that is already known.
     pub fn require(self, message: &str) {
         self.ask(|b, x| match b.ints(x) {

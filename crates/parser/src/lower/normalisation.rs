@@ -16,10 +16,16 @@ pub(super) const OPS: Ops = &[
     ("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy),
 ];
 
-/// One product and one sum on `x`, which engines fold into a convolution before it.
+/// With weights, this is one product and one sum on `x`, which engines fold into a convolution before it. A factor that
+/// may be infinite must meet the centred value, as it does in TensorFlow.
 fn normalised<'a>(x: Term<'a>, [mean, variance, scale, offset]: [Term<'a>; 4], epsilon: f32) -> Term<'a> {
     let factor = (variance + epsilon).apply(Unary::Rsqrt) * scale;
-    (x.widened() * factor + (offset - mean * factor)).cast(x.dtype())
+    if factor.is_finite_constant() {
+        x.widened() * factor + (offset - mean * factor)
+    } else {
+        (x.widened() - mean) * factor + offset
+    }
+    .cast(x.dtype())
 }
 
 fn fused_batch_norm(cx: &mut Lowering<'_>) -> Result<Outputs> {

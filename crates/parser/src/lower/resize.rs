@@ -18,6 +18,13 @@ pub(super) const OPS: Ops = &[
 /// TensorFlow looks its cubic weights up in a table of this many steps.
 const CUBIC_STEPS: i32 = 1024;
 
+/// What a kernel does with a pixel whose weight is 0. That shows if the pixel is infinite or NaN.
+#[derive(PartialEq)]
+enum Zeros {
+    Skipped,
+    Multiplied,
+}
+
 /// One axis of a resize.
 struct Axis<'a> {
     axis: usize,
@@ -41,13 +48,11 @@ impl<'a> Axis<'a> {
     }
 
     /// The sum of the pixels at `places [size, taps]`, by `weights` of the same shape.
-    fn blend(&self, x: Term<'a>, places: Term<'a>, weights: Term<'a>) -> Term<'a> {
+    fn blend(&self, x: Term<'a>, places: Term<'a>, weights: Term<'a>, zeros: Zeros) -> Term<'a> {
         let weights = weights.trailing(3 - self.axis);
-        (self.take(x.cast(F32), places) * weights).unless(weights.equals(0), 0).reduce(
-            Reduce::Sum,
-            &[self.axis + 1],
-            false,
-        )
+        let terms = self.take(x.cast(F32), places) * weights;
+        let terms = if zeros == Zeros::Skipped { terms.unless(weights.equals(0), 0) } else { terms };
+        terms.reduce(Reduce::Sum, &[self.axis + 1], false)
     }
 }
 
@@ -57,10 +62,14 @@ fn resize(cx: &mut Lowering<'_>, along: for<'a> fn(Term<'a>, &Axis<'a>) -> Term<
     let operands = cx.inputs()?;
     outputs(cx, operands, |[x, sizes]| {
         sizes.greater(0).require("the new sizes must be positive");
+        x.shape().part(1, 3).greater(0).require("the image has no pixels");
         [[2, 1].into_iter().fold(x.with_rank(4), |x, axis| {
             let (from, to) = (x.size(axis).cast(F32), sizes.at(axis - 1).cast(F32));
-            let scale =
-                if align_corners { (from / to).unless(to.greater(1), (from - 1) / (to - 1)) } else { from / to };
+            let scale = if align_corners {
+                (from / to).unless(to.greater(1) & from.greater(1), (from - 1) / (to - 1))
+            } else {
+                from / to
+            };
             let positions = sizes.at(axis - 1).iota().cast(F32);
             along(x, &Axis { axis, last: x.size(axis) - 1, scale, positions, align_corners, half_pixel })
         })]
@@ -97,16 +106,16 @@ fn bicubic<'a>(x: Term<'a>, axis: &Axis<'a>) -> Term<'a> {
     let far = ((distance * a - 5.0 * a) * distance + 8.0 * a) * distance - 4.0 * a;
     let (places, weights) = (floor + taps, near.unless(distance.greater(1), far));
     if !axis.half_pixel {
-        return axis.blend(x, places, weights);
+        return axis.blend(x, places, weights, Zeros::Multiplied);
     }
     let inside = weights.unless(places.less(0) | places.greater(axis.last), 0);
-    axis.blend(x, places, inside.div_no_nan(inside.reduce(Reduce::Sum, &[1], true)))
+    axis.blend(x, places, inside.div_no_nan(inside.reduce(Reduce::Sum, &[1], true)), Zeros::Multiplied)
 }
 
 fn area<'a>(x: Term<'a>, axis: &Axis<'a>) -> Term<'a> {
     let [start, end] = [0, 1].map(|side| ((axis.positions + side) * axis.scale).trailing(1));
     let places = start.apply(Unary::Floor) + (axis.scale.apply(Unary::Ceil).cast(I64) + 1).iota();
-    axis.blend(x, places, ((places + 1).min(end) - places.max(start)).max(0) / axis.scale)
+    axis.blend(x, places, ((places + 1).min(end) - places.max(start)).max(0) / axis.scale, Zeros::Skipped)
 }
 
 fn crop_and_resize(cx: &mut Lowering<'_>) -> Result<Outputs> {

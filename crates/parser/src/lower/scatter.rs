@@ -48,7 +48,7 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
 }
 
 /// The updates have the leading axes of the indices, and then the axes of `x` that those do not name.
-fn require_updates_fit(b: &mut Builder, [x, indices, updates]: [Value; 3], depth: i64) -> Result<()> {
+pub(super) fn require_updates_fit(b: &mut Builder, [x, indices, updates]: [Value; 3], depth: i64) -> Result<()> {
     let leading = b.rank(indices)?.saturating_sub(1).max(1) as i64;
     let places = b.shape(indices).and_then(|shape| b.slice_at(shape, 0, 0, leading))?;
     let row = b.shape(x).and_then(|shape| b.slice_at(shape, 0, depth, i64::MAX))?;

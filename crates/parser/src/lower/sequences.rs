@@ -55,7 +55,13 @@ impl Lstm {
 
 fn lstm_cell(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (operands, lstm) = (cx.inputs()?, Lstm::of(cx)?);
-    outputs(cx, operands, |operands| lstm.step(operands))
+    outputs(cx, operands, |operands @ [x, cell, h, _, _, _, _, _]| {
+        x.shape().greater(0).require("the input is empty");
+        [cell, h]
+            .into_iter()
+            .for_each(|state| state.size(0).equals(x.size(0)).require("the states must have a row for each example"));
+        lstm.step(operands)
+    })
 }
 
 /// Steps past the length are zeros.
@@ -92,6 +98,8 @@ fn greedy_decoder(cx: &mut Lowering<'_>) -> Result<Outputs> {
     outputs(cx, operands, |[scores, lengths]| {
         let (scores, lengths) = (scores.with_rank(3).move_axis(1, 0), lengths.with_rank(1).trailing(1));
         let ([batch, steps, classes], best) = (scores.sizes(), scores.arg_max(2));
+        scores.shape().greater(0).require("the input is empty");
+        lengths.size(0).equals(batch).require("there must be one length for each example");
         (!steps.less(lengths)).require("a sequence is longer than the input");
         let inside = steps.iota().less(lengths);
         let mut kept = inside & !best.equals(if blank < 0 { classes + best.int(blank) } else { best.int(blank) });

@@ -6,7 +6,7 @@ use tfport_ir::{Builder, Diagnostic, Op, Result, Value, bail, ensure};
 use tfport_tensor::DType;
 
 use super::arrays::{ranked_by, rearrange, vector_input};
-use super::checks::{require_at_most, require_equal, require_not_negative};
+use super::checks::{require_at_most, require_below, require_equal, require_not_negative};
 use super::{Lowering, Ops, Outputs, axis, dynamic_axes};
 
 pub(super) const OPS: Ops = &[
@@ -74,6 +74,10 @@ fn strided(cx: &mut Lowering<'_>, mut x: Value) -> Result<Value> {
         } else if shrinks(entry) {
             let size = cx.size(x, axis)?;
             let index = from_the_end(cx, start?, size)?;
+            // A gather would let this pass if there is nothing to take. An assertion in a loop would keep it from being fused.
+            if cx.depth() == 0 && cx.rank(x)? > 1 {
+                require_below(cx, index, size, "the index is outside the axis")?;
+            }
             x = cx.gather(x, index, axis)?;
         } else {
             let (start, end) = (Some(start?).filter(|_| !open_start(entry)), Some(end?).filter(|_| !open_end(entry)));

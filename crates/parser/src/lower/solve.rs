@@ -61,6 +61,9 @@ fn solve(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (operands, adjoint) = (cx.inputs()?, cx.attr_or("adjoint", false)?);
     let lower = (cx.op() == "MatrixTriangularSolve").then(|| cx.attr_or("lower", true)).transpose()?;
     outputs(cx, operands, |[a, b]| {
+        if lower.is_none() {
+            matrix_shape(a)[0].equals(matrix_shape(b)[0]).require("the batches of matrices differ in shape");
+        }
         let (batch, [a, b]) = common_batch(a, b);
         let heights = heights(a.size(1), a.size(2));
         let a = lower.map_or(a, |lower| a.unless(if lower { heights.greater(0) } else { heights.less(0) }, 0));

@@ -1,9 +1,11 @@
 //! Variables of both generations, and the checkpoint that fills them.
 
 use tfport_ir::op::{Binary, Reduce, Unary};
-use tfport_ir::{Diagnostic, Op, Result, Value, bail, ensure};
+use tfport_ir::{Diagnostic, Dim, Op, Result, Value, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
+use super::checks::require_leading_shape;
+use super::scatter::require_updates_fit;
 use super::{Lowering, Ops, Outputs};
 use crate::import::resources::{Resource, ResourceId, ResourceKind};
 use crate::import::val::Val;
@@ -95,6 +97,13 @@ fn update(cx: &mut Lowering<'_>, binary: Binary) -> Result<Outputs> {
 fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
     ensure!(cx.attr_or("bad_indices_policy", "")? != "IGNORE", "the bad_indices_policy IGNORE is not supported");
     let (old, mut indices, mut updates) = (current(cx)?, cx.input(1)?, cx.input(2)?);
+    if let (true, Some(&Dim::Known(depth))) =
+        (cx.op().contains("Nd"), cx.dims(indices)?.get(1..).and_then(<[Dim]>::last))
+    {
+        require_updates_fit(cx, [old, indices, updates], depth)?;
+    } else if !cx.op().contains("Nd") && cx.ty(updates).rank() != Some(0) {
+        require_leading_shape(cx, updates, indices, "the shape of the updates must start with that of the indices")?;
+    }
     if !cx.op().contains("Nd") {
         let rank = cx.rank(indices)?;
         indices = cx.unsqueeze(indices, rank)?;

@@ -4,6 +4,8 @@ use itertools::Itertools;
 use tfport_ir::{Builder, Op, Result, Value, Values, bail, ensure};
 use tfport_tensor::DType;
 
+use super::checks::require_splits;
+use super::components::row_count;
 use super::lists::scalar_input;
 use super::{Lowering, Ops, Outputs};
 use crate::import::val::{Bundle, Val};
@@ -12,10 +14,18 @@ pub(super) const OPS: Ops = &[("RaggedTensorToVariant", to_variant), ("RaggedTen
 
 fn to_variant(cx: &mut Lowering<'_>) -> Result<Outputs> {
     cx.ignore(&["RAGGED_RANK"]);
+    let is_batched: bool = cx.attr("batched_input")?;
     let mut parts = cx.all_inputs()?;
     let Some(values) = parts.pop() else { bail!("a ragged tensor has values") };
     let splits: Vec<_> = parts.into_iter().map(|splits| cx.to_i64(splits)).try_collect()?;
-    let kind = if cx.attr("batched_input")? { Bundle::RaggedRows } else { Bundle::Ragged };
+    for (depth, &level) in splits.iter().enumerate().filter(|_| is_batched) {
+        let items = match splits.get(depth + 1) {
+            Some(&next) => row_count(cx, next)?,
+            None => cx.size(values, 0)?,
+        };
+        require_splits(cx, level, items)?;
+    }
+    let kind = if is_batched { Bundle::RaggedRows } else { Bundle::Ragged };
     Ok(Val::Bundle(kind, splits.into_iter().chain([values]).collect()).into())
 }
 

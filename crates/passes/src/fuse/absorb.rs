@@ -66,10 +66,7 @@ fn affine(b: &mut Builder, x: Value, binary: Binary, constant: Value) -> Result<
         _ => return Ok(None),
     };
     // An infinity would meet the zeros of the weights, and make NaNs that the model does not have.
-    let is_finite = |b: &Builder| {
-        b.as_tensor(constant).and_then(|t| t.to_f64s().ok()).is_some_and(|all| all.iter().all(|v| v.is_finite()))
-    };
-    let scales = binary == Binary::Mul && takes_scale && is_finite(b);
+    let scales = binary == Binary::Mul && takes_scale && b.is_finite_constant(constant);
     let known_width = b.dims(x)?.last().and_then(Dim::size).is_some();
     let fixed_bias = operands.get(2).is_none_or(|&bias| b.as_constant(bias).is_some());
     if !(known_width && fixed_bias && (scales || matches!(binary, Binary::Add | Binary::Sub))) {

@@ -45,7 +45,9 @@ pub(super) fn recognise(b: &Builder, value: Value) -> Option<LayerNorm> {
         [(1.0, offset)] if is_per_channel(b, offset, found.x) => Some(offset),
         _ => return None,
     };
-    (found == other && parts.contains(&(1.0, found.x)) && parts.contains(&(-1.0, found.mean)))
+    // An infinite scale makes the two products cancel to NaN.
+    let is_tame = found.scale.is_none_or(|scale| b.is_finite_constant(scale));
+    (is_tame && found == other && parts.contains(&(1.0, found.x)) && parts.contains(&(-1.0, found.mean)))
         .then_some(LayerNorm { offset, ..found })
 }
 

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use tfport_ir::op::Reduce;
-use tfport_ir::{Builder, Fold, Graph, Op, Result, Value};
+use tfport_ir::op::{Reduce, Unary};
+use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Value, Values};
 
 /// Beyond this many features the list of pairs would itself be a large constant.
 const MOST_FEATURES: usize = 1024;
@@ -15,11 +15,31 @@ pub fn fold_symmetry(graph: Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
         return Ok(graph);
     }
     graph.rewrite(folder, &mut |b, site| match site.node.op {
-        Op::Dense { .. } if b.as_constant(site.inputs[1]).is_some() => fold(b, site.inputs[0], site.inputs[1])?
-            .map(|new| b.emit_many(site.node.op.clone(), &[&new, &site.inputs[2..]].concat()))
-            .transpose(),
+        Op::Dense { .. } if b.as_constant(site.inputs[1]).is_some() => {
+            fold(b, site.inputs[0], site.inputs[1])?.map(|folded| unless_infinite(b, site, folded)).transpose()
+        }
         _ => Ok(None),
     })
+}
+
+/// An infinity times two weights of opposite signs sums to NaN, but times their sum it does not.
+fn unless_infinite(b: &mut Builder, site: &Site<'_>, folded: [Value; 2]) -> Result<Values> {
+    let total = b.reduce_all_axes(Reduce::Sum, folded[0]).and_then(|total| b.unary(Unary::Abs, total))?;
+    let infinity = b.scalar_like(total, f64::INFINITY)?;
+    let is_finite = b.less(total, infinity)?;
+    b.case(is_finite, 2, &mut |b, is_finite| {
+        if is_finite == 1 {
+            return Ok(vec![b.emit(site.node.op.clone(), &[&folded, &site.inputs[2..]].concat())?]);
+        }
+        let x = rebuilt(b, site.inputs[0])?;
+        Ok(vec![b.emit(site.node.op.clone(), &[&[x], &site.inputs[1..]].concat())?])
+    })
+}
+
+/// `x` again in the open branch, if it is a concatenation, so that the other branch does not pay for it.
+fn rebuilt(b: &mut Builder, x: Value) -> Result<Value> {
+    let node = b.node(x).clone();
+    if matches!(node.op, Op::Concat(_)) { b.emit(node.op, &node.inputs) } else { Ok(x) }
 }
 
 fn is_gram(op: &Op, inputs: &[Value]) -> bool {

@@ -213,7 +213,7 @@ impl<'a> Site<'a> {
             Op::ListLength => self.rows(0).map(|_| Shared)?,
             Op::Case(branches) => return self.case(branches),
             Op::While { condition, body } => return self.repeated(condition, body),
-            Op::Assert(_) => return Some(Vec::new()),
+            Op::Assert(_) | Op::Keep => return Some(Vec::new()),
             // These have no batched operand, or were dealt with above.
             Op::Input(_) | Op::Const(_) | Op::Table(_) | Op::Shape => return None,
             // These bring examples together, or nothing shows that they do not.

@@ -17,7 +17,7 @@ pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Valu
     let x = site.inputs;
     let direct = match &site.node.op {
         // A check changes no answer, though it looks at the whole batch.
-        Op::Assert(_) => return Ok(Some(Values::new())),
+        Op::Assert(_) | Op::Keep => return Ok(Some(Values::new())),
         Op::Slice { axis: 0, step: 1 } => unpadded(builder, x)?,
         Op::Gather { axis: 0, batch_dims: 0 } => repeated(builder, x[0], x[1])?,
         Op::EmbeddingBag(_) => bag_of_repeated(builder, site)?,

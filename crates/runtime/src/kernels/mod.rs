@@ -156,6 +156,7 @@ pub(crate) fn evaluate(op: &Op, call: Call<'_>, memory: &mut Memory, out: &mut V
 
         Op::Text(text) => return text::evaluate(text, call, memory, out),
         Op::ParseExample(features) => return example::parse(memory, features, x[0], &x[1..], out),
+        Op::Keep => return Ok(()),
         Op::Assert(message) => {
             let index = || x.get(1).map_or_else(String::new, |index| format!(" {}", index.describe_element(0)));
             ensure!(scalar(x[0])? != 0, "{message}{}", index());

@@ -352,7 +352,7 @@ impl Lowering<'_> {
             Op::RaggedGather { ragged_rank: 1 } => return self.ragged_gather(node, x),
             Op::SparseFillEmptyRows => return self.fill_empty_rows(node, x),
             Op::TopK => return self.top_k(node, &x[0]),
-            Op::Assert(_) => return Ok(Vec::new()),
+            Op::Assert(_) | Op::Keep => return Ok(Vec::new()),
             _ => Val::Number(self.numeric(node, x)?),
         };
         Ok(vec![one])
