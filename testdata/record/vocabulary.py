@@ -142,7 +142,7 @@ NAMES: dict[str, Any] = {
     "inf": math.inf,
     **{
         function.__name__: function
-        for function in (after, call, cast, castable, distinct, divide, lookup, ordered)
-        + (ragged, recurrent, sparse, splits_of, variable, weights)
+        for function in (after, call, cast, castable, distinct, divide, lookup, ordered, pooled)
+        + (ragged, recurrent, some, sparse, splits_of, variable, weights)
     },
 }

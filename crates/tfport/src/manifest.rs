@@ -15,7 +15,7 @@ use crate::cut::Cut;
 use crate::file_set::{self, Ledger};
 use crate::port::dtype_name;
 use crate::staging::Digest;
-use crate::vespa::{Documents, Rows};
+use crate::vespa::{Documents, Guards, Rows};
 use crate::{Error, Feed, Model, Options, Outputs, Result, Size};
 
 /// The version of the layout below. Keys may be added without a new one; nothing may change its meaning.
@@ -46,6 +46,9 @@ pub struct Document {
     /// A tensor of the preprocessing that is computed only so that a feed which TensorFlow rejects fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checks: Option<String>,
+    /// For Vespa, what `encode` runs in order to refuse a feed that TensorFlow rejects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guards: Option<Guards>,
     pub inputs: IndexMap<String, Entry>,
     pub outputs: IndexMap<String, Entry>,
     pub notes: Vec<String>,
@@ -164,6 +167,7 @@ impl Document {
             documents: None,
             functions: IndexMap::new(),
             preprocess: None,
+            guards: None,
             checks: cut.and_then(|cut| cut.prefix.checks.clone()),
             inputs: inputs.collect(),
             outputs: converted
@@ -251,6 +255,7 @@ pub struct Manifest {
     pub(crate) original: Option<PathBuf>,
     pub(crate) assets: Option<PathBuf>,
     preprocess: OnceLock<Result<Model>>,
+    pub(crate) guards: OnceLock<Result<Model>>,
     pub(crate) item_model: OnceLock<Result<Option<Model>>>,
 }
 
@@ -274,6 +279,7 @@ impl Manifest {
             original: None,
             assets: None,
             preprocess: OnceLock::new(),
+            guards: OnceLock::new(),
             item_model: OnceLock::new(),
         })
     }
@@ -333,6 +339,18 @@ impl Manifest {
         Ok(source.inputs.keys().cloned().zip(feed.bind(&ports, &source.ignored)?.into_iter().flatten()).collect())
     }
 
+    /// A graph that was written with the manifest.
+    pub(crate) fn load_graph(&self, file: &str, options: &Options) -> Result<Model> {
+        let path = self.file(file)?;
+        let model = Model::load_with(&path, options);
+        let mut recorded = self.document.files.iter().filter(|(name, _)| name.rsplit('/').next() == Some(file));
+        if path.is_file() && recorded.any(|(_, digest)| !file_set::holds_any(&path, [digest])) {
+            return Err(Error::file(&path, "this is not the file that was written with the manifest")
+                .with_help("read the manifest again if the model has been converted again; or convert it"));
+        }
+        model
+    }
+
     pub(crate) fn preprocess(&self, given: &Outputs) -> Result<Outputs> {
         let Some(file) = &self.document.preprocess else { return Ok(Outputs::from_iter([])) };
         let fed =
@@ -340,15 +358,7 @@ impl Manifest {
         let model = self.preprocess.get_or_init(|| {
             let outputs = self.document.inputs.values().filter_map(|entry| entry.tensor.as_ref());
             let outputs = outputs.chain(&self.document.checks).unique();
-            let path = self.file(file)?;
-            let model =
-                Model::load_with(&path, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs));
-            let mut recorded = self.document.files.iter().filter(|(name, _)| name.rsplit('/').next() == Some(file));
-            if path.is_file() && recorded.any(|(_, digest)| !file_set::holds_any(&path, [digest])) {
-                return Err(Error::file(&path, "this is not the file that was written with the manifest")
-                    .with_help("read the manifest again if the model has been converted again; or convert it"));
-            }
-            model
+            self.load_graph(file, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs))
         });
         let mut feed = Feed::new();
         for (name, tensor) in fed() {

@@ -117,8 +117,8 @@ impl Model {
     }
 
     /// The graph after lifting, without its assertions.
-    pub(crate) fn lifted(&self, notes: &mut Vec<String>) -> Result<Graph> {
-        self.0.pipeline.lift_for_target(self.graph()?, notes)
+    pub(crate) fn lifted(&self, _notes: &mut Vec<String>) -> Result<Graph> {
+        self.0.pipeline.lift_for_target(self.graph()?)
     }
 
     /// `feed` with each value as a tensor of its port's type, so that runs have nothing left to convert.

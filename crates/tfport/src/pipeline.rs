@@ -81,8 +81,7 @@ impl Pipeline {
     }
 
     /// The lifted graph without its assertions, for the targets that cannot fail a run.
-    pub fn lift_for_target(&self, graph: &Graph, notes: &mut Vec<String>) -> Result<Graph> {
-        let _ = notes;
+    pub fn lift_for_target(&self, graph: &Graph) -> Result<Graph> {
         let unchecked = |graph: &Graph| match graph.has_effects() {
             true => graph.without_asserts(&self.folder),
             false => Ok(graph.clone()),

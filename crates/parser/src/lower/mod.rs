@@ -133,6 +133,27 @@ pub(crate) fn is_check(op: &str) -> bool {
     matches!(op, "Assert" | "CheckNumerics" | "CheckNumericsV2" | "EnsureShape")
 }
 
+/// Whether the op's results follow from its operands' shapes alone.
+pub(crate) fn reads_only_shape(op: &str) -> bool {
+    matches!(op, "Shape" | "ShapeN" | "Size" | "Rank" | "ZerosLike" | "OnesLike")
+}
+
+/// Whether the op gives only floats, and yet can fail or change its shape with the floats that it takes.
+pub(crate) fn checks_floats(op: &str) -> bool {
+    matches!(
+        op,
+        "CheckNumerics"
+            | "CheckNumericsV2"
+            | "Range"
+            | "MatrixInverse"
+            | "MatrixSolve"
+            | "MatrixTriangularSolve"
+            | "QuantizeAndDequantizeV2"
+            | "QuantizeAndDequantizeV3"
+            | "QuantizeAndDequantizeV4"
+    )
+}
+
 pub(crate) fn fills_table(op: &str) -> bool {
     writes_state(op) && members(&[tables::FILLS]).any(|(name, _)| name == op)
 }

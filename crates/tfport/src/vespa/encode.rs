@@ -52,6 +52,7 @@ impl Manifest {
     /// tensor literals.
     pub fn encode_examples(&self, feed: &Feed) -> Result<Vec<Vec<(String, String)>>> {
         ensure!(self.target() == "vespa", "only a Vespa package takes its examples one at a time");
+        self.guard(feed)?;
         let encoders: Vec<_> = self.document.inputs.values().map(encoder).try_collect()?;
         let mut stored = self.item_model()?.map(|model| (model.session(), model));
         let mut examples = Vec::new();

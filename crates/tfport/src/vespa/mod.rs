@@ -4,6 +4,7 @@ mod divide;
 mod documents;
 mod encode;
 mod engine;
+mod guards;
 mod options;
 mod original;
 mod package;
@@ -23,6 +24,7 @@ use crate::manifest::{Document, Entry};
 use crate::{Conversion, Error, Model, Result, Verdict};
 use divide::Division;
 pub use encode::Rows;
+pub use guards::Guards;
 pub use options::VespaOptions;
 pub use original::Documents;
 use package::Package;
@@ -31,7 +33,6 @@ use package::Package;
 struct Unbatched {
     graph: Graph,
     parts: Vec<Part>,
-    notes: Vec<String>,
 }
 
 impl Model {
@@ -69,6 +70,7 @@ impl Model {
         if let Some(engine) = &engine {
             document.notes.extend(engine.emitted.notes.iter().cloned());
         }
+        package.write_guards(self, &mut document)?;
         self.while_verifying(|| package.write(&profile, engine.as_ref(), prefix.as_ref(), &mut document))?;
         package.commit(document)
     }
@@ -101,8 +103,7 @@ impl Model {
             .map(|[values, splits]| Composite::Ragged { values: values.clone(), splits: splits.clone() });
         let sparse =
             options.sparse.iter().cloned().map(|[indices, values, shape]| Composite::Sparse { indices, values, shape });
-        let mut notes = Vec::new();
-        let lifted = tfport_passes::spell_out_fourier(self.target_graph(false, &mut notes)?, folder)?;
+        let lifted = tfport_passes::spell_out_fourier(self.target_graph(false, &mut Vec::new())?, folder)?;
         if let Some((_, write)) = lifted.nodes().find(|(_, node)| matches!(node.op, Op::Commit(_))) {
             let problem = Error::new("Vespa cannot write a variable or a table").at(&write.origin);
             return Err(problem.with_help("choose --outputs that only read"));
@@ -110,7 +111,7 @@ impl Model {
         let batching = Batching::of(&lifted, &ragged.chain(sparse).collect_vec(), folder)?;
         let graph = batching.one_example(folder)?;
         let graph = if fused { self.0.pipeline.fuse(graph)? } else { graph };
-        Ok(Unbatched { graph, parts: batching.parts().to_vec(), notes })
+        Ok(Unbatched { graph, parts: batching.parts().to_vec() })
     }
 
     fn describe(
@@ -161,7 +162,7 @@ impl Model {
             .iter()
             .map(|(label, function)| (label.to_string(), (function.name.clone(), function.dimensions.clone())));
         document.functions = traces.collect();
-        document.notes = [&whole.notes[..], &profile.notes].concat();
+        document.notes = profile.notes.clone();
         Ok(document)
     }
 }

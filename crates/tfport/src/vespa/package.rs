@@ -15,6 +15,7 @@ use crate::{Conversion, Error, Model, Result};
 /// What a config server takes by default.
 const MAX_BYTES: u64 = 8 << 30;
 const PREPROCESS: &str = "preprocess.pb";
+const GUARDS: &str = "guards.pb";
 const ONNX: &str = "model.onnx";
 const MANIFEST: &str = "manifest.json";
 
@@ -69,6 +70,12 @@ impl<'a> Package<'a> {
         document.profile = Some(name.clone());
         document.schema = Some(schema.clone());
         self.files.write_bytes(&profile_path(schema, name), Claim::Editable, profile.text.as_bytes())
+    }
+
+    pub fn write_guards(&mut self, model: &Model, document: &mut Document) -> Result<()> {
+        let Some((guards, graph)) = model.guarded(|| model.guards(GUARDS))? else { return Ok(()) };
+        document.guards = Some(guards);
+        self.files.write_bytes(&at_home(self.options, GUARDS), Claim::Generated, &graph.graph_def)
     }
 
     pub fn commit(mut self, document: Document) -> Result<Conversion> {

@@ -29,9 +29,6 @@ pub(crate) const WAS_VARIABLE: &str = "_was_variable";
 /// The optimiser removes these before it rewrites anything.
 const PASSED_THROUGH: [&str; 3] = ["Identity", "StopGradient", "PreventGradient"];
 
-/// Ops whose results are constant whatever their operand holds.
-const READ_ONLY_SHAPE: [&str; 6] = ["Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"];
-
 /// Ops that sum in an order of their own, so that no two programs agree on their last digits.
 const PRODUCTS: [&str; 8] =
     ["MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "Conv2D", "Conv3D", "DepthwiseConv2dNative"];
@@ -190,7 +187,7 @@ impl<'m> Rewriter<'_, 'm> {
 
     fn remember(&mut self, def: &'m NodeDef, op: &'m str, operands: &[TermId], value: Value) -> TermId {
         let terms = || operands.iter().map(|&operand| self.term(operand));
-        let is_foldable = READ_ONLY_SHAPE.contains(&op) || terms().all(|term| term.is_literal);
+        let is_foldable = lower::reads_only_shape(op) || terms().all(|term| term.is_literal);
         let is_literal =
             is_foldable && self.builder.as_constant(value).is_some() && !def.attr.contains_key(WAS_VARIABLE);
         let is_approximate = !is_literal && (PRODUCTS.contains(&op) || terms().any(|term| term.is_approximate));

@@ -1,5 +1,7 @@
 //! Writes the first part of a model as a frozen GraphDef that stands alone.
 
+mod hollow;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -13,8 +15,9 @@ use tfport_proto::tensorflow::{
     AttrValue, FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, TensorProto, TensorShapeProto,
 };
 use tfport_source::Prefix;
-use tfport_tensor::{DType, Tensor};
+use tfport_tensor::{Constant, DType, Tensor};
 
+use self::hollow::{Discrete, solid_nodes};
 use crate::flat::{Id, Ref, Role, called_functions};
 use crate::import::Importer;
 use crate::import::optimiser::WAS_VARIABLE;
@@ -30,20 +33,23 @@ impl Importer<'_> {
     /// The nodes that `checks` names are written too.
     pub fn prefix(&mut self, interface: &Interface, tensors: &[Label], checks: &[Arc<str>]) -> Result<Prefix> {
         let mut resources = FxHashMap::default();
-        self.import_observed(&mut interface.clone(), &mut |_, _, id, vals| {
+        let mut discrete = Discrete::default();
+        self.import_observed(&mut interface.clone(), &mut |_, builder, id, vals| {
+            discrete.observe(builder, id, vals.unwrap_or_default());
             if let Some([Val::Resource(resource) | Val::Reference(resource), ..]) = vals {
                 resources.insert(id, *resource);
             }
         })?;
-        let fed = interface
+        let fed: FxHashMap<_, _> = interface
             .inputs
             .iter()
             .map(|input| Ok((self.find_tensor(&input.tensor)?, input)))
             .collect::<Result<_>>()?;
         let roots: Vec<_> = tensors.iter().map(|label| self.find_tensor(&label.to_string())).try_collect()?;
         let checks: Vec<_> = checks.iter().unique().map(|name| self.find_tensor(name)).try_collect()?;
+        let solid = solid_nodes(&mut self.flat, &discrete, &roots, &checks, &|tensor| fed.contains_key(tensor))?;
         let (nodes, pending, seen, placeholders) = Default::default();
-        let mut writer = Writer { importer: self, resources, fed, nodes, pending, seen, placeholders };
+        let mut writer = Writer { importer: self, resources, solid, fed, nodes, pending, seen, placeholders };
         for root in roots {
             writer.name_of(root)?;
         }
@@ -66,6 +72,8 @@ struct Writer<'a, 'm> {
     importer: &'a mut Importer<'m>,
     /// The nodes that give a variable or a table.
     resources: FxHashMap<Id, ResourceId>,
+    /// The nodes whose floats matter. The weights of the others are written as zeros, which take no room.
+    solid: FxHashSet<Id>,
     fed: FxHashMap<Ref, &'a Input>,
     nodes: Vec<NodeDef>,
     pending: Vec<Id>,
@@ -138,7 +146,7 @@ impl Writer<'_, '_> {
         let variable = edges.inputs.first().map_or(id, |handle| handle.node);
         match (def.op.as_str(), self.contents(variable)) {
             ("ReadVariableOp" | "Variable" | "VariableV2", Some(Op::Const(value))) => {
-                let mut frozen = constant(&name, &value.verify().and_then(|()| value.load())?)?;
+                let mut frozen = self.weight(id, &name, &value)?;
                 frozen.attr.insert(WAS_VARIABLE.into(), AttrValue { value: Some(Attr::B(true)) });
                 self.nodes.push(frozen);
                 return Ok(());
@@ -146,7 +154,7 @@ impl Writer<'_, '_> {
             ("ResourceGather", Some(Op::Const(value))) => {
                 let (params, axis) = (format!("{name}/params"), format!("{name}/axis"));
                 let batch_dims: i64 = crate::attrs::Attrs::new(def).optional("batch_dims")?.unwrap_or(0);
-                self.nodes.push(constant(&params, &value.verify().and_then(|()| value.load())?)?);
+                self.nodes.push(self.weight(id, &params, &value)?);
                 self.nodes.push(constant(&axis, &Tensor::scalar(batch_dims))?);
                 let attrs = [
                     ("Tparams", type_attr(value.dtype())),
@@ -158,7 +166,28 @@ impl Writer<'_, '_> {
                 self.nodes.push(gather);
                 return Ok(());
             }
-            ("VarHandleOp", _) => bail!("a variable that is read in a branch or a loop cannot be cut off"),
+            // A branch or a loop takes the handle, so the variable stays one.
+            ("VarHandleOp", Some(Op::Const(value))) => {
+                let contents = format!("{name}/value");
+                self.nodes.push(self.weight(id, &contents, &value)?);
+                self.nodes.push(node(
+                    &format!("{name}/fill"),
+                    "AssignVariableOp",
+                    &[&name, &contents],
+                    [("dtype", type_attr(value.dtype()))],
+                ));
+                // A variable without a name is the node's own.
+                copy.attr.remove("shared_name");
+            }
+            ("VarHandleOp", _) => bail!("a variable that has no value cannot be cut off"),
+            ("Const", _) if !self.solid.contains(&id) => {
+                if let Some(Attr::Tensor(tensor)) = copy.attr.get_mut("value").and_then(|attr| attr.value.as_mut())
+                    && let Ok(value) = tfport_files::constant(tensor)
+                    && is_weight(&value)
+                {
+                    *tensor = zeros(&value);
+                }
+            }
             (op, _) if crate::lower::writes_state(op) => bail!("a node that writes state cannot be cut off"),
             _ => {}
         }
@@ -166,7 +195,7 @@ impl Writer<'_, '_> {
         for &input in &edges.inputs {
             copy.input.push(self.name_of(input)?);
             let source = self.importer.flat.skip_identities(input)?.node;
-            if self.importer.flat.op(source).contains("HashTable") {
+            if self.importer.flat.op(source).contains("HashTable") || self.importer.flat.op(source) == "VarHandleOp" {
                 controls.push(format!("^{}/fill", self.importer.flat.node(source).name));
             }
         }
@@ -184,17 +213,33 @@ impl Writer<'_, '_> {
             // Each gets contents of its own, so it must not be shared with another graph in the process.
             copy.attr.remove("shared_name");
             copy.attr.remove("use_node_name_sharing");
-            self.fill(&name, &def.op, &table)?;
+            let is_hollow = !self.solid.contains(&id) && table.spec.value.is_float();
+            self.fill(&name, &def.op, &table, is_hollow)?;
         }
         copy.input.extend(controls);
         self.nodes.push(copy);
         Ok(())
     }
 
-    fn fill(&mut self, name: &str, op: &str, table: &Table) -> Result<()> {
-        table.constants().try_for_each(|constant| constant.verify())?;
+    /// The constant `name`, for the node `id`.
+    fn weight(&self, id: Id, name: &str, value: &Constant) -> Result<NodeDef> {
+        if self.solid.contains(&id) || !is_weight(value) {
+            return constant(name, &value.verify().and_then(|()| value.load())?);
+        }
+        Ok(node(name, "Const", &[], [("dtype", type_attr(value.dtype())), ("value", Attr::Tensor(zeros(value)))]))
+    }
+
+    fn fill(&mut self, name: &str, op: &str, table: &Table, is_hollow: bool) -> Result<()> {
+        let spec = &table.spec;
+        let none = |dtype: DType, row: &[usize]| Tensor::zeros(dtype, &[&[0], row].concat());
+        let [all_keys, all_values] = if is_hollow {
+            [none(spec.key, &spec.key_shape)?, none(spec.value, &spec.value_shape)?]
+        } else {
+            table.constants().try_for_each(|constant| constant.verify())?;
+            [table.entries()?.keys.clone(), table.values()?]
+        };
         let (keys, values) = (format!("{name}/keys"), format!("{name}/values"));
-        self.nodes.extend([constant(&keys, &table.entries()?.keys)?, constant(&values, &table.values()?)?]);
+        self.nodes.extend([constant(&keys, &all_keys)?, constant(&values, &all_values)?]);
         // A dense table imports raw buckets, so its pairs are inserted.
         let verb = if op.contains("Dense") { "Insert" } else { "Import" };
         let version = if op.ends_with("V2") || op.starts_with("Anonymous") { "V2" } else { "" };
@@ -207,6 +252,17 @@ impl Writer<'_, '_> {
         ));
         Ok(())
     }
+}
+
+/// Whether leaving the constant out is worth it.
+fn is_weight(value: &Constant) -> bool {
+    value.dtype().is_float() && value.len() > 16
+}
+
+/// A tensor that lists no elements is all zeros.
+fn zeros(like: &Constant) -> TensorProto {
+    let sizes = like.shape().iter().map(|&size| size as i64).collect();
+    TensorProto { dtype: type_number(like.dtype()), tensor_shape: Some(shape(Some(sizes))), ..TensorProto::default() }
 }
 
 fn functions_of(nodes: &[NodeDef], original: &GraphDef) -> Vec<FunctionDef> {
