@@ -1,7 +1,6 @@
 //! The `tfport` command: arguments and printing. Only this crate prints.
 
 mod commands;
-mod embedded;
 #[cfg(unix)]
 mod interrupts;
 mod model_args;
@@ -13,7 +12,6 @@ mod vespa_args;
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
-pub use embedded::{capture, model_options};
 
 /// Checks, runs and converts TensorFlow models without TensorFlow.
 #[derive(Parser)]

@@ -57,26 +57,12 @@ fn names<const N: usize>(text: &str) -> Result<[String; N], String> {
     names.try_into().map_err(|_| format!("expected {N} names with commas between them"))
 }
 
-/// Splits `a:0[1,28],b` at the commas outside brackets, into names and shapes.
-fn split_inputs(list: &str) -> Vec<(&str, Option<&str>)> {
-    let mut inside = false;
-    let entries = list.split(|c| {
-        inside = c == '[' || inside && c != ']';
-        c == ',' && !inside
-    });
-    let entries = entries.map(str::trim).filter(|entry| !entry.is_empty());
-    let shaped = |entry| str::strip_suffix(entry, ']')?.rsplit_once('[').map(|(name, sizes)| (name, Some(sizes)));
-    entries.map(|entry| shaped(entry).unwrap_or((entry, None))).collect()
-}
-
 impl ModelFlags {
     pub fn options(&self) -> Options {
-        let inputs: Vec<_> = self.inputs.iter().flat_map(|list| split_inputs(list)).collect();
         let outputs = self.outputs.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
-        let mut options = Options::new().inputs(inputs.iter().map(|(name, _)| *name)).outputs(outputs);
-        let inline_shapes = inputs.iter().filter_map(|(name, sizes)| Some((*name, (*sizes)?)));
-        let shapes = inline_shapes.chain(self.shape.iter().map(|(name, sizes)| (name.as_str(), sizes.as_str())));
-        options = shapes.fold(options, |options, (name, sizes)| options.shape(name, sizes));
+        let mut options = Options::new().outputs(outputs);
+        options = self.inputs.iter().fold(options, |options, list| options.input_list(list));
+        options = self.shape.iter().fold(options, |options, (name, sizes)| options.shape(name, sizes));
         options = self.set.iter().fold(options, |options, (name, value)| options.set(name, value));
         options = self.ragged.iter().fold(options, |options, [values, splits]| options.ragged(values, splits));
         options = self
@@ -121,15 +107,5 @@ impl FeedFiles {
 
     pub fn files(&self) -> Vec<PathBuf> {
         self.feed.iter().map(|path| Feed::file_of(path)).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn commas_inside_a_shape_do_not_split_inputs() {
-        assert_eq!(split_inputs("x:0[1,28], y,z[]"), [("x:0", Some("1,28")), ("y", None), ("z", Some(""))]);
     }
 }

@@ -1,6 +1,5 @@
 //! Printing. Text from a model never reaches the terminal as control characters.
 
-use std::cell::RefCell;
 use std::io::{self, IsTerminal, Write};
 
 use itertools::Itertools;
@@ -26,14 +25,6 @@ pub fn report(failure: &Failure) -> u8 {
     }
 }
 
-thread_local!(static CAPTURED: RefCell<Option<Vec<u8>>> = const { RefCell::new(None) });
-
-/// Collects what `work` prints, in place of stdout.
-pub fn capturing<T>(work: impl FnOnce() -> T) -> (T, Vec<u8>) {
-    CAPTURED.set(Some(Vec::new()));
-    (work(), CAPTURED.take().unwrap_or_default())
-}
-
 /// Writes to stdout. A reader that has left, such as `head`, is no error.
 pub fn print_with(write: impl FnOnce(&mut dyn Write) -> tfport::Result<()>) -> Outcome {
     struct Stdout(io::StdoutLock<'static>);
@@ -47,11 +38,6 @@ pub fn print_with(write: impl FnOnce(&mut dyn Write) -> tfport::Result<()>) -> O
         fn flush(&mut self) -> io::Result<()> {
             self.0.flush().or_else(|error| (error.kind() == io::ErrorKind::BrokenPipe).then_some(()).ok_or(error))
         }
-    }
-    if let Some(mut captured) = CAPTURED.take() {
-        let written = write(&mut captured);
-        CAPTURED.set(Some(captured));
-        return Ok(written?);
     }
     let mut out = io::BufWriter::new(Stdout(io::stdout().lock()));
     write(&mut out)?;

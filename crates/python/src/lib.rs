@@ -3,7 +3,9 @@
 //! This crate knows no model format and no graph. Every call that can take long releases the GIL.
 #![cfg(feature = "bindings")]
 
+mod commands;
 mod model;
+mod options;
 mod parts;
 mod tensor;
 
@@ -13,28 +15,25 @@ use pyo3::prelude::*;
 
 /// Turns a problem into a `tfport.Error`, with its node and its help.
 fn exception(error: impl Into<tfport::Error>) -> PyErr {
-    let error = error.into();
-    let describe = |problem: tfport::Error| {
-        let node = problem.node().map(|node| (node.name.to_string(), node.op.to_string()));
-        (problem.to_string(), problem.message().to_owned(), node, problem.help().map(str::to_owned))
-    };
-    let problems: Vec<_> = error.split().into_iter().map(describe).collect();
+    let problems: Vec<_> = error.into().split().iter().map(problem_fields).collect();
     Python::attach(|py| {
         let made = py.import("tfport._error").and_then(|module| module.call_method1("from_native", (problems,)));
         made.map_or_else(|failure| failure, PyErr::from_value)
     })
 }
 
-/// Runs the `tfport` command, and gives its exit status.
+/// The whole text, the message, the node and its op, and the help.
+type ProblemFields = (String, String, Option<(String, String)>, Option<String>);
+
+fn problem_fields(problem: &tfport::Error) -> ProblemFields {
+    let node = problem.node().map(|node| (node.name.to_string(), node.op.to_string()));
+    (problem.to_string(), problem.message().to_owned(), node, problem.help().map(str::to_owned))
+}
+
+/// Runs the `tfport` command, and gives its exit status. Nothing else here goes through the command line.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| tfport_cli::main(arguments))
-}
-
-/// Runs a command line, and gives what it would print.
-#[pyfunction]
-fn call(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<String> {
-    py.detach(|| tfport_cli::capture(arguments)).map_err(exception)
 }
 
 #[pyfunction]
@@ -45,13 +44,15 @@ fn set_threads(threads: usize) {
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use super::commands::{check, convert};
+    #[pymodule_export]
     use super::model::{Manifest, Model};
     #[pymodule_export]
     use super::parts::{Embeddings, Table, ragged_gather};
     #[pymodule_export]
     use super::tensor::Array;
     #[pymodule_export]
-    use super::{call, main, set_threads};
+    use super::{main, set_threads};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,6 +1,5 @@
 //! Models and manifests.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
@@ -8,6 +7,7 @@ use pyo3::prelude::*;
 use tfport::{Feed, Outputs, Port, Session, Size};
 
 use crate::exception;
+use crate::options::ModelOptions;
 use crate::tensor::Array;
 
 /// Arrays by name, or a feed file.
@@ -72,11 +72,9 @@ impl Model {
 
 #[pymethods]
 impl Model {
-    /// `flags` are those of the command line.
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, flags: Vec<OsString>) -> PyResult<Self> {
-        let model =
-            py.detach(|| tfport::Model::load_with(path, &tfport_cli::model_options(flags)?)).map_err(exception)?;
+    fn new(py: Python<'_>, path: PathBuf, options: ModelOptions) -> PyResult<Self> {
+        let model = py.detach(|| tfport::Model::load_with(path, &options.build()?)).map_err(exception)?;
         Ok(Self { has_state: model.may_have_state(), model, idle: Mutex::default() })
     }
 

@@ -118,7 +118,7 @@ def test_options_are_those_of_the_command_line(tmp_path):
     assert model.run({"x": [[1, 2]]})["y"].tolist() == [[3, 6]]
     with pytest.raises(TypeError, match="sigature"):
         tfport.load(path, sigature="s")
-    with pytest.raises(tfport.Error, match="memory-limit"):
+    with pytest.raises(tfport.Error, match="memory_limit"):
         tfport.load(path, memory_limit="plenty")
 
 
@@ -140,6 +140,58 @@ def test_a_cut_model_converts_and_encodes(tmp_path):
     feed = {"hash_legacy/in0": ["a", "b"]}
     (encoded,) = tfport.encode(conversion.manifest, feed).values()
     np.testing.assert_array_equal(encoded, tfport.load(STRINGS, **options).run(feed)["hash_legacy/out0"])
+
+
+def test_options_may_be_spelled_as_text(tmp_path):
+    source = node("x", "Placeholder", dtype="DT_FLOAT")
+    path = graph(tmp_path, source, node("y", "Neg", "x"), node("z", "Abs", "x"))
+    for options in [{"inputs": "x[2,n]"}, {"inputs": ["x"], "shape": {"x": "2,n"}}]:
+        model = tfport.load(path, outputs="y, z", memory_limit="1MiB", signature=None, **options)
+        assert model.inputs == (tfport.Port("x", "float32", (2, "n")),)
+        assert [port.name for port in model.outputs] == ["y", "z"]
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({}, "give `to`"),
+        ({"to": "tflite"}, "`to` must be"),
+        ({"to": "triton"}, "needs `name`"),
+        ({"to": "vespa", "name": "m"}, "needs `schema`"),
+        ({"to": "onnx", "engine": "onnx"}, '`engine` needs to="vespa"'),
+        ({"to": "onnx", "opset": 9}, "opset 9"),
+        ({"to": "vespa", "name": "m", "schema": "s", "precompute": True}, "needs `bind`"),
+        ({"to": "vespa", "name": "m", "schema": "s", "constants": "text"}, "`constants` must be"),
+    ],
+)
+def test_wrong_options_are_named_as_keywords(tmp_path, options, problem):
+    with pytest.raises(tfport.Error, match=problem):
+        tfport.convert(TAGGER, tmp_path / "out", **options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        (
+            {"to": "triton", "opset": 17, "max_batch_size": 8, "unchecked_ids": True},
+            "--to triton --opset 17 --max-batch-size 8 --unchecked-ids",
+        ),
+        (
+            {"to": "vespa", "schema": "s", "constants": "json", "bind": {"item_price": "attribute(price)"}},
+            "--to vespa --schema s --constants json --bind item_price=attribute(price)",
+        ),
+        ({"to": "vespa", "schema": "s", "engine": "onnx"}, "--to vespa --schema s --engine onnx"),
+    ],
+)
+def test_keywords_write_what_flags_do(tmp_path, options, flags):
+    model = TESTDATA / "models/two_tower/model"
+    conversion = tfport.convert(model, tmp_path / "a", name="m", **options)
+    command = [sys.executable, "-m", "tfport", "convert", model, "--name", "m", "-o", tmp_path / "b", *flags.split()]
+    subprocess.run(command, check=True)
+    assert conversion.manifest in conversion.files
+    for file in conversion.files:
+        assert file.read_bytes() == (tmp_path / "b" / file.relative_to(tmp_path / "a")).read_bytes()
 
 
 def test_the_command_is_installed():

@@ -57,6 +57,15 @@ impl Options {
         self
     }
 
+    /// Adds inputs from a list with commas, in which a name may be followed by its shape: `x:0[1,28],y`.
+    pub fn input_list(mut self, list: &str) -> Self {
+        for (name, sizes) in split_inputs(list) {
+            self.inputs.push(name.into());
+            self.shapes.extend(sizes.map(|sizes| (name.into(), sizes.into())));
+        }
+        self
+    }
+
     /// The outputs, as signature keys or tensor names.
     pub fn outputs<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
         self.outputs = owned(names);
@@ -144,6 +153,18 @@ impl Options {
     }
 }
 
+/// Splits `a:0[1,28],b` at the commas outside brackets, into names and shapes.
+fn split_inputs(list: &str) -> Vec<(&str, Option<&str>)> {
+    let mut inside = false;
+    let entries = list.split(|c| {
+        inside = c == '[' || inside && c != ']';
+        c == ',' && !inside
+    });
+    let entries = entries.map(str::trim).filter(|entry| !entry.is_empty());
+    let shaped = |entry| str::strip_suffix(entry, ']')?.rsplit_once('[').map(|(name, sizes)| (name, Some(sizes)));
+    entries.map(|entry| shaped(entry).unwrap_or((entry, None))).collect()
+}
+
 fn split_sizes(sizes: &str) -> impl Iterator<Item = &str> {
     sizes.trim().trim_matches(['[', ']', '(', ')']).split_terminator(',').map(str::trim)
 }
@@ -160,4 +181,14 @@ fn parse_size(size: &str) -> Result<Option<Dim>> {
         bail!("`{size}` is neither a number, a word nor `?`");
     }
     Ok(Some(Dim::named(size)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commas_inside_a_shape_do_not_split_inputs() {
+        assert_eq!(split_inputs("x:0[1,28], y,z[]"), [("x:0", Some("1,28")), ("y", None), ("z", Some(""))]);
+    }
 }

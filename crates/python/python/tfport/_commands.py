@@ -1,15 +1,13 @@
 """Checking and converting models."""
 
-import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Unpack
 
 from tfport import _native
 from tfport._arrays import Array, Feed, PathLike, feed_to_native, named_from_native
-from tfport._error import Error
-from tfport._options import ConvertOptions, ModelOptions, flags
+from tfport._error import Error, from_native
+from tfport._options import ConvertOptions, ModelOptions, options_to_native
 
 Target = Literal["onnx", "triton", "vespa"]
 
@@ -26,18 +24,12 @@ class Conversion:
     """The fields that a Vespa schema needs."""
 
 
-def _call(command: str, model: PathLike, own: dict[str, object], rest: list[str]) -> str:
-    return _native.call(["tfport", command, *flags(own, frozenset(own)), *rest, "--", os.fsdecode(model)])
-
-
 def convert(
     model: PathLike, output: PathLike, *, to: Target | None = None, **options: Unpack[ConvertOptions]
 ) -> Conversion:
     """Converts a model. `to` may be left out if `output` ends in `.onnx`."""
-    own: dict[str, object] = {"to": to, "output": output, "json": True}
-    result = json.loads(_call("convert", model, own, flags(options, ConvertOptions.__optional_keys__)))
-    files, manifest = tuple(map(Path, result["files"])), Path(result["manifest"])
-    return Conversion(files, manifest, tuple(result["notes"]), tuple(result.get("fields", ())))
+    written = _native.convert(model, output, to, options_to_native(options, ConvertOptions.__optional_keys__))
+    return Conversion(tuple(written["files"]), written["manifest"], tuple(written["notes"]), tuple(written["fields"]))
 
 
 def check(
@@ -49,12 +41,8 @@ def check(
     **options: Unpack[ModelOptions],
 ) -> list[Error]:
     """Every problem with a model, or with converting it `to` a target. `weights` also reads the data."""
-    spelled = flags(options, ModelOptions.__optional_keys__)
-    try:
-        _call("check", model, {"to": to, "cut": cut, "weights": weights}, spelled)
-    except Error as error:
-        return list(error.problems or [error])
-    return []
+    problems = _native.check(model, to, cut, weights, options_to_native(options, ModelOptions.__optional_keys__))
+    return [from_native([problem]) for problem in problems]
 
 
 def encode(manifest: PathLike, feed: Feed) -> dict[str, Array] | list[dict[str, str]]:

@@ -5,7 +5,7 @@ from typing import Unpack
 
 from tfport import _native
 from tfport._arrays import Array, Feed, PathLike, feed_to_native, named_from_native
-from tfport._options import ModelOptions, flags
+from tfport._options import ModelOptions, options_to_native
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Model:
     """A loaded model. Its weights stay in their files, and many threads may run it at once."""
 
     def __init__(self, path: PathLike, **options: Unpack[ModelOptions]) -> None:
-        self._model = _native.Model(path, flags(options, ModelOptions.__optional_keys__))
+        self._model = _native.Model(path, options_to_native(options, ModelOptions.__optional_keys__))
         self.signature = self._model.signature()
         self.inputs = _ports(self._model.inputs())
         self.outputs = _ports(self._model.outputs())

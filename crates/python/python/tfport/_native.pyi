@@ -1,17 +1,27 @@
 import os
 from collections.abc import Sequence
-from typing import Any, TypeAlias, final
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, final
 
 from numpy.typing import NDArray
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Named: TypeAlias = list[tuple[str, Array]]
 _Port: TypeAlias = tuple[str, str, list[int | str | None] | None]
+_Options: TypeAlias = dict[str, object]
+_Problem: TypeAlias = tuple[str, str, tuple[str, str] | None, str | None]
+
+class _Written(TypedDict):
+    files: list[Path]
+    manifest: Path
+    notes: list[str]
+    fields: list[str]
 
 VERSION: str
 
 def main(arguments: list[str]) -> int: ...
-def call(arguments: list[str]) -> str: ...
+def convert(model: _Path, output: _Path, to: str | None, options: _Options) -> _Written: ...
+def check(model: _Path, to: str | None, cut: bool, weights: bool, options: _Options) -> list[_Problem]: ...
 def set_threads(threads: int) -> None: ...
 def ragged_gather(splits: list[Array], values: Array, indices: Array) -> list[Array]: ...
 
@@ -33,7 +43,7 @@ class Array:
 
 @final
 class Model:
-    def __new__(cls, path: _Path, flags: list[str]) -> Model: ...
+    def __new__(cls, path: _Path, options: _Options) -> Model: ...
     def signature(self) -> str | None: ...
     def inputs(self) -> list[_Port]: ...
     def outputs(self) -> list[_Port]: ...

@@ -1,9 +1,9 @@
-"""Keyword arguments are the command line's flags, so the two cannot drift apart."""
+"""The keyword arguments of `load`, `check` and `convert`."""
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -38,35 +38,50 @@ class ConvertOptions(ModelOptions, total=False):
     bind: Mapping[str, str]
     engine: str
     precompute: bool
-    json_constants: bool
+    constants: Literal["binary", "json"]
 
 
-def _text(option: str, value: Any) -> str:
+def _names(value: str | Iterable[str]) -> list[str]:
+    """A list of names, of which each may be several with commas between them."""
+    return [name.strip() for names in _list(value) for name in names.split(",") if name.strip()]
+
+
+def _list(value: str | Iterable[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def _sizes(shape: str | int | Iterable[int | str | None]) -> str:
+    if isinstance(shape, str) or not isinstance(shape, Iterable):
+        return str(shape)
+    return ",".join("?" if size is None else str(size) for size in shape)
+
+
+def _json_or_text(value: Any) -> str:
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
-    if option == "set":
-        return json.dumps(np.asarray(value).tolist())
-    if isinstance(value, Sequence):
-        return ",".join("?" if item is None else str(item) for item in value)
-    return str(value)
+    return json.dumps(np.asarray(value).tolist())
 
 
-def _values(option: str, value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        yield from (f"{key}={_text(option, item)}" for key, item in value.items())
-    else:
-        yield from (_text(option, item) for item in (value if isinstance(value, list | tuple) else [value]))
+# The options that Python can spell in more ways than the library takes.
+_NORMALISERS: dict[str, Callable[[Any], object]] = {
+    "tags": _names,
+    "inputs": _list,
+    "outputs": _names,
+    "shape": lambda shapes: [(name, _sizes(shape)) for name, shape in shapes.items()],
+    "set": lambda values: [(name, _json_or_text(value)) for name, value in values.items()],
+    "ragged": lambda features: [_names(parts) for parts in _list(features)],
+    "sparse": lambda features: [_names(parts) for parts in _list(features)],
+    "memory_limit": str,
+    "bind": lambda features: list(features.items()),
+}
 
 
-def flags(options: Mapping[str, object], known: frozenset[str]) -> list[str]:
-    """The flags that `options` stand for."""
-    spelled = []
+def options_to_native(options: Mapping[str, object], known: frozenset[str]) -> dict[str, object]:
+    """A value for each of the `known` options, which is `None` if it was not given."""
+    native: dict[str, object] = dict.fromkeys(known)
     for option, value in options.items():
         if option not in known:
             raise TypeError(f"unexpected keyword argument {option!r}; the options are {', '.join(sorted(known))}")
-        flag = "--" + option.replace("_", "-")
-        if value is True:
-            spelled.append(flag)
-        elif value is not None and value is not False:
-            spelled.extend(f"{flag}={text}" for text in _values(option, value))
-    return spelled
+        if value is not None:
+            native[option] = _NORMALISERS[option](value) if option in _NORMALISERS else value
+    return native

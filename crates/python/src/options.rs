@@ -1,0 +1,127 @@
+//! Keyword arguments as the library's options. Each struct takes its own keys from a dict, as `_options.py` gives it.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use pyo3::prelude::*;
+use tfport::{Error, OnnxOptions, Options, Result, TritonOptions, VespaOptions};
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct ModelOptions {
+    signature: Option<String>,
+    tags: Option<Vec<String>>,
+    inputs: Option<Vec<String>>,
+    outputs: Option<Vec<String>>,
+    shape: Option<Vec<(String, String)>>,
+    set: Option<Vec<(String, String)>>,
+    ragged: Option<Vec<[String; 2]>>,
+    sparse: Option<Vec<[String; 3]>>,
+    assets: Option<PathBuf>,
+    memory_limit: Option<String>,
+    max_iterations: Option<u64>,
+}
+
+impl ModelOptions {
+    pub fn build(self) -> Result<Options> {
+        let mut options = Options::new().outputs(self.outputs.unwrap_or_default());
+        options = self.signature.into_iter().fold(options, Options::signature);
+        options = self.tags.into_iter().filter(|tags| !tags.is_empty()).fold(options, Options::tags);
+        options = self.assets.into_iter().fold(options, Options::assets);
+        options = self.max_iterations.into_iter().fold(options, Options::max_iterations);
+        for list in self.inputs.unwrap_or_default() {
+            options = options.input_list(&list);
+        }
+        for (input, sizes) in self.shape.unwrap_or_default() {
+            options = options.shape(input, sizes);
+        }
+        for (input, value) in self.set.unwrap_or_default() {
+            options = options.set(input, value);
+        }
+        for [values, splits] in self.ragged.unwrap_or_default() {
+            options = options.ragged(values, splits);
+        }
+        for [indices, values, shape] in self.sparse.unwrap_or_default() {
+            options = options.sparse(indices, values, shape);
+        }
+        if let Some(text) = self.memory_limit {
+            let size: ByteSize =
+                text.parse().map_err(|_| invalid("memory_limit", &text, r#"a size, such as "8GiB""#))?;
+            options = options.memory_limit(size.0.try_into().unwrap_or(usize::MAX));
+        }
+        Ok(options)
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct TargetOptions {
+    cut: Option<bool>,
+    name: Option<String>,
+    opset: Option<u32>,
+    unchecked_ids: Option<bool>,
+    max_batch_size: Option<u32>,
+    schema: Option<String>,
+    bind: Option<Vec<(String, String)>>,
+    precompute: Option<bool>,
+    engine: Option<String>,
+    constants: Option<String>,
+}
+
+impl TargetOptions {
+    pub fn onnx(&self) -> Result<OnnxOptions> {
+        let for_vespa = [
+            ("schema", self.schema.is_some()),
+            ("bind", self.has_bindings()),
+            ("precompute", self.precompute == Some(true)),
+            ("engine", self.engine.is_some()),
+            ("constants", self.constants.is_some()),
+        ];
+        if let Some((keyword, _)) = for_vespa.into_iter().find(|(_, is_given)| *is_given) {
+            return Err(Error::new(format_args!(r#"`{keyword}` needs to="vespa""#)));
+        }
+        let options = OnnxOptions::new().cut(self.cut == Some(true)).unchecked_ids(self.unchecked_ids == Some(true));
+        Ok(self.opset.into_iter().fold(options, OnnxOptions::opset))
+    }
+
+    pub fn triton(&self) -> Result<TritonOptions> {
+        let options = TritonOptions::new(required(&self.name, "name")?).onnx(self.onnx()?);
+        Ok(self.max_batch_size.into_iter().fold(options, TritonOptions::max_batch_size))
+    }
+
+    pub fn vespa(&self) -> Result<VespaOptions> {
+        let precompute = self.precompute == Some(true);
+        if precompute && !self.has_bindings() {
+            return Err(Error::new("`precompute` needs `bind`"));
+        }
+        let onnx_engine = match self.engine.as_deref() {
+            None | Some("native") => false,
+            Some("onnx") => true,
+            Some(other) => return Err(invalid("engine", other, r#""native" or "onnx""#)),
+        };
+        let json_constants = match self.constants.as_deref() {
+            None | Some("binary") => false,
+            Some("json") => true,
+            Some(other) => return Err(invalid("constants", other, r#""binary" or "json""#)),
+        };
+        let options = VespaOptions::new(required(&self.name, "name")?, required(&self.schema, "schema")?)
+            .cut(self.cut == Some(true))
+            .precompute(precompute)
+            .onnx_engine(onnx_engine)
+            .json_constants(json_constants);
+        let bindings = self.bind.iter().flatten();
+        Ok(bindings.fold(options, |options, (port, feature)| options.bind(port.trim(), feature.trim())))
+    }
+
+    fn has_bindings(&self) -> bool {
+        self.bind.as_ref().is_some_and(|bindings| !bindings.is_empty())
+    }
+}
+
+fn required<'a>(value: &'a Option<String>, keyword: &str) -> Result<&'a str> {
+    value.as_deref().ok_or_else(|| Error::new(format_args!("this target needs `{keyword}`")))
+}
+
+pub fn invalid(keyword: &str, value: &str, expected: &str) -> Error {
+    Error::new(format_args!("`{keyword}` must be {expected}, not {value:?}"))
+}
