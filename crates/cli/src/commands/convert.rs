@@ -52,7 +52,7 @@ pub struct Args {
     /// The ONNX opset
     #[arg(long, default_value_t = 18, value_parser = clap::value_parser!(u32).range(15..=21), help_heading = "ONNX")]
     opset: u32,
-    /// Drops the guards that make a negative id fail as it does in TensorFlow
+    /// Drops the guards that fail a feed which TensorFlow rejects: assertions, and checks on ids and sizes
     #[arg(long, help_heading = "ONNX")]
     unchecked_ids: bool,
     /// The most examples in a request, and in a batch of requests; 0 turns batching off
