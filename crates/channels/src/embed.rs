@@ -36,6 +36,11 @@ impl Channel {
 
     fn embed(&self, b: &mut Builder, embedding: &Embedding, features: Features) -> Result<Value> {
         let Features { slots, ids, weights, slot_count, .. } = features;
+        // A bag would spread a single weight over all the ids.
+        let id_count = b.size(ids, 0)?;
+        let weight_count = b.size(weights, 0)?;
+        let counts_agree = b.equal(id_count, weight_count)?;
+        b.assert(counts_agree, &format!("{} needs a weight for each id", self.place))?;
         let matrix = b.constant(embedding.matrix.clone());
         let vocabulary_size = b.int(embedding.vocabulary_size as i64);
         let inside = is_between(b, ids, 0, vocabulary_size)?;

@@ -41,7 +41,7 @@ impl Channel {
 
 #[derive(Clone, Copy)]
 enum Node<'s> {
-    Features(DType),
+    Features(&'s Channel, DType),
     Channel(&'s Channel),
 }
 
@@ -81,7 +81,9 @@ impl<'s> Importer<'s> {
         let mut nodes = HashMap::new();
         for channel in channels {
             nodes.insert(channel.node.clone(), Node::Channel(channel));
-            nodes.extend(PARTS.map(|(part, dtype)| (format!("{}/{part}", channel.node), Node::Features(dtype))));
+            nodes.extend(
+                PARTS.map(|(part, dtype)| (format!("{}/{part}", channel.node), Node::Features(channel, dtype))),
+            );
         }
         Self { channels, nodes, folder }
     }
@@ -89,7 +91,7 @@ impl<'s> Importer<'s> {
     fn find(&self, tensor: &str) -> Result<(Origin, Node<'s>)> {
         match Label::split(tensor) {
             (name, 0) => match self.nodes.get(name) {
-                Some(&node @ Node::Features(_)) => Ok((Origin::new(name, "Features"), node)),
+                Some(&node @ Node::Features(..)) => Ok((Origin::new(name, "Features"), node)),
                 Some(&node @ Node::Channel(_)) => Ok((Origin::new(name, "Channel"), node)),
                 None => Err(no_such_tensor(tensor)),
             },
@@ -158,7 +160,11 @@ impl Import for Importer<'_> {
 
     fn input(&mut self, declared: &Declared) -> Result<Input> {
         let (dtype, shape) = match self.find(&declared.tensor)?.1 {
-            Node::Features(dtype) => (dtype, with_symbols(&declared.key, vec![None])),
+            // An embedded channel's vectors share their length, so that a feed whose lengths differ does not fit.
+            Node::Features(channel, dtype) if channel.embedding.is_some() => {
+                (dtype, with_symbols(&format!("{}/ids", channel.name), vec![None]))
+            }
+            Node::Features(_, dtype) => (dtype, with_symbols(&declared.key, vec![None])),
             Node::Channel(channel) => (channel.dtype(), channel.shape().into_iter().map(Dim::Known).collect()),
         };
         let port = Port { name: declared.key.clone(), dtype, shape: Some(shape) };

@@ -85,3 +85,12 @@ fn options_choose_a_part_of_a_spec() {
     assert_eq!(nodes, ["words_0/indices", "words_0/weights"]);
     assert!(load(Options::new().outputs(["words_0:1"])).unwrap_err().message().contains("no tensor"));
 }
+
+#[test]
+fn one_weight_does_not_serve_several_ids() {
+    assert!(run(r#"{"words/weights": [0.5]}"#).unwrap_err().message().contains("words/weights"));
+    let options = Options::new().set("words/weights", "[0.5]");
+    let model = Model::load_with(testdata("tagger.yaml"), &options.outputs(["words"])).unwrap();
+    let feed = Feed::from_json(r#"{"words/indices": [2, 0], "words/ids": [4, 1]}"#).unwrap();
+    assert!(model.session().run(&feed).unwrap_err().message().contains("must be int32[1]"));
+}
