@@ -158,7 +158,7 @@ impl Import for Importer<'_> {
         Ok(self.channels.iter().map(|channel| channel.output().tensor).collect())
     }
 
-    fn input(&mut self, declared: &Declared) -> Result<Input> {
+    fn input(&mut self, declared: &Declared, _: &[Declared]) -> Result<Input> {
         let (dtype, shape) = match self.find(&declared.tensor)?.1 {
             // An embedded channel's vectors share their length, so that a feed whose lengths differ does not fit.
             Node::Features(channel, dtype) if channel.embedding.is_some() => {

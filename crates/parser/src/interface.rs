@@ -12,6 +12,7 @@ use crate::attrs::{Attrs, PartialShape, recorded_shapes};
 use crate::flat::Ref;
 use crate::import::Importer;
 use crate::import::val::Val;
+use crate::result_types::result_type;
 
 pub(crate) const INIT_SIGNATURE: &str = "__saved_model_init_op";
 
@@ -91,7 +92,7 @@ fn stated(sizes: Vec<i64>) -> Vec<Option<Dim>> {
 
 impl Importer<'_> {
     /// The input that takes the place of a tensor, which need not be a placeholder.
-    pub fn input(&mut self, declared: &Declared) -> Result<Input> {
+    pub fn input(&mut self, declared: &Declared, outputs: &[Declared]) -> Result<Input> {
         let tensor = self.find_tensor(&declared.tensor)?;
         let (def, origin) = (self.flat.node(tensor.node).def, self.flat.origin(tensor.node));
         let attrs = Attrs::new(def);
@@ -105,12 +106,11 @@ impl Importer<'_> {
         } else {
             let recorded = recorded_shapes(def).into_iter().nth(self.flat.label(tensor).port).unwrap_or_default().0;
             let inferred = if declared.dtype.is_some() { None } else { self.infer(tensor, declared) };
-            let from_attr =
-                || ["out_type", "DstT", "dtype", "T"].into_iter().find_map(|name| attrs.required(name).ok());
-            let Some(dtype) = declared.dtype.or(inferred.as_ref().map(|(dtype, _)| *dtype)).or_else(from_attr) else {
-                return Err(
-                    Diagnostic::new("the type of this tensor is not known, so it cannot be an input").at(&origin)
-                );
+            let known = declared.dtype.or(inferred.as_ref().map(|(dtype, _)| *dtype));
+            let Some(dtype) = known.or_else(|| result_type(&mut self.flat, tensor, outputs)) else {
+                return Err(Diagnostic::new("the type of this tensor is not known, so it cannot be an input")
+                    .at(&origin)
+                    .with_help(format_args!("state its type, as in --inputs {}=float32", declared.key)));
             };
             (dtype, inferred.and_then(|(_, shape)| shape).or(recorded))
         };
@@ -125,7 +125,7 @@ impl Importer<'_> {
     /// The type that a tensor in the middle of the graph has when it is computed from the placeholders.
     fn infer(&mut self, tensor: Ref, port: &Declared) -> Option<(DType, Option<Vec<i64>>)> {
         let placeholders = placeholders(self.file.graph());
-        let inputs = placeholders.iter().filter_map(|name| self.input(&Declared::bare(name)).ok()).collect();
+        let inputs = placeholders.iter().filter_map(|name| self.input(&Declared::bare(name), &[]).ok()).collect();
         let outputs = vec![Output { name: port.key.clone(), tensor: port.tensor.clone(), is_complex: false }];
         let mut found = None;
         // Whatever else fails, only this tensor's type is wanted.

@@ -9,6 +9,7 @@ mod import;
 mod interface;
 mod lower;
 mod prefix;
+mod result_types;
 mod source;
 
 pub use lower::supported_ops;

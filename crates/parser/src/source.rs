@@ -72,8 +72,8 @@ impl Import for Importer<'_> {
         interface::sinks(self.file.graph())
     }
 
-    fn input(&mut self, declared: &Declared) -> Result<Input> {
-        Importer::input(self, declared)
+    fn input(&mut self, declared: &Declared, outputs: &[Declared]) -> Result<Input> {
+        Importer::input(self, declared, outputs)
     }
 
     fn import(&mut self, interface: &mut Interface) -> Result<Graph> {

@@ -46,8 +46,8 @@ pub trait Import {
     /// The tensors that are the results where no signature names them.
     fn loose_outputs(&self) -> Result<Vec<String>>;
 
-    /// The input that takes the place of a tensor, with its type.
-    fn input(&mut self, declared: &Declared) -> Result<Input>;
+    /// The input that takes the place of a tensor, with its type, which its uses on the way to `outputs` may show.
+    fn input(&mut self, declared: &Declared, outputs: &[Declared]) -> Result<Input>;
 
     /// The graph between the interface's inputs and outputs. The error lists every problem that the outputs reach.
     fn import(&mut self, interface: &mut Interface) -> Result<Graph>;

@@ -42,6 +42,12 @@ impl Declared {
     pub fn bare(tensor: &str) -> Self {
         Self { key: tensor.into(), tensor: tensor.into(), dtype: None, shape: None }
     }
+
+    /// As [`Declared::bare`], where `x:1=int64` also states the type.
+    fn typed(spelling: &str) -> Self {
+        let typed = spelling.rsplit_once('=').and_then(|(name, dtype)| Some((name, DType::from_name(dtype)?)));
+        typed.map_or_else(|| Self::bare(spelling), |(name, dtype)| Self { dtype: Some(dtype), ..Self::bare(name) })
+    }
 }
 
 impl Request {
@@ -60,11 +66,12 @@ impl Request {
                 bail!("`{twice}` is named twice");
             }
         }
+        let inputs = inputs.iter().map(|input| model.input(input, &outputs)).try_collect()?;
         let output = |port: Declared| Output { name: port.key, tensor: port.tensor, is_complex: false };
         let mut interface = Interface {
             declared: signature.is_some() || !self.inputs.is_empty(),
             signature: signature.map(|signature| signature.name),
-            inputs: inputs.iter().map(|input| model.input(input)).try_collect()?,
+            inputs,
             outputs: outputs.into_iter().map(output).collect(),
         };
         ensure!(!interface.outputs.is_empty(), "the signature has no outputs");
@@ -106,7 +113,7 @@ impl Request {
 
     fn narrow_shapes(&self, interface: &mut Interface) -> Result<()> {
         for (name, shape) in &self.shapes {
-            let port = &mut interface.input_mut(name)?.port;
+            let port = &mut interface.input_mut(&Declared::typed(name).key)?.port;
             let known = port.shape.clone().map(|dims| dims.into_iter().map(Some).collect());
             let Some(shape) = narrow(known, shape.clone()) else {
                 bail!("--shape does not fit the input `{name}`, which is {}", describe_shape(port.shape.as_deref()));
@@ -119,8 +126,8 @@ impl Request {
 
 /// For each name, the offered port of that key, or else the tensor of that name.
 fn resolve(offered: &[Declared], names: &[String]) -> Vec<Declared> {
-    let by_key = |name: &String| offered.iter().find(|port| port.key == *name).cloned();
-    names.iter().map(|name| by_key(name).unwrap_or_else(|| Declared::bare(name))).collect()
+    let by_key = |typed: Declared| offered.iter().find(|port| port.key == typed.key).cloned().unwrap_or(typed);
+    names.iter().map(|name| by_key(Declared::typed(name))).collect()
 }
 
 /// The more exact of two descriptions of one shape; `None` if they disagree.

@@ -173,10 +173,18 @@ pub(crate) fn ignored_operands(op: &str) -> std::ops::Range<usize> {
 pub(crate) fn find(op: &str) -> Result<Lower> {
     REGISTRY.get(op).map(|(lower, _)| *lower).ok_or_else(|| {
         let help = match op {
-            "PyFunc" | "PyFuncStateless" | "EagerPyFunc" => "it runs Python code; write it with TensorFlow's own ops",
-            "XlaCallModule" => "it holds compiled StableHLO; export from TensorFlow ops, without native serialisation",
-            _ if op.contains("Iterator") || op.contains("Queue") => "feed the tensors that it reads with --inputs",
-            _ => "leave it out with --inputs or --outputs, or build the model without it; docs/ops.md lists the ops",
+            "PyFunc" | "PyFuncStateless" | "EagerPyFunc" => {
+                "it runs Python code; feed its results with --inputs, or write it with TensorFlow's own ops"
+            }
+            "XlaCallModule" => {
+                "it holds StableHLO, which is all that jax2tf writes today. Export a Keras model again with \
+                 KERAS_BACKEND=tensorflow; other JAX code has to be written in TensorFlow's ops"
+            }
+            _ if op.contains("Iterator") || op.contains("Queue") => "feed the tensors that it gives with --inputs",
+            _ => {
+                "feed its results with --inputs, beside the inputs that are still needed, or choose --outputs \
+                 that come before it; docs/ops.md lists the ops"
+            }
         };
         Diagnostic::new(format_args!("the op {op} is not supported")).with_help(help)
     })
