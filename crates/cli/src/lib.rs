@@ -1,6 +1,7 @@
 //! The `tfport` command: arguments and printing. Only this crate prints.
 
 mod commands;
+mod conversion_args;
 #[cfg(unix)]
 mod interrupts;
 mod model_args;

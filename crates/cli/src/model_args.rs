@@ -16,7 +16,7 @@ pub struct ModelFlags {
     /// The tags of the graph, in a SavedModel that has several
     #[arg(long, alias = "tag", value_delimiter = ',', value_name = "A,B")]
     tags: Vec<String>,
-    /// Inputs, as signature keys or tensor names; `x:0[1,28]` also states a shape
+    /// Inputs, as signature keys or tensor names; `x:0[1,28]` also states a shape, and `x:0=int64` a type
     #[arg(long, value_name = "A,B")]
     inputs: Vec<String>,
     /// Outputs, as signature keys or tensor names
@@ -78,6 +78,11 @@ impl ModelFlags {
             .map(|size| size.0.try_into().unwrap_or(usize::MAX))
             .fold(options, Options::memory_limit);
         if self.tags.is_empty() { options } else { options.tags(&self.tags) }
+    }
+
+    /// Whether the flags choose a part of the model.
+    pub fn choose_a_part(&self) -> bool {
+        self.signature.is_some() || !self.inputs.is_empty() || !self.outputs.is_empty()
     }
 
     pub fn load(&self, path: &Path) -> tfport::Result<Model> {

@@ -2,6 +2,8 @@
 
 use tfport::VespaOptions;
 
+use crate::conversion_args::ANY_NAME;
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Engine {
     /// Ranking expressions
@@ -22,19 +24,19 @@ enum Constants {
 #[command(next_help_heading = "Vespa")]
 pub struct VespaFlags {
     /// The schema that gets the rank profile
-    #[arg(long, required_if_eq("to", "vespa"))]
+    #[arg(long)]
     schema: Option<String>,
     /// Reads an input from attribute(FIELD), query(NAME) or any expression; may be given more than once
-    #[arg(long, value_name = "PORT=FEATURE", value_parser = binding, requires = "schema")]
+    #[arg(long, value_name = "PORT=FEATURE", value_parser = binding)]
     bind: Vec<(String, String)>,
     /// Stores what depends only on attributes in a tensor field, which `encode --documents` fills
     #[arg(long, requires = "bind")]
     precompute: bool,
     /// What runs the layers
-    #[arg(long, default_value = "native", requires = "schema")]
+    #[arg(long, default_value = "native")]
     engine: Engine,
     /// How weights are stored
-    #[arg(long, value_name = "FORMAT", default_value = "binary", requires = "schema")]
+    #[arg(long, value_name = "FORMAT", default_value = "binary")]
     constants: Constants,
 }
 
@@ -46,10 +48,13 @@ fn binding(text: &str) -> Result<(String, String), &'static str> {
 impl VespaFlags {
     pub fn are_given(&self) -> bool {
         self.schema.is_some()
+            || !self.bind.is_empty()
+            || self.engine != Engine::Native
+            || self.constants != Constants::Binary
     }
 
     pub fn options(&self, name: &str) -> VespaOptions {
-        let options = VespaOptions::new(name, self.schema.clone().unwrap_or_default())
+        let options = VespaOptions::new(name, self.schema.as_deref().unwrap_or(ANY_NAME))
             .precompute(self.precompute)
             .onnx_engine(self.engine == Engine::Onnx)
             .json_constants(self.constants == Constants::Json);

@@ -1,6 +1,8 @@
 //! Finds every problem of a model in one go.
 
+use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tfport_ir::op::{Binary, Compare};
@@ -8,15 +10,34 @@ use tfport_ir::{Graph, Node, Op, Origin, Table, Value};
 use tfport_tensor::{Constant, Element, with_element};
 
 use crate::pipeline::Pipeline;
-use crate::{Error, Model, Options, Result, Target, Verdict};
+use crate::{Error, Model, OnnxOptions, Options, Result, Target, TritonOptions, VespaOptions};
 
 /// What [`check`] looks at, beyond shapes and types.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Checks {
-    target: Option<Target>,
+    conversion: Option<Planned>,
     cut: bool,
     weights: bool,
+}
+
+/// A conversion to rehearse.
+#[derive(Clone)]
+enum Planned {
+    Default(Target),
+    Onnx(OnnxOptions),
+    Triton(TritonOptions),
+    Vespa(VespaOptions),
+}
+
+impl fmt::Debug for Planned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Default(Target::Onnx) | Self::Onnx(_) => "onnx",
+            Self::Triton(_) => "triton",
+            Self::Default(Target::Vespa) | Self::Vespa(_) => "vespa",
+        })
+    }
 }
 
 impl Checks {
@@ -25,13 +46,31 @@ impl Checks {
         Self::default()
     }
 
-    /// Also whatever stops a conversion to `target`.
+    /// Also whatever stops a conversion to `target` with its default options.
     pub fn target(mut self, target: Target) -> Self {
-        self.target = Some(target);
+        self.conversion = Some(Planned::Default(target));
         self
     }
 
-    /// Whether that conversion may cut off feature preprocessing.
+    /// Also whatever stops [`Model::to_onnx`] with these options.
+    pub fn onnx(mut self, options: OnnxOptions) -> Self {
+        self.conversion = Some(Planned::Onnx(options));
+        self
+    }
+
+    /// Also whatever stops [`Model::to_triton`] with these options.
+    pub fn triton(mut self, options: TritonOptions) -> Self {
+        self.conversion = Some(Planned::Triton(options));
+        self
+    }
+
+    /// Also whatever stops [`Model::to_vespa`] with these options.
+    pub fn vespa(mut self, options: VespaOptions) -> Self {
+        self.conversion = Some(Planned::Vespa(options));
+        self
+    }
+
+    /// Whether the conversion of [`Checks::target`] may cut off feature preprocessing.
     pub fn cut(mut self, cut: bool) -> Self {
         self.cut = cut;
         self
@@ -60,25 +99,42 @@ fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut
     let (imported, outline) = importer.import_with_outline(&mut interface);
     drop(importer);
     problems.extend(outline.mismatches);
-    let model = Model::assemble(pipeline, interface, imported)?;
+    let mut model = Model::assemble(pipeline, interface, imported)?;
+    Arc::get_mut(&mut model.0).expect("a new model is not shared").only_rehearses = true;
     // A model whose ranks depend on the feed is sound, and only a conversion needs more.
     if let Ok(graph) = model.graph() {
         problems.extend(signature_mismatches(&model));
         if !graph.tables().is_empty() {
-            let static_tables = graph.tables().into_iter().filter(|table| table.strict);
-            problems.extend(static_tables.filter_map(|table| table.entries().err()));
-            problems.extend(ids_past_rows(&model.lifted(&mut Vec::new())?));
+            problems.extend(model.guarded(|| faulty_tables(&model, graph))?);
         }
         if checks.weights {
             problems.extend(model.guarded(|| Ok(damaged_weights(&model, graph)))?);
         }
     }
-    match checks.target.map(|target| model.verdict(target)) {
-        Some(Verdict::NeedsCut(_)) if checks.cut => {}
-        Some(Verdict::NeedsCut(reasons) | Verdict::Blocked(reasons)) => problems.extend(reasons.split()),
-        Some(Verdict::Whole) | None => {}
-    }
+    let refusal = checks.conversion.as_ref().and_then(|planned| rehearse(&model, planned, checks.cut).err());
+    let reasons: Vec<_> =
+        refusal.into_iter().flat_map(Error::split).filter(|reason| !problems.contains(reason)).collect();
+    problems.extend(reasons);
     Ok(())
+}
+
+/// Runs the conversion's own code, so that the two cannot disagree.
+fn rehearse(model: &Model, planned: &Planned, cut: bool) -> Result<crate::Conversion> {
+    // Never made: it stands for an output that is not there yet.
+    let folder = std::env::temp_dir().join(format!("tfport-check-{}", std::process::id()));
+    match planned {
+        Planned::Default(Target::Onnx) => rehearse(model, &Planned::Onnx(OnnxOptions::new().cut(cut)), cut),
+        Planned::Default(Target::Vespa) => model.to_vespa(folder, &VespaOptions::new("model", "model").cut(cut)),
+        Planned::Onnx(options) => model.to_onnx(folder.join("model.onnx"), options),
+        Planned::Triton(options) => model.to_triton(folder, options),
+        Planned::Vespa(options) => model.to_vespa(folder, options),
+    }
+}
+
+fn faulty_tables(model: &Model, graph: &Graph) -> Result<Vec<Error>> {
+    let static_tables = graph.tables().into_iter().filter(|table| table.strict);
+    let repeated_keys = static_tables.filter_map(|table| table.entries().err());
+    Ok(repeated_keys.chain(ids_past_rows(&model.lifted(&mut Vec::new())?)).collect())
 }
 
 /// Outputs that the signature describes as something other than what the graph computes.

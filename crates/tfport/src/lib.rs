@@ -25,6 +25,7 @@ mod pipeline;
 mod port;
 mod sample;
 mod session;
+mod signatures;
 mod staging;
 mod trace;
 mod triton;
@@ -59,6 +60,8 @@ pub mod internal {
 
     pub use crate::inspect::{Inspection, PortSummary, Problem, inspect};
     pub use crate::manifest::{Document, Entry, Source};
+    pub use crate::sample::EdgeSample;
+    pub use crate::signatures::{DeclaredPorts, signature_names};
     pub use crate::staging::{Digest, Sink, Staging, abandon_outputs, is_stream, write_file};
     pub use crate::trace::Misses;
 }

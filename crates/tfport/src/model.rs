@@ -24,6 +24,8 @@ pub(crate) struct Loaded {
     pub ports: Vec<tfport_ir::Port>,
     /// The inputs that a feed may have or lack, since nothing needs them.
     pub unused: Vec<String>,
+    /// Set by `check`. A conversion then takes every step, but for writing files and comparing weights with checksums.
+    pub only_rehearses: bool,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     plan: OnceLock<Result<Arc<Plan>>>,
@@ -65,6 +67,7 @@ impl Model {
             inputs: ports.iter().map(Port::of).collect(),
             outputs: graph.iter().flat_map(Graph::output_ports).map(|port| Port::of(&port)).collect(),
             plan: OnceLock::new(),
+            only_rehearses: false,
             pipeline,
             interface,
             graph,
@@ -156,6 +159,9 @@ impl Model {
 
     /// Runs `convert` while other threads compare the weights with their checksums.
     pub(crate) fn while_verifying<T>(&self, convert: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.0.only_rehearses {
+            return self.guarded(convert);
+        }
         let graph = self.graph()?;
         self.guarded(|| {
             std::thread::scope(|scope| {

@@ -20,7 +20,7 @@ pub struct Options {
     pub(crate) tags: Option<Vec<String>>,
     pub(crate) inputs: Vec<String>,
     outputs: Vec<String>,
-    shapes: Vec<(String, String)>,
+    pub(crate) shapes: Vec<(String, String)>,
     pub(crate) values: Vec<(String, String)>,
     pub(crate) ragged: Vec<[String; 2]>,
     pub(crate) sparse: Vec<[String; 3]>,
@@ -51,7 +51,7 @@ impl Options {
         self
     }
 
-    /// The inputs, as signature keys or tensor names.
+    /// The inputs, as signature keys or tensor names. `NAME=int64` states the type of an unsupported op's result.
     pub fn inputs<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
         self.inputs = owned(names);
         self

@@ -39,20 +39,27 @@ impl Model {
         self.0.interface.inputs.iter().find(|input| input.tensor == tensor).map(|input| &*input.port.name)
     }
 
-    /// Whether each output depends on the feed.
+    /// The names of the outputs, even if their types are not known.
     #[doc(hidden)]
-    pub fn outputs_depend_on_feed(&self) -> Vec<bool> {
-        let Ok(graph) = self.graph() else { return vec![true; self.0.interface.outputs.len()] };
+    pub fn output_names(&self) -> Vec<&str> {
+        self.0.interface.outputs.iter().map(|output| &*output.name).collect()
+    }
+
+    /// Those of them that depend on the feed.
+    #[doc(hidden)]
+    pub fn outputs_that_depend_on_feed(&self) -> Vec<&str> {
+        let Ok(graph) = self.graph() else { return self.output_names() };
         let fed = graph.descendants(|_, node| matches!(node.op, Op::Input(_)));
-        graph.outputs().iter().map(|(_, value)| fed[value.node.index()]).collect()
+        graph.outputs().iter().filter(|(_, value)| fed[value.node.index()]).map(|(name, _)| &**name).collect()
     }
 
     /// For each group of tables that the same inputs reach, how many lookups miss.
     #[doc(hidden)]
     pub fn misses(&self, feed: &Feed) -> Result<Vec<Misses>> {
-        if self.graph().is_err() {
-            return Ok(Vec::new());
-        }
+        if self.graph().is_err() { Ok(Vec::new()) } else { self.guarded(|| self.find_misses(feed)) }
+    }
+
+    fn find_misses(&self, feed: &Feed) -> Result<Vec<Misses>> {
         let graph = self.lifted(&mut Vec::new())?;
         let lookups = graph.nodes().filter(|(_, node)| node.op == Op::TableLookup).filter_map(|(_, node)| {
             if let Op::Table(table) = &graph.node(node.inputs[0].node).op {

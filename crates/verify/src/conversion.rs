@@ -3,12 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tfport::{Error, Feed, Manifest, Model, Outputs, Result, Tensor};
+use tfport::{Error, Feed, Manifest, Model, Outputs, Result};
 use tfport_ir::bail;
 
 use crate::compare::{Comparison, Tolerance, compare};
+use crate::evidence;
 use crate::onnx_model::OnnxModel;
 use crate::vespa::VespaModel;
+
+/// The examples in each made-up feed.
+const SAMPLE_BATCH: usize = 32;
+/// How much more rounding may change an answer where the inputs are far larger than usual.
+const LARGE_INPUT_ROUNDING: f64 = 100.0;
 
 /// A converted model that an engine has loaded.
 pub(crate) trait Converted {
@@ -16,16 +22,26 @@ pub(crate) trait Converted {
     fn engine(&self) -> String;
     /// Whichever of `outputs` the converted model has, under those names.
     fn run(&mut self, feed: &Feed, outputs: &[&str]) -> Result<Outputs>;
+    /// The answers to several feeds. `None` is for a feed that tfport refuses to pass on, since the engine cannot hold it.
+    fn run_each(&mut self, feeds: &[Feed], outputs: &[&str]) -> Result<Vec<Option<Result<Outputs>>>> {
+        Ok(feeds.iter().map(|feed| Some(self.run(feed, outputs))).collect())
+    }
     /// Its inner tensors that stand for one of the original's, by that tensor's name.
     fn trace(&mut self, feed: &Feed) -> Result<Outputs>;
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Settings {
     pub tolerance: Tolerance,
     /// The reference, if it is not tfport's runtime.
     pub expected: Option<PathBuf>,
     pub onnxruntime: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { tolerance: Tolerance::stated(None, None), expected: None, onnxruntime: None }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -38,6 +54,8 @@ pub struct Verification {
     pub first_difference: Option<NodeDifference>,
     /// Why agreement on this feed would prove nothing.
     pub inconclusive: Option<String>,
+    /// The kinds of edge values that were tried. If an output differs, it does so on the last of them.
+    pub edges: Vec<&'static str>,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,18 +72,24 @@ pub struct NodeDifference {
     pub difference: String,
 }
 
+impl OutputCheck {
+    pub fn differs(&self) -> bool {
+        self.comparison.difference.is_some()
+    }
+}
+
 impl Verification {
     /// What failed, as an error that names the node.
     pub fn failure(&self) -> Option<Error> {
         let mut differing =
             self.outputs.iter().filter_map(|output| Some((&output.name, output.comparison.difference.as_ref()?)));
         let Some((name, difference)) = differing.next() else {
-            return self
-                .inconclusive
-                .as_ref()
-                .map(|why| Error::new(why).with_help("give a feed of real examples with --feed"));
+            return self.inconclusive.as_ref().map(|why| {
+                Error::new(why).with_help("give a feed of real examples with --feed, or a tighter --rtol and --atol")
+            });
         };
         let error = Error::new(format_args!("the output `{name}` {difference}"));
+        let error = self.edges.last().into_iter().fold(error, |error, edge| error.context(format_args!("on {edge}")));
         Some(match &self.first_difference {
             Some(first) => error
                 .at(&tfport::Origin::new(first.node.as_str(), first.op.as_str()))
@@ -77,38 +101,83 @@ impl Verification {
 
 /// `converted` is a manifest, or any ONNX file.
 pub fn verify(model: &Model, converted: &Path, feed: &Feed, settings: &Settings) -> Result<Verification> {
+    verify_on(model, &mut *open(model, converted, settings)?, feed, settings)
+}
+
+/// As [`verify`], on made-up feeds: an ordinary one, and then one for each kind of edge value that the model takes.
+pub fn verify_on_samples(model: &Model, converted: &Path, settings: &Settings) -> Result<Verification> {
     let mut converted = open(model, converted, settings)?;
-    let ours = model.session().run(feed)?;
-    let names: Vec<_> = ours.iter().map(|(name, _)| name).collect();
+    let mut report = verify_on(model, &mut *converted, &Feed::from(&model.ordinary_sample(SAMPLE_BATCH)?), settings)?;
+    if report.outputs.iter().any(OutputCheck::differs) {
+        return Ok(report);
+    }
+    let samples = model.edge_samples(SAMPLE_BATCH)?;
+    let feeds: Vec<_> = samples.iter().map(|sample| Feed::from(&sample.inputs)).collect();
+    let answers = converted.run_each(&feeds, &model.output_names())?;
+    for (sample, feed, theirs) in itertools::izip!(&samples, &feeds, answers) {
+        let Some(theirs) = theirs else { continue };
+        let failed = format!("on {}, which the original takes, the converted model fails", sample.holds);
+        let theirs = theirs.map_err(|error| error.context(failed))?;
+        let tolerance = settings.tolerance.magnified(if sample.is_large { LARGE_INPUT_ROUNDING } else { 1.0 });
+        let ours = model.session().run(feed)?;
+        let outputs = check_outputs(&theirs, &ours, tolerance)?;
+        if report.edges.last() != Some(&sample.holds) {
+            report.edges.push(sample.holds);
+        }
+        let is_evidence = || {
+            ours.iter().any(|(_, answer)| answer.len() > 1)
+                && evidence::lacking(model, feed, &ours, settings.tolerance).is_none()
+        };
+        report.inconclusive = report.inconclusive.filter(|_| !is_evidence());
+        if outputs.iter().any(OutputCheck::differs) {
+            let first_difference = first_difference(model, &mut *converted, feed, tolerance)?;
+            return Ok(Verification { outputs, first_difference, ..report });
+        }
+    }
+    Ok(report)
+}
+
+fn verify_on(model: &Model, converted: &mut dyn Converted, feed: &Feed, settings: &Settings) -> Result<Verification> {
+    let names = model.output_names();
+    let ours = model.session().run(feed).map_err(|rejection| match converted.run(feed, &names) {
+        Ok(_) => rejection.context("the converted model answers a feed that the original rejects"),
+        Err(_) => rejection.context("both models reject the feed, so there are no answers to compare"),
+    })?;
     let theirs = converted.run(feed, &names)?;
     let reference = match &settings.expected {
         Some(path) => recorded(path, &ours)?,
-        None => ours.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect(),
+        None => ours.clone(),
     };
-    let mut outputs = Vec::new();
-    for (name, expected) in reference.iter() {
-        let actual = theirs.get(name).map_err(|error| {
-            error
-                .context("the converted model")
-                .with_help("give the --signature and --outputs that it was converted with")
-        })?;
-        outputs.push(OutputCheck { name: name.into(), comparison: compare(actual, expected, settings.tolerance) });
-    }
-    let differs = outputs.iter().any(|output| output.comparison.difference.is_some());
-    let is_live =
-        |name: &str| names.iter().zip(model.outputs_depend_on_feed()).any(|(known, live)| *known == name && live);
+    let mut outputs = check_outputs(&theirs, &reference, settings.tolerance)?;
+    // What the file leaves out must not go unchecked.
+    let unrecorded = ours.to_vec().into_iter().filter(|(name, _)| reference.get(name).is_err());
+    outputs.extend(check_outputs(
+        &theirs,
+        &unrecorded.filter(|(name, _)| theirs.get(name).is_ok()).collect(),
+        settings.tolerance,
+    )?);
+    let differs = outputs.iter().any(OutputCheck::differs);
     Ok(Verification {
         engine: converted.engine(),
         reference: settings.expected.as_ref().map_or("tfport's runtime".into(), |path| path.display().to_string()),
         tolerance: settings.tolerance,
         outputs,
-        first_difference: if differs {
-            first_difference(model, &mut *converted, feed, settings.tolerance)?
-        } else {
-            None
-        },
-        inconclusive: inconclusive(&reference, &is_live),
+        first_difference: if differs { first_difference(model, converted, feed, settings.tolerance)? } else { None },
+        inconclusive: evidence::lacking(model, feed, &reference, settings.tolerance),
+        edges: Vec::new(),
     })
+}
+
+fn check_outputs(theirs: &Outputs, reference: &Outputs, tolerance: Tolerance) -> Result<Vec<OutputCheck>> {
+    let check = |(name, expected)| {
+        let actual = theirs.get(name).map_err(|error| {
+            error
+                .context("the converted model")
+                .with_help("give the --signature and --outputs that it was converted with")
+        })?;
+        Ok(OutputCheck { name: name.into(), comparison: compare(actual, expected, tolerance) })
+    };
+    reference.iter().map(check).collect()
 }
 
 fn open(model: &Model, path: &Path, settings: &Settings) -> Result<Box<dyn Converted>> {
@@ -159,25 +228,4 @@ fn first_difference(
         let difference = compare(actual, &expected, tolerance).difference?;
         Some(NodeDifference { node: label.node.to_string(), op: origin.op.to_string(), difference })
     }))
-}
-
-/// Labels and counts may well be the same for every example, but scores must not be.
-fn inconclusive(outputs: &Outputs, is_live: &dyn Fn(&str) -> bool) -> Option<String> {
-    let all_nan = |tensor: &Tensor| {
-        !tensor.is_empty() && tensor.to_f64s().is_ok_and(|all| all.iter().all(|value| value.is_nan()))
-    };
-    if let Some((name, _)) = outputs.iter().find(|(_, tensor)| all_nan(tensor)) {
-        return Some(format!("the output `{name}` is all NaN, which proves nothing"));
-    }
-    let never_varies = |tensor: &Tensor| {
-        let examples = tensor.shape().first().copied().unwrap_or(1);
-        let period = if examples > 1 { tensor.len() / examples } else { 1 };
-        tensor.len() != 1
-            && (period..tensor.len()).all(|at| tensor.element_bytes(at) == tensor.element_bytes(at - period))
-    };
-    let live: Vec<_> = outputs.iter().filter(|(name, _)| is_live(name)).collect();
-    let flat_score = live.iter().find(|(_, tensor)| tensor.dtype().is_float() && never_varies(tensor));
-    let all_flat = || outputs.iter().next().filter(|_| outputs.iter().all(|(_, tensor)| never_varies(tensor)));
-    let (name, _) = flat_score.copied().or_else(all_flat)?;
-    Some(format!("the output `{name}` never varies, which proves nothing"))
 }

@@ -2,7 +2,22 @@
 
 use itertools::Itertools;
 use serde::Serialize;
-use tfport::{Feed, Model, Port, Result, Size, Tensor};
+use tfport::{Feed, Model, Port, Result, Size};
+
+use crate::compare::Tolerance;
+use crate::drift::{OutputDrift, drift};
+use crate::evidence;
+
+/// The examples that are made up for a signature which the feed does not suit.
+const SAMPLE_BATCH: usize = 64;
+
+/// Which signatures are compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Signatures {
+    /// Only what was loaded, since the user chose it.
+    Loaded,
+    All,
+}
 
 /// How far the new model's answers may be from the old one's.
 #[derive(Debug, Clone, Copy)]
@@ -25,18 +40,10 @@ pub struct Diff {
 }
 
 #[derive(Debug, Serialize)]
-pub struct OutputDrift {
-    pub name: String,
-    /// For floats, the root mean square of the changes, over the standard deviation of the old values: near 0 for the
-    /// same scores, and 1.4 for shuffled ones. For other types, the share of elements that changed.
-    pub drift: f64,
-    pub largest_change: Option<f64>,
-    /// The share of the old top k that is in the new one.
-    pub top_k_overlap: Option<f64>,
-}
-
-#[derive(Debug, Serialize)]
 pub struct UnknownKeys {
+    /// Unless it is the loaded one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
     /// The inputs that the keys come from.
     pub source: String,
     pub old_rate: Option<f64>,
@@ -44,18 +51,42 @@ pub struct UnknownKeys {
 }
 
 /// Compares the interfaces, and then, if `feed` suits both, the answers.
-pub fn diff(old: &Model, new: &Model, feed: Option<&Feed>, thresholds: Thresholds) -> Result<Diff> {
+pub fn diff(
+    old: &Model,
+    new: &Model,
+    feed: Option<&Feed>,
+    signatures: Signatures,
+    thresholds: Thresholds,
+) -> Result<Diff> {
     let mut diff = Diff::default();
     diff.compare_signatures(old, new);
-    let sound = diff.problems.len();
-    diff.compare_ports("input", old.inputs(), new.inputs());
-    let takes_the_same_feed = diff.problems.len() == sound;
-    diff.compare_ports("output", old.outputs(), new.outputs());
-    if let Some(feed) = feed.filter(|_| takes_the_same_feed) {
-        diff.compare_answers(old, new, feed, thresholds)?;
-        diff.compare_tables(old, new, feed, thresholds)?;
+    if let (true, Some(feed)) = (diff.compare_interfaces(old, new), feed)
+        && let Some(lack) = diff.compare_answers(old, new, feed, thresholds)?
+    {
+        diff.problems.push(format!("{lack}; give a feed of real examples"));
+    }
+    let in_new = new.signatures();
+    let is_left = |name: &String| {
+        let was_compared = old.signature() == Some(name) && new.signature() == Some(name);
+        signatures == Signatures::All && in_new.contains(name) && !was_compared
+    };
+    for name in old.signatures().into_iter().filter(is_left) {
+        let mut part = Diff::default();
+        if let Err(error) = part.compare_signature(old, new, &name, feed, thresholds) {
+            part.problems.push(error.message().into());
+        }
+        diff.add_signature(&name, part);
     }
     Ok(diff)
+}
+
+/// What `feed` holds of the model's inputs, if that is all that it needs.
+fn part_for(model: &Model, feed: &Feed) -> Option<Feed> {
+    let mut part = Feed::new();
+    for port in model.inputs() {
+        part.insert(port.name(), feed.tensor(port.name(), port.dtype()).ok()?);
+    }
+    model.session().run(&part).is_ok().then_some(part)
 }
 
 /// Whether every tensor that fits `inner` fits `outer`.
@@ -75,6 +106,66 @@ impl Diff {
         );
         self.notes
             .extend(new.iter().filter(|name| !old.contains(name)).map(|name| format!("the signature `{name}` is new")));
+    }
+
+    /// Gives whether the new model takes every feed that the old one does.
+    fn compare_interfaces(&mut self, old: &Model, new: &Model) -> bool {
+        let sound = self.problems.len();
+        self.compare_ports("input", old.inputs(), new.inputs());
+        let takes_the_same_feed = self.problems.len() == sound;
+        if old.outputs().is_empty() || new.outputs().is_empty() {
+            // Their types depend on the feed.
+            let kept = new.output_names();
+            let gone = old.output_names().into_iter().filter(|name| !kept.contains(name));
+            self.problems.extend(gone.map(|name| format!("the output `{name}` is gone")));
+        } else {
+            self.compare_ports("output", old.outputs(), new.outputs());
+        }
+        takes_the_same_feed
+    }
+
+    /// Compares a signature other than the loaded one, for which the feed may not be meant.
+    fn compare_signature(
+        &mut self,
+        old: &Model,
+        new: &Model,
+        name: &str,
+        feed: Option<&Feed>,
+        thresholds: Thresholds,
+    ) -> Result<()> {
+        let Ok(before) = old.with_signature(name) else {
+            let before = old.declared_ports(name);
+            let after = new.declared_ports(name);
+            self.compare_ports("input", &before.inputs, &after.inputs);
+            self.compare_ports("output", &before.outputs, &after.outputs);
+            self.notes.push("it does not load, so only the ports that it declares are compared".into());
+            if feed.is_some() {
+                self.problems.push("its answers cannot be compared; choose the signatures with --signature".into());
+            }
+            return Ok(());
+        };
+        let after = new.with_signature(name).map_err(|error| error.context("the new model"))?;
+        let (true, Some(feed)) = (self.compare_interfaces(&before, &after), feed) else { return Ok(()) };
+        let feed = match part_for(&before, feed) {
+            Some(part) => part,
+            None => {
+                self.notes.push("the feed does not suit it, so it is compared on made-up examples".into());
+                let context = "give it a feed of its own with --signature";
+                Feed::from(&before.ordinary_sample(SAMPLE_BATCH).map_err(|error| error.context(context))?)
+            }
+        };
+        let lack = self.compare_answers(&before, &after, &feed, thresholds)?;
+        self.notes.extend(lack);
+        Ok(())
+    }
+
+    fn add_signature(&mut self, name: &str, part: Self) {
+        let placed = |text: String| format!("in the signature `{name}`, {text}");
+        self.problems.extend(part.problems.into_iter().map(placed));
+        self.notes.extend(part.notes.into_iter().map(placed));
+        let signature = || Some(name.to_owned());
+        self.outputs.extend(part.outputs.into_iter().map(|output| OutputDrift { signature: signature(), ..output }));
+        self.tables.extend(part.tables.into_iter().map(|keys| UnknownKeys { signature: signature(), ..keys }));
     }
 
     fn compare_ports(&mut self, side: &str, old: &[Port], new: &[Port]) {
@@ -104,7 +195,14 @@ impl Diff {
         if side == "input" { self.problems.extend(news) } else { self.notes.extend(news) }
     }
 
-    fn compare_answers(&mut self, old: &Model, new: &Model, feed: &Feed, thresholds: Thresholds) -> Result<()> {
+    /// Gives the reason, if the feed is no evidence.
+    fn compare_answers(
+        &mut self,
+        old: &Model,
+        new: &Model,
+        feed: &Feed,
+        thresholds: Thresholds,
+    ) -> Result<Option<String>> {
         let before = old.session().run(feed).map_err(|error| error.context("the old model"))?;
         let after = new.session().run(feed).map_err(|error| error.context("the new model"))?;
         for (name, before) in before.iter() {
@@ -117,20 +215,10 @@ impl Diff {
                 ));
                 continue;
             }
-            let output = drift(name, before, after, thresholds.top_k)?;
-            if output.drift > thresholds.max_drift {
-                self.problems
-                    .push(format!("`{name}` drifts by {:.3}, past --max-drift {}", output.drift, thresholds.max_drift));
-            }
-            if let Some(overlap) = output.top_k_overlap.filter(|&overlap| overlap < thresholds.min_overlap) {
-                self.problems.push(format!(
-                    "the top of `{name}` overlaps by {overlap:.2}, below --min-overlap {}",
-                    thresholds.min_overlap
-                ));
-            }
-            self.outputs.push(output);
+            self.outputs.push(drift(name, before, after, thresholds, &mut self.problems)?);
         }
-        Ok(())
+        self.compare_tables(old, new, feed, thresholds)?;
+        Ok(evidence::lacking(old, feed, &before, Tolerance::stated(Some(0.0), Some(0.0))))
     }
 
     fn compare_tables(&mut self, old: &Model, new: &Model, feed: &Feed, thresholds: Thresholds) -> Result<()> {
@@ -144,52 +232,8 @@ impl Diff {
                     format!("from {old_rate:.3} to {new_rate:.3}, past --max-unknown {}", thresholds.max_unknown);
                 self.problems.push(format!("the rate of unknown keys in `{}` rises {rise}", after.source));
             }
-            self.tables.push(UnknownKeys { source: after.source, old_rate, new_rate });
+            self.tables.push(UnknownKeys { signature: None, source: after.source, old_rate, new_rate });
         }
         Ok(())
     }
-}
-
-fn drift(name: &str, old: &Tensor, new: &Tensor, top_k: usize) -> Result<OutputDrift> {
-    let count = old.len().max(1) as f64;
-    if !old.dtype().is_float() {
-        let changed = (0..old.len()).filter(|&at| old.element_bytes(at) != new.element_bytes(at)).count();
-        return Ok(OutputDrift {
-            name: name.into(),
-            drift: changed as f64 / count,
-            largest_change: None,
-            top_k_overlap: None,
-        });
-    }
-    let (before, after) = (old.to_f64s()?, new.to_f64s()?);
-    let change = |(&a, &b): (&f64, &f64)| match (a - b).abs() {
-        _ if a == b || a.is_nan() && b.is_nan() => 0.0,
-        change => change.min(f64::MAX),
-    };
-    let changes = before.iter().zip(&after).map(change).collect_vec();
-    let finite = before.iter().copied().filter(|value| value.is_finite()).collect_vec();
-    let mean = finite.iter().sum::<f64>() / count;
-    let root_mean_square =
-        |values: &mut dyn Iterator<Item = f64>| (values.map(|value| value * value).sum::<f64>() / count).sqrt();
-    // One value has no spread, so its own size stands in.
-    let spread = Some(root_mean_square(&mut finite.iter().map(|value| value - mean))).filter(|&spread| spread > 0.0);
-    let drift = root_mean_square(&mut changes.iter().copied()) / spread.unwrap_or(mean.abs()).max(f64::MIN_POSITIVE);
-    Ok(OutputDrift {
-        name: name.into(),
-        drift: drift.min(f64::MAX),
-        largest_change: changes.into_iter().reduce(f64::max),
-        top_k_overlap: overlap(&before, &after, old.shape(), top_k),
-    })
-}
-
-/// One score per example ranks the examples. Several per example rank the candidates on the last axis.
-fn overlap(old: &[f64], new: &[f64], shape: &[usize], top_k: usize) -> Option<f64> {
-    let ranked = *shape.iter().rfind(|&&size| size != 1)?;
-    let k = Some(top_k.min(ranked / 2)).filter(|&k| k > 0 && !old.is_empty())?;
-    let top = |scores: &[f64]| {
-        (0..ranked).k_smallest_by(k, |&a, &b| scores[b].total_cmp(&scores[a]).then(a.cmp(&b))).collect_vec()
-    };
-    let lists = old.chunks(ranked).zip(new.chunks(ranked)).map(|(old, new)| (top(old), top(new)));
-    let shared: usize = lists.map(|(old, new)| old.iter().filter(|at| new.contains(at)).count()).sum();
-    Some(shared as f64 / (k * old.len() / ranked) as f64)
 }

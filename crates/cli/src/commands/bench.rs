@@ -6,9 +6,11 @@ use serde::Serialize;
 use tfport::internal::Profile;
 use tfport::{Feed, Session};
 
-use super::sample;
 use crate::model_args::{FeedFiles, ModelFlags};
 use crate::{Outcome, progress, terminal};
+
+/// The examples that are made up if there is no feed.
+const SAMPLE_BATCH: usize = 8;
 
 const WARM_UP_RUNS: usize = 5;
 const LEAST_RUNS: usize = 20;
@@ -71,7 +73,8 @@ impl Args {
     pub fn run(self) -> Outcome {
         let feed = self.feed.read()?;
         let (model, load_ms) = timed(|| self.flags.load_for(&self.model, feed.as_ref()))?;
-        let feed = feed.map_or_else(|| sample::default_feed(&model), Ok)?;
+        let feed =
+            feed.map_or_else(|| model.ordinary_sample(SAMPLE_BATCH).map(|sample| tfport::Feed::from(&sample)), Ok)?;
         // Text becomes tensors once, as it would in a server, and not in every run.
         let feed = Feed::from(&model.typed(&feed)?);
         let report = progress::show("measuring", |_| self.measure(&mut model.session(), &feed, load_ms))?;

@@ -4,38 +4,39 @@ use serde_json::json;
 use tfport::internal::Problem;
 use tfport::{Checks, Error};
 
-use super::convert::Target;
+use crate::conversion_args::{ConversionFlags, Target};
 use crate::model_args::ModelFlags;
 use crate::{Outcome, progress, terminal};
 
 /// Reports every shape and type problem of a model
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tfport check ranker/ --to onnx --weights")]
+#[command(mut_arg("cut", |cut| cut.requires("to")))]
 pub struct Args {
     /// A SavedModel, a GraphDef, a checkpoint or a channel spec
     model: PathBuf,
-    /// Also reports what stops a conversion to this target
+    /// Also reports what stops a conversion to this target, with the flags of `convert`
     #[arg(long, value_name = "TARGET")]
     to: Option<Target>,
-    /// Allows that conversion to cut off feature preprocessing
-    #[arg(long, requires = "to")]
-    cut: bool,
     /// Also reads the weights: checksums, NaN and infinity
     #[arg(long)]
     weights: bool,
+    #[command(flatten)]
+    conversion: ConversionFlags,
     #[command(flatten)]
     flags: ModelFlags,
 }
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let checks = self
-            .to
-            .into_iter()
-            .map(Target::emitter)
-            .fold(Checks::new(), Checks::target)
-            .cut(self.cut)
-            .weights(self.weights);
+        self.conversion.check_suit(self.to)?;
+        let checks = Checks::new().weights(self.weights);
+        let checks = match self.to {
+            Some(Target::Onnx) => checks.onnx(self.conversion.onnx()),
+            Some(Target::Triton) => checks.triton(self.conversion.triton()),
+            Some(Target::Vespa) => checks.vespa(self.conversion.vespa()),
+            None => checks,
+        };
         let problems = progress::show("checking", |_| tfport::check(&self.model, &self.flags.options(), &checks));
         if self.flags.json {
             let problems: Vec<_> = problems.iter().flat_map(Problem::all_of).collect();

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
-use tfport::Error;
-use tfport_verify::{Diff, Thresholds};
+use tfport::internal::signature_names;
+use tfport::{Error, Feed};
+use tfport_verify::{Diff, Signatures, Thresholds};
 
 use super::not_negative;
 use crate::model_args::{FeedFiles, ModelFlags};
@@ -37,10 +38,13 @@ impl Args {
     pub fn run(self) -> Outcome {
         let Self { max_drift, top_k, min_overlap, max_unknown, .. } = self;
         let feed = self.feed.read()?;
-        let old = self.flags.load_for(&self.old, feed.as_ref()).map_err(|error| error.context("the old model"))?;
-        let new = self.flags.load_for(&self.new, feed.as_ref()).map_err(|error| error.context("the new model"))?;
+        let signatures = if self.flags.choose_a_part() { Signatures::Loaded } else { Signatures::All };
+        let flags = self.first_signature(feed.as_ref());
+        let old = flags.load_for(&self.old, feed.as_ref()).map_err(|error| error.context("the old model"))?;
+        let new = flags.load_for(&self.new, feed.as_ref()).map_err(|error| error.context("the new model"))?;
         let thresholds = Thresholds { max_drift, top_k, min_overlap, max_unknown };
-        let diff = progress::show("comparing", |_| tfport_verify::diff(&old, &new, feed.as_ref(), thresholds))?;
+        let diff =
+            progress::show("comparing", |_| tfport_verify::diff(&old, &new, feed.as_ref(), signatures, thresholds))?;
         if self.flags.json {
             terminal::print_json(&diff)
         } else {
@@ -48,19 +52,42 @@ impl Args {
         }?;
         super::fail_with(Error::all(diff.problems.iter().map(Error::new)))
     }
+
+    /// The flags, with a signature to begin with where the old model has no default one.
+    fn first_signature(&self, feed: Option<&Feed>) -> ModelFlags {
+        let mut flags = self.flags.clone();
+        if !flags.choose_a_part() && feed.and_then(Feed::signature_name).is_none() {
+            let names = signature_names(&self.old, &flags.options()).unwrap_or_default();
+            let has_default = names.len() < 2 || names.iter().any(|name| name == "serving_default");
+            flags.signature = names.into_iter().next().filter(|_| !has_default);
+        }
+        flags
+    }
 }
 
 fn lines(diff: &Diff, has_feed: bool) -> Vec<String> {
-    let figure = |title: &str, value: Option<f64>| value.map_or(String::new(), |value| format!("{title} {value:.3}"));
+    let figure = |title: &str, value: Option<f64>| {
+        value.map_or(String::new(), |value| {
+            if value < 1e9 { format!("{title} {value:.3}") } else { format!("{title} {value:.1e}") }
+        })
+    };
+    let placed = |signature: &Option<String>, name: &str| {
+        signature.as_ref().map_or(name.into(), |signature| format!("{signature}: {name}"))
+    };
     let outputs = diff.outputs.iter().map(|output| {
         let (change, overlap) =
             (figure("largest change", output.largest_change), figure("top-k overlap", output.top_k_overlap));
-        [output.name.clone(), figure("drift", Some(output.drift)), change, overlap]
+        [
+            placed(&output.signature, &output.name),
+            figure("drift", Some(output.drift)),
+            figure("rank drift", output.rank_drift),
+            change,
+            overlap,
+        ]
     });
-    let tables = diff
-        .tables
-        .iter()
-        .map(|keys| [keys.source.clone(), figure("old", keys.old_rate), figure("new", Some(keys.new_rate))]);
+    let tables = diff.tables.iter().map(|keys| {
+        [placed(&keys.signature, &keys.source), figure("old", keys.old_rate), figure("new", Some(keys.new_rate))]
+    });
     let mut lines: Vec<_> = diff.notes.iter().map(|note| format!("note: {note}")).collect();
     lines.extend(terminal::section("outputs", terminal::columns(outputs)));
     lines.extend(terminal::section("unknown keys", terminal::columns(tables)));

@@ -30,7 +30,10 @@ fn fail_with(problem: Option<tfport::Error>) -> Outcome {
     problem.map_or(Ok(()), |problem| Err(problem.into()))
 }
 
-/// Parses a tolerance or a threshold. NaN would pass every comparison.
+/// Parses a tolerance or a threshold. NaN or infinity would pass every comparison.
 fn not_negative(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|number| *number >= 0.0).ok_or_else(|| "expected a number that is not negative".into())
+    text.parse()
+        .ok()
+        .filter(|number| (0.0..f64::INFINITY).contains(number))
+        .ok_or_else(|| "expected a finite number that is not negative".into())
 }

@@ -1,18 +1,9 @@
 use std::path::PathBuf;
 
-use tfport::{Feed, Model};
-
 use crate::model_args::ModelFlags;
 use crate::{Outcome, progress};
 
-const DEFAULT_BATCH: u32 = 8;
-
-/// The feed of a command that was given none.
-pub fn default_feed(model: &Model) -> tfport::Result<Feed> {
-    model.sample(DEFAULT_BATCH as usize).map(|sample| Feed::from(&sample))
-}
-
-/// Makes up a valid feed for a model
+/// Makes up a valid feed for a model, with ordinary examples and edge values
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tfport sample ranker/ --batch 32 -o feed.npz")]
 pub struct Args {
@@ -21,8 +12,8 @@ pub struct Args {
     /// Where to write the feed: .npz, .json, .jsonl or .yaml [default: JSON on stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The number of examples, unless the model fixes it
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_BATCH, value_parser = clap::value_parser!(u32).range(1..))]
+    /// The number of examples, unless the model fixes or limits it
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..))]
     batch: u32,
     #[command(flatten)]
     flags: ModelFlags,
@@ -31,7 +22,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         let model = self.flags.load(&self.model)?;
-        let sample = progress::show("sampling", |_| model.guarded(|| model.sample(self.batch as usize)))?;
+        let sample = progress::show("sampling", |_| model.sample(self.batch as usize))?;
         super::deliver(&sample, self.output.as_deref(), &model.files())
     }
 }

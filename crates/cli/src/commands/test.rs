@@ -29,12 +29,19 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         self.junit.as_deref().map(check_is_for_reports).transpose()?;
+        let mut problems = Vec::new();
         let results: Vec<_> = progress::show("testing", |bar| {
             bar.set_length(self.suites.len() as u64);
             bar.wrap_iter(self.suites.iter())
-                .map(|suite| tfport_verify::run_suite(suite, self.bless))
-                .collect::<tfport::Result<_>>()
-        })?;
+                .map(|suite| {
+                    tfport_verify::run_suite(suite, self.bless).unwrap_or_else(|problem| {
+                        let result = SuiteResult::broken(suite, &problem);
+                        problems.push(problem);
+                        result
+                    })
+                })
+                .collect()
+        });
         if let Some(path) = &self.junit {
             let xml = tfport_verify::junit(&results)?;
             write_file(path, &self.suites, |file| {
@@ -49,9 +56,10 @@ impl Args {
             true => terminal::print_json(&results)?,
             false => terminal::print_lines(results.iter().flat_map(lines).chain([summary]))?,
         }
-        super::fail_with(
+        problems.extend(
             (!failed.is_empty()).then(|| Error::new(format_args!("these cases failed: {}", failed.join(", ")))),
-        )
+        );
+        super::fail_with(Error::all(problems))
     }
 }
 

@@ -25,9 +25,9 @@ pub struct Args {
     /// The relative tolerance for floats
     #[arg(long, default_value_t = Tolerance::default().rtol, value_parser = super::not_negative)]
     rtol: f64,
-    /// The absolute tolerance for floats
-    #[arg(long, default_value_t = Tolerance::default().atol, value_parser = super::not_negative)]
-    atol: f64,
+    /// The absolute tolerance for floats [default: 1e-5, and less in a column of small numbers]
+    #[arg(long, value_parser = super::not_negative)]
+    atol: Option<f64>,
     /// onnxruntime's library [default: ORT_DYLIB_PATH, or the active Python environment's]
     #[arg(long, value_name = "FILE")]
     onnxruntime: Option<PathBuf>,
@@ -39,10 +39,12 @@ impl Args {
     pub fn run(self) -> Outcome {
         let feed = self.feed.read()?;
         let model = self.flags.load_for(&self.model, feed.as_ref())?;
-        let feed = feed.map_or_else(|| super::sample::default_feed(&model), Ok)?;
-        let tolerance = Tolerance { rtol: self.rtol, atol: self.atol };
+        let tolerance = Tolerance::stated(Some(self.rtol), self.atol);
         let settings = Settings { tolerance, expected: self.expect, onnxruntime: self.onnxruntime };
-        let report = progress::show("verifying", |_| tfport_verify::verify(&model, &self.converted, &feed, &settings))?;
+        let report = progress::show("verifying", |_| match &feed {
+            Some(feed) => tfport_verify::verify(&model, &self.converted, feed, &settings),
+            None => tfport_verify::verify_on_samples(&model, &self.converted, &settings),
+        })?;
         if self.flags.json { terminal::print_json(&report) } else { terminal::print_lines(lines(&report)) }?;
         super::fail_with(report.failure())
     }
@@ -50,9 +52,10 @@ impl Args {
 
 fn lines(report: &Verification) -> Vec<String> {
     let outputs = report.outputs.iter().map(|output| {
-        let verdict = if output.comparison.difference.is_some() { "DIFFERS" } else { "agrees" };
+        let verdict = if output.differs() { "DIFFERS" } else { "agrees" };
         [output.name.clone(), verdict.into(), format!("worst error {:.1e}", output.comparison.worst_error)]
     });
     let heading = [format!("engine:    {}", report.engine), format!("reference: {}", report.reference)];
-    heading.into_iter().chain(terminal::columns(outputs)).collect()
+    let edges = (!report.edges.is_empty()).then(|| format!("also on:   {}", report.edges.join(", ")));
+    heading.into_iter().chain(edges).chain(terminal::columns(outputs)).collect()
 }

@@ -1,10 +1,13 @@
 //! The command line as a user sees it: exit status, stdout, stderr and files.
 
+mod gates;
+mod graphs;
 mod inputs;
 mod outputs;
 mod reports;
 mod suites;
 mod usage;
+mod ways_out;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

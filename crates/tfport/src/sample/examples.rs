@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tfport_ir::op::FeatureKind;
-use tfport_ir::{Graph, NodeId, Op, Value};
+use tfport_ir::{NodeId, Op, Value};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::feature::Kind;
 use tfport_proto::tensorflow::{
@@ -11,16 +11,24 @@ use tfport_proto::tensorflow::{
 };
 use tfport_tensor::{DType, Tensor};
 
-use super::uses::Uses;
+use super::edges::{self, Edge, EdgeRow};
+use super::recipe::Inputs;
 use super::values::{Sampler, row_lengths};
 use crate::Result;
 
 /// An Example is written as a SequenceExample without feature lists, which has the same bytes.
-pub(super) fn serialised(graph: &Graph, parsers: &[NodeId], shape: &[usize], sampler: &mut Sampler) -> Result<Tensor> {
+pub(super) fn serialised(
+    inputs: &Inputs<'_>,
+    parsers: &[NodeId],
+    shape: &[usize],
+    sampler: &mut Sampler<'_>,
+    edges: &[EdgeRow],
+) -> Result<Tensor> {
+    let recipe = sampler.recipe;
     let count = shape.iter().product();
     let mut examples = vec![(BTreeMap::new(), BTreeMap::new()); count];
     for &parser in parsers {
-        let Op::ParseExample(features) = &graph.node(parser).op else { continue };
+        let Some(Op::ParseExample(features)) = inputs.graph.map(|graph| &graph.node(parser).op) else { continue };
         let mut first_port = 0;
         for feature in features.iter() {
             let (values_port, ports) = match feature.kind {
@@ -29,12 +37,17 @@ pub(super) fn serialised(graph: &Graph, parsers: &[NodeId], shape: &[usize], sam
                 FeatureKind::Ragged => (0, 2),
                 FeatureKind::Steps => (0, 4),
             };
-            let uses = Uses::of(graph, Value::new(parser, first_port + values_port));
+            let uses = inputs.inner_uses.get(Value::new(parser, first_port + values_port));
             let key = String::from_utf8_lossy(&feature.key).into_owned();
             first_port += ports;
-            for ((context, lists), length) in examples.iter_mut().zip(row_lengths(count)) {
-                let mut draw =
-                    |count: usize| sampler.tensor(feature.dtype, &[count], &uses).and_then(|values| list_of(&values));
+            let step_width = recipe.step_widths.get(&key).copied().unwrap_or(1);
+            for (row, ((context, lists), length)) in examples.iter_mut().zip(row_lengths(count)).enumerate() {
+                let length = recipe.list_length.unwrap_or(length);
+                let edge = edges.iter().find(|edge| edge.row == row).map(|&edge| EdgeRow { row: 0, ..edge });
+                let mut draw = |count: usize| {
+                    let values = sampler.tensor(feature.dtype, &[1, count], &uses)?;
+                    list_of(&edges::put(values, &uses, first_port, edge.as_slice())?)
+                };
                 let values = match &feature.kind {
                     FeatureKind::Dense { shape } => draw(shape.iter().product())?,
                     FeatureKind::Padded { shape } => draw(length * shape.iter().product::<usize>())?,
@@ -42,12 +55,15 @@ pub(super) fn serialised(graph: &Graph, parsers: &[NodeId], shape: &[usize], sam
                     FeatureKind::Steps => {
                         lists.insert(
                             key.clone(),
-                            FeatureList { feature: (0..=length).map(|_| draw(1)).collect::<Result<_>>()? },
+                            FeatureList { feature: (0..=length).map(|_| draw(step_width)).collect::<Result<_>>()? },
                         );
                         continue;
                     }
                 };
-                context.insert(key.clone(), values);
+                // A feature that is left out is empty, or has its default.
+                if !edge.is_some_and(|edge| edge.edge == Edge::Zero && (edge.reach + first_port) % 4 == 3) {
+                    context.insert(key.clone(), values);
+                }
             }
         }
     }

@@ -1,109 +1,124 @@
 //! Makes a valid feed from what the graph does with each input.
 //!
-//! Every ragged or sparse feature gets the same row lengths, which add up to the batch size. So all of them have as
-//! many values as there are examples, and the parts of one feature agree without being matched up.
+//! A [`Recipe`] is guessed, or else searched for, whose ordinary feed the model takes. Edge values then go into some of
+//! that feed's rows, and the rows that the model rejects become ordinary again.
 
+mod edges;
 mod examples;
+mod recipe;
+mod search;
+mod trial;
 mod uses;
 mod values;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
-use tfport_ir::{Dim, Graph, Port};
-use tfport_tensor::{DType, Tensor};
+use tfport_tensor::Tensor;
 
-use self::uses::{Part, Uses};
-use self::values::Sampler;
+use self::edges::{Edge, EdgeRow};
+use self::recipe::{Inputs, Recipe};
+use self::trial::Trial;
 use crate::{Error, Feed, Model, Outputs, Result};
 
-/// The sizes to try for axes other than the batch: short sequences, then single steps, then images.
-const INNER_SIZES: [usize; 4] = [5, 1, 32, 224];
-/// What to try for integers whose meaning is not known: varied ones, and then the ones that suit lengths and masks.
-const PLAIN_INTEGERS: [Option<i64>; 3] = [None, Some(1), Some(0)];
-/// A sample with more elements than this is a mistake.
-const MAX_ELEMENTS: usize = 1 << 30;
+/// The most edge rows in a sample: each kind twice.
+const MAX_EDGE_ROWS: usize = 2 * Edge::ALL.len();
+
+/// What to fall back on for a model that limits its batch size.
+const SMALLER_BATCHES: [usize; 2] = [16, 4];
+
+/// A feed with one kind of edge value.
+#[derive(Debug, Clone)]
+pub struct EdgeSample {
+    /// That kind, in words.
+    pub holds: &'static str,
+    /// Whether its numbers are so large that they magnify rounding errors.
+    pub is_large: bool,
+    /// The feed.
+    pub inputs: Outputs,
+}
 
 impl Model {
     /// A feed of `batch` examples on which the model runs: ids within their tables, known and unknown keys, row splits
-    /// that fit their values, and Examples that parse. It is the same every time.
+    /// that fit their values, and Examples that parse. Up to half of the examples, at the end, hold the edge values that
+    /// the model takes, such as NaN, zeros and the last id. It is the same every time.
     pub fn sample(&self, batch: usize) -> Result<Outputs> {
-        let graph = self.lifted(&mut Vec::new())?;
-        let ports = graph.input_ports();
-        let mut uses = graph.inputs().iter().map(|(_, value)| Uses::of(&graph, *value)).collect_vec();
-        self.mark_parts(&ports, &mut uses);
-        let mut first_failure = None;
-        // Where all integers vary, ids do too.
-        let choices = itertools::iproduct!(INNER_SIZES, [true, false], PLAIN_INTEGERS);
-        for (inner, vary_ids, plain) in choices.filter(|&(_, vary_ids, plain)| vary_ids || plain.is_some()) {
-            let attempt =
-                attempt(&graph, &ports, &uses, Sampler::new(batch_size(&ports, &uses, batch), inner, plain, vary_ids));
-            match attempt.and_then(|sample| self.session().run(&Feed::from(&sample)).map(|_| sample)) {
-                Ok(sample) => return Ok(sample),
-                Err(failure) => first_failure = first_failure.or(Some(failure)),
-            }
-        }
-        let failure = first_failure.unwrap_or_else(|| Error::new("nothing was tried"));
-        Err(failure
-            .context("no valid feed could be made up")
-            .with_help("give one with --feed, or state sizes with --shape"))
-    }
-
-    /// Adds what the user, or the shapes alone, say about ragged and sparse inputs.
-    fn mark_parts(&self, ports: &[Port], uses: &mut [Uses<'_>]) {
-        let options = &self.0.pipeline.options;
-        let int64_shape = |port: &Port| port.shape.clone().filter(|_| port.dtype == DType::I64).unwrap_or_default();
-        let rank_as_indices = |port: &Port| match &int64_shape(port)[..] {
-            [Dim::Symbolic(_), rank] => rank.size(),
-            _ => None,
-        };
-        let rank_as_shape = |port: &Port| int64_shape(port).iter().exactly_one().ok()?.size().filter(|&rank| rank > 1);
-        for (port, uses) in ports.iter().zip(uses) {
-            let is_free = uses.bound.is_none() && uses.tables.is_empty();
-            let has_partner = |own: Option<usize>, other: &dyn Fn(&Port) -> Option<usize>| {
-                is_free && own.is_some() && ports.iter().any(|port| other(port) == own)
+        self.with_recipe(batch, |inputs, recipe| {
+            let ordinary = recipe.feed(inputs, &[])?;
+            let Some(trial) = Trial::fitting(self, &ordinary) else { return Ok(ordinary) };
+            let numbers = trial.run(&ordinary)?.iter().map(count_numbers).collect_vec();
+            // A model that mixes its examples would spread one NaN over them all.
+            let keeps_numbers = |answers: Vec<Tensor>| {
+                answers.iter().zip(&numbers).all(|(answer, &before)| count_numbers(answer) * 2 >= before)
             };
-            if options.ragged.iter().any(|names| names[1..].contains(&port.name)) {
-                uses.part = Some(Part::Splits);
-            } else if options.sparse.iter().any(|[name, ..]| *name == port.name)
-                || has_partner(rank_as_indices(port), &rank_as_shape)
-            {
-                uses.part = Some(Part::Indices);
-            } else if options.sparse.iter().any(|[.., name]| *name == port.name)
-                || has_partner(rank_as_shape(port), &rank_as_indices)
-            {
-                uses.part = Some(Part::Shape);
+            let first = recipe.batch - (recipe.batch / 2).min(MAX_EDGE_ROWS);
+            let rows = (first..recipe.batch).zip(Edge::ALL.into_iter().cycle());
+            let rows = rows.map(|(row, edge)| EdgeRow { row, edge, reach: (row - first) / Edge::ALL.len() });
+            let takes =
+                |rows: &[EdgeRow]| recipe.feed(inputs, rows).and_then(|feed| trial.run(&feed)).is_ok_and(keeps_numbers);
+            recipe.feed(inputs, &edges::accepted(&rows.collect_vec(), &takes))
+        })
+    }
+
+    /// As [`Model::sample`], without edge values.
+    #[doc(hidden)]
+    pub fn ordinary_sample(&self, batch: usize) -> Result<Outputs> {
+        self.with_recipe(batch, |inputs, recipe| recipe.feed(inputs, &[]))
+    }
+
+    /// A feed for each kind of edge value that the model takes.
+    #[doc(hidden)]
+    pub fn edge_samples(&self, batch: usize) -> Result<Vec<EdgeSample>> {
+        self.with_recipe(batch, |inputs, recipe| {
+            let ordinary = recipe.feed(inputs, &[])?;
+            let Some(trial) = Trial::fitting(self, &ordinary) else { return Ok(Vec::new()) };
+            let takes = |rows: &[EdgeRow]| recipe.feed(inputs, rows).and_then(|feed| trial.run(&feed)).is_ok();
+            let mut samples = Vec::new();
+            for edge in Edge::ALL {
+                let rows = (0..recipe.batch).map(|row| EdgeRow { row, edge, reach: row }).collect_vec();
+                let feed = recipe.feed(inputs, &edges::accepted(&rows, &takes))?;
+                samples.push(EdgeSample { holds: edge.describe(), is_large: edge.is_large(), inputs: feed });
+            }
+            for (holds, recipe) in recipe.variations(inputs) {
+                let feed = recipe.feed(inputs, &[]).ok().filter(|feed| trial.run(feed).is_ok());
+                samples.extend(feed.map(|inputs| EdgeSample { holds, is_large: false, inputs }));
+            }
+            samples.retain(|sample| sample.inputs != ordinary);
+            Ok(samples)
+        })
+    }
+
+    fn with_recipe<T>(&self, batch: usize, make: impl FnOnce(&Inputs<'_>, &Recipe) -> Result<T>) -> Result<T> {
+        self.guarded(|| {
+            // A model that is imported for each feed has no graph yet to show the uses of its inputs.
+            let graph = self.graph().ok().map(|_| self.lifted(&mut Vec::new())).transpose()?;
+            let inputs = Inputs::of(self, graph.as_ref());
+            self.0.pipeline.on_executor(|| make(&inputs, &self.find_recipe(&inputs, batch)?))
+        })
+    }
+
+    fn find_recipe(&self, inputs: &Inputs<'_>, batch: usize) -> Result<Recipe> {
+        let smaller = SMALLER_BATCHES.into_iter().filter(|&smaller| smaller < batch);
+        let batches =
+            inputs.fixed_batch().map_or_else(|| [batch].into_iter().chain(smaller).collect(), |fixed| vec![fixed]);
+        let guesses = batches.into_iter().flat_map(Recipe::guesses).collect_vec();
+        let mut failures = Vec::new();
+        for recipe in &guesses {
+            match recipe.feed(inputs, &[]).and_then(|feed| self.session().run(&Feed::from(&feed))) {
+                Ok(_) => return Ok(recipe.clone()),
+                Err(failure) => failures.push(failure),
             }
         }
+        search::search(self, inputs, &guesses[0]).ok_or_else(|| explain(failures.swap_remove(0)))
     }
 }
 
-/// A model whose batch size is fixed gets that one.
-fn batch_size(ports: &[Port], uses: &[Uses<'_>], asked: usize) -> usize {
-    let firsts = ports
-        .iter()
-        .zip(uses)
-        .filter(|(_, uses)| uses.part.is_none())
-        .filter_map(|(port, _)| port.shape.as_ref()?.first());
-    firsts.map(Dim::size).collect::<Option<Vec<_>>>().and_then(|fixed| fixed.first().copied()).unwrap_or(asked)
+/// A failure that has a way out of its own, such as a damaged weight, keeps it.
+fn explain(failure: Error) -> Error {
+    let own = failure.help().map_or(String::new(), |help| format!("{help}; or "));
+    failure.context("no valid feed could be made up").with_help(format_args!(
+        "{own}state sizes with --shape and values with --set; `verify` and `bench` also take a --feed"
+    ))
 }
 
-fn attempt(graph: &Graph, ports: &[Port], uses: &[Uses<'_>], mut sampler: Sampler) -> Result<Outputs> {
-    let mut sizes: FxHashMap<&Dim, usize> = FxHashMap::default();
-    for (port, uses) in ports.iter().zip(uses) {
-        if let Some(first) = port.shape.as_ref().and_then(|dims| dims.first()) {
-            sizes.entry(first).or_insert(sampler.batch + usize::from(uses.part == Some(Part::Splits)));
-        }
-    }
-    let mut tensors: Vec<(String, Tensor)> = Vec::new();
-    for (port, uses) in ports.iter().zip(uses) {
-        let size = |dim: &Dim| dim.size().or(sizes.get(dim).copied()).unwrap_or(sampler.inner);
-        let shape = port.shape.as_ref().map_or(vec![sampler.batch], |dims| dims.iter().map(size).collect());
-        tfport_ir::ensure!(tfport_tensor::element_count(&shape)? <= MAX_ELEMENTS, "`{}` would be {shape:?}", port.name);
-        let tensor = match uses.parsers[..] {
-            [] => sampler.tensor(port.dtype, &shape, uses)?,
-            _ => examples::serialised(graph, &uses.parsers, &shape, &mut sampler)?,
-        };
-        tensors.push((port.name.clone(), tensor));
-    }
-    Ok(tensors.into_iter().collect())
+fn count_numbers(tensor: &Tensor) -> usize {
+    tensor.to_f64s().map_or(0, |values| values.iter().filter(|value| value.is_finite()).count())
 }

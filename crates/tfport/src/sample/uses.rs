@@ -1,8 +1,13 @@
 //! What a graph does with a value, as far as that limits what the value may hold.
 
-use rustc_hash::FxHashSet;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use tfport_ir::op::{Binary, Compare, Text};
 use tfport_ir::{Graph, Node, NodeId, Op, Table, Value};
+
+/// The most tables and boundaries that are kept for one value, so that the work stays linear in the graph.
+const MAX_TABLES: usize = 32;
+const MAX_BOUNDARIES: usize = 128;
 
 /// A part of a ragged or sparse feature, other than its values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,7 +18,7 @@ pub(super) enum Part {
     Shape,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Uses<'a> {
     pub part: Option<Part>,
     /// The elements are ids, and must be below this.
@@ -22,42 +27,96 @@ pub(super) struct Uses<'a> {
     pub tables: Vec<&'a Table>,
     /// The lowest and highest boundary that the elements are compared with.
     pub range: Option<(f64, f64)>,
+    /// Values at which a comparison or a bucket changes.
+    pub boundaries: Vec<f64>,
+    pub is_made_integer: bool,
     pub is_split_into_words: bool,
     pub is_parsed_as_number: bool,
     /// The nodes of the outermost graph that parse the elements as Examples.
     pub parsers: Vec<NodeId>,
-    /// The most that was added to the elements on the way to the use at hand.
-    shift: usize,
+}
+
+/// The uses of each value of a graph.
+#[derive(Default)]
+pub(super) struct AllUses<'a>(FxHashMap<Value, Uses<'a>>);
+
+impl<'a> AllUses<'a> {
+    /// Goes from the last node to the first, so that an operand can take on the uses of the result that carries it.
+    pub fn of(graph: &'a Graph) -> Self {
+        let mut all = Self::default();
+        for (id, node) in graph.nodes().rev() {
+            let bodies = node.op.bodies().into_iter().map(|body| (body, Self::of(body))).collect_vec();
+            for (operand, &value) in node.inputs.iter().enumerate() {
+                if graph.constant(value).is_some() {
+                    continue;
+                }
+                let mut uses = match carried_to(graph, node, operand) {
+                    Some(port) => all.get(Value::new(id, port)).shifted(added(graph, node, operand)),
+                    None if matches!(node.op, Op::Binary(_) | Op::Unary(_)) => {
+                        all.get(Value::new(id, 0)).before_arithmetic(graph, node, operand)
+                    }
+                    None => Uses::default(),
+                };
+                uses.note(graph, node, operand);
+                if operand == 0 && matches!(node.op, Op::ParseExample(_)) {
+                    uses.parsers.push(id);
+                }
+                let argument = operand.checked_sub(usize::from(matches!(node.op, Op::Case(_))));
+                for (body, inner) in &bodies {
+                    let Some((_, input)) = argument.and_then(|index| body.inputs().get(index)) else { continue };
+                    uses.add(Uses { parsers: Vec::new(), ..inner.get(*input) });
+                }
+                all.0.entry(value).or_default().add(uses);
+            }
+        }
+        all
+    }
+
+    pub fn get(&self, value: Value) -> Uses<'a> {
+        self.0.get(&value).cloned().unwrap_or_default()
+    }
 }
 
 impl<'a> Uses<'a> {
-    pub fn of(graph: &'a Graph, value: Value) -> Self {
-        let mut uses = Self::default();
-        uses.follow(graph, value, true);
-        uses
-    }
-
-    fn follow(&mut self, graph: &'a Graph, start: Value, is_outermost: bool) {
-        let (mut pending, mut seen) = (vec![(start, self.shift)], FxHashSet::from_iter([start]));
-        while let Some((value, shift)) = pending.pop() {
-            for user in graph.users(value.node) {
-                let node = graph.node(user);
-                for operand in (0..node.inputs.len()).filter(|&operand| node.inputs[operand] == value) {
-                    if is_outermost && operand == 0 && matches!(node.op, Op::ParseExample(_)) {
-                        self.parsers.push(user);
-                    }
-                    self.shift = shift;
-                    self.note(graph, node, operand);
-                    let carried = carried_to(graph, node, operand).map(|port| Value::new(user, port));
-                    let shift = shift.saturating_add(added(graph, node, operand));
-                    pending.extend(carried.filter(|&next| seen.insert(next)).map(|next| (next, shift)));
-                }
+    fn add(&mut self, other: Self) {
+        // Row ids are what any sorted ids look like, so another part says more.
+        self.part = other.part.filter(|&part| part != Part::RowIds).or(self.part).or(other.part);
+        self.limit(other.bound);
+        for table in other.tables {
+            if self.tables.len() < MAX_TABLES && !self.tables.iter().any(|known| std::ptr::eq(*known, table)) {
+                self.tables.push(table);
             }
         }
+        self.range = other.range.or(self.range);
+        self.boundaries.extend(other.boundaries);
+        self.boundaries.truncate(MAX_BOUNDARIES);
+        self.is_made_integer |= other.is_made_integer;
+        self.is_split_into_words |= other.is_split_into_words;
+        self.is_parsed_as_number |= other.is_parsed_as_number;
+        self.parsers = self.parsers.iter().copied().chain(other.parsers).unique().collect();
+    }
+
+    /// The uses of a value to which at most `shift` is added.
+    fn shifted(self, shift: usize) -> Self {
+        Self { bound: self.bound.map(|bound| bound.saturating_sub(shift).max(1)), ..self }
+    }
+
+    /// What is left of a result's uses for an operand of arithmetic: the boundaries, in the operand's own units.
+    fn before_arithmetic(self, graph: &Graph, node: &Node, operand: usize) -> Self {
+        let undo = |boundary: f64| match (&node.op, other_number(graph, node, operand)?) {
+            (Op::Binary(Binary::Mul), factor) => Some(boundary / factor),
+            (Op::Binary(Binary::Div), divisor) if operand == 0 => Some(boundary * divisor),
+            (Op::Binary(Binary::Add), term) => Some(boundary - term),
+            (Op::Binary(Binary::Sub), term) if operand == 0 => Some(boundary + term),
+            _ => None,
+        };
+        let whole_if_near = |x: f64| if (x - x.round()).abs() < 1e-5 * x.abs() { x.round() } else { x };
+        let boundaries = self.boundaries.into_iter().filter_map(undo).filter(|x| x.is_finite()).map(whole_if_near);
+        Self { boundaries: boundaries.collect(), is_made_integer: self.is_made_integer, ..Self::default() }
     }
 
     fn limit(&mut self, bound: Option<usize>) {
-        self.bound = self.bound.into_iter().chain(bound.map(|bound| bound.saturating_sub(self.shift).max(1))).min();
+        self.bound = self.bound.into_iter().chain(bound.map(|bound| bound.max(1))).min();
     }
 
     fn note(&mut self, graph: &'a Graph, node: &'a Node, operand: usize) {
@@ -91,16 +150,20 @@ impl<'a> Uses<'a> {
                     graph.constant(node.inputs[1]).and_then(|all| all.load().ok()?.to_f64s().ok()).unwrap_or_default();
                 let finite = || boundaries.iter().copied().filter(|boundary| boundary.is_finite());
                 self.range = finite().next().zip(finite().next_back());
+                self.boundaries.extend(finite().step_by(boundaries.len().div_ceil(MAX_BOUNDARIES).max(1)));
             }
+            (Op::Compare(_), _) => self.boundaries.extend(other_number(graph, node, operand).filter(|x| x.is_finite())),
+            (Op::Cast(to), 0) if to.is_integer() => self.is_made_integer = true,
             (Op::Text(Text::Split { .. } | Text::SplitAny { .. }), 0) => self.is_split_into_words = true,
             (Op::Text(Text::Parse(_)), 0) => self.is_parsed_as_number = true,
-            (Op::Case(_) | Op::While { .. }, _) => {
-                let Some(index) = operand.checked_sub(usize::from(matches!(node.op, Op::Case(_)))) else { return };
-                node.op.bodies().into_iter().for_each(|body| self.follow(body, body.inputs()[index].1, false));
-            }
             _ => {}
         }
     }
+}
+
+/// The number that fills the other of a node's two operands.
+fn other_number(graph: &Graph, node: &Node, operand: usize) -> Option<f64> {
+    graph.constant(*node.inputs.get(1 - operand)?)?.uniform()?.to_f64s().ok()?.pop()
 }
 
 /// The largest constant that the node adds to an operand. Fields that share one embedding are offset in this way.

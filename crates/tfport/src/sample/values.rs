@@ -4,6 +4,7 @@ use itertools::Itertools;
 use tfport_ir::Table;
 use tfport_tensor::{DType, Tensor};
 
+use super::recipe::Recipe;
 use super::uses::{Part, Uses};
 use crate::Result;
 
@@ -13,14 +14,8 @@ const LONGEST_ROW: i64 = 2;
 /// One key in this many is not in its table.
 const UNKNOWN_EVERY: usize = 5;
 
-pub(super) struct Sampler {
-    pub batch: usize,
-    /// The size of an open axis other than the first.
-    pub inner: usize,
-    /// The value of integers that nothing limits; `None` varies them.
-    plain: Option<i64>,
-    /// Whether ids vary though other integers do not.
-    vary_ids: bool,
+pub(super) struct Sampler<'r> {
+    pub recipe: &'r Recipe,
     random: fastrand::Rng,
     keys_drawn: usize,
 }
@@ -36,9 +31,9 @@ fn places(count: usize) -> impl Iterator<Item = [i64; 2]> {
     row_lengths(count).enumerate().flat_map(|(row, length)| (0..length).map(move |column| [row as i64, column as i64]))
 }
 
-impl Sampler {
-    pub fn new(batch: usize, inner: usize, plain: Option<i64>, vary_ids: bool) -> Self {
-        Self { batch, inner, plain, vary_ids, random: fastrand::Rng::with_seed(7), keys_drawn: 0 }
+impl<'r> Sampler<'r> {
+    pub fn new(recipe: &'r Recipe) -> Self {
+        Self { recipe, random: fastrand::Rng::with_seed(7), keys_drawn: 0 }
     }
 
     pub fn tensor(&mut self, dtype: DType, shape: &[usize], uses: &Uses<'_>) -> Result<Tensor> {
@@ -54,7 +49,7 @@ impl Sampler {
             _ if dtype.is_float() && shape.is_empty() => Tensor::from_f64s(dtype, shape, &[1.0])?,
             // An integer scalar that nothing limits is most often the batch size.
             _ if shape.is_empty() && uses.bound.is_none() && uses.tables.is_empty() => {
-                Tensor::from_i64s(dtype, shape, &[self.plain.unwrap_or(self.batch as i64)])?
+                Tensor::from_i64s(dtype, shape, &[self.recipe.plain.unwrap_or(self.recipe.batch as i64)])?
             }
             _ if dtype.is_float() && uses.bound.is_none() && uses.tables.is_empty() => {
                 Tensor::from_f64s(dtype, shape, &(0..count).map(|_| self.number(uses)).collect_vec())?
@@ -76,7 +71,7 @@ impl Sampler {
                     *end += length as i64;
                     Some(*end)
                 });
-                [0].into_iter().chain(ends).collect()
+                [0].into_iter().chain(ends).map(|split| split + self.recipe.first_split).collect()
             }
             (Part::RowIds, &[count]) => {
                 let last = uses.bound.map_or(i64::MAX, |bound| bound as i64 - 1);
@@ -99,7 +94,7 @@ impl Sampler {
             (Part::Shape, &[rank]) => (0..rank)
                 .map(|axis| {
                     if axis == 0 {
-                        self.batch as i64
+                        self.recipe.batch as i64
                     } else if axis + 1 == rank {
                         LONGEST_ROW
                     } else {
@@ -134,7 +129,7 @@ impl Sampler {
         let Some(table) = self.random.choice(&uses.tables) else { return Ok(None) };
         self.keys_drawn += 1;
         let count = table.entries()?.rows.len();
-        let is_known = count > 0 && (!self.keys_drawn.is_multiple_of(UNKNOWN_EVERY) || self.plain.is_some());
+        let is_known = count > 0 && (!self.keys_drawn.is_multiple_of(UNKNOWN_EVERY) || self.recipe.plain.is_some());
         Ok(Some((table, is_known.then(|| self.random.usize(..count)))))
     }
 
@@ -149,14 +144,15 @@ impl Sampler {
             }
             (_, Some(bound)) => {
                 vec![
-                    self.plain
-                        .filter(|_| !self.vary_ids)
+                    self.recipe
+                        .plain
+                        .filter(|_| !self.recipe.vary_ids)
                         .unwrap_or_else(|| self.random.i64(0..bound.max(1) as i64))
                         .min(bound as i64 - 1),
                 ]
             }
             (None, None) if uses.range.is_some() => vec![self.number(uses) as i64],
-            (None, None) => vec![self.plain.unwrap_or_else(|| self.random.i64(0..4))],
+            (None, None) => vec![self.recipe.plain.unwrap_or_else(|| self.random.i64(0..4))],
         })
     }
 

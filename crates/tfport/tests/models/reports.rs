@@ -67,7 +67,7 @@ fn a_sample_runs_at_any_batch_size() {
 #[test]
 fn a_sample_has_known_and_unknown_keys() {
     let model = load("ranker");
-    let misses = model.misses(&Feed::from(&model.sample(20).unwrap())).unwrap();
+    let misses = model.misses(&Feed::from(&model.ordinary_sample(20).unwrap())).unwrap();
     assert_eq!((&*misses[0].source, misses[0].lookups, misses[0].unknown), ("genre", 20, 4));
 }
 

@@ -81,19 +81,32 @@ fn folder<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>,
     }
 }
 
-/// A number, or anything else for any size.
-#[derive(Deserialize)]
-pub(super) struct ExpectedSize(Data);
+/// A number, or `None` for any size.
+pub(super) struct ExpectedSize(Option<usize>);
+
+impl<'de> Deserialize<'de> for ExpectedSize {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Some(size) = text(deserializer)? else { return Ok(Self(None)) };
+        let is_name = size.starts_with(char::is_alphabetic) && size.chars().all(|c| c.is_alphanumeric() || c == '_');
+        if is_name || matches!(&*size, "?" | "-1" | "*" | "_") {
+            return Ok(Self(None));
+        }
+        let number = size.trim().trim_end_matches(".0").parse();
+        let mistake =
+            |_| serde::de::Error::custom(format_args!("{size:?} is no size: write a number, or \"?\" for any"));
+        number.map(|size| Self(Some(size))).map_err(mistake)
+    }
+}
 
 impl ExpectedSize {
     pub fn admits(&self, size: usize) -> bool {
-        !matches!(self.0, Data::Integer(wanted) if wanted >= 0 && wanted != size as i128)
+        self.0.is_none_or(|wanted| wanted == size)
     }
 }
 
 impl fmt::Display for ExpectedSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Data::Integer(size @ 0..) = self.0 { size.fmt(f) } else { f.write_str("?") }
+        if let Some(size) = self.0 { size.fmt(f) } else { f.write_str("?") }
     }
 }
 
@@ -113,11 +126,7 @@ impl SuiteFile {
     }
 
     pub fn tolerance(&self, case: &Case) -> Tolerance {
-        let default = Tolerance::default();
-        Tolerance {
-            rtol: case.rtol.or(self.rtol).unwrap_or(default.rtol),
-            atol: case.atol.or(self.atol).unwrap_or(default.atol),
-        }
+        Tolerance::stated(case.rtol.or(self.rtol), case.atol.or(self.atol))
     }
 }
 
@@ -148,6 +157,24 @@ impl Case {
 
     pub fn expected(&self, folder: &Path) -> Result<Option<Feed>> {
         self.expect.as_ref().map(|expect| tensors(expect, folder)).transpose()
+    }
+
+    pub fn feed_file(&self, folder: &Path) -> Option<PathBuf> {
+        file(self.feed.as_ref()?, folder).map(|path| Feed::file_of(&path))
+    }
+
+    /// Fails if part of the case could never fail.
+    pub fn check_can_fail(&self, tolerance: Tolerance) -> Result<()> {
+        let Tolerance { rtol, atol, .. } = tolerance;
+        ensure!((0.0..1.0).contains(&rtol), "`rtol` is {rtol}, and must be at least 0 and below 1");
+        ensure!((0.0..f64::INFINITY).contains(&atol), "`atol` is {atol}, and must be finite and at least 0");
+        let Some(error) = &self.error else { return Ok(()) };
+        ensure!(error.trim().chars().nth(1).is_some(), "`error` is {error:?}, which any error may contain");
+        ensure!(
+            self.expect.is_none() && self.shapes.is_empty(),
+            "with `error`, `expect` and `shapes` are never checked"
+        );
+        Ok(())
     }
 
     /// The file of the expected outputs, unless they stand in the suite.

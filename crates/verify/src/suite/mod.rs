@@ -1,6 +1,7 @@
 //! Test suites: YAML files of models, feeds, and the outputs, shapes or errors that they should give.
 
 mod bless;
+mod edit;
 mod file;
 mod junit;
 
@@ -10,9 +11,10 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use serde::Serialize;
-use tfport::{Error, Model, Outputs, Result};
+use tfport::{Error, Model, Outputs, Result, Tensor};
 use tfport_ir::{bail, ensure};
 
+use self::bless::Recordings;
 use self::file::{Case, Loading, SuiteFile};
 pub use self::junit::junit;
 use crate::compare::compare;
@@ -33,36 +35,73 @@ pub struct CaseResult {
     pub seconds: f64,
 }
 
+impl SuiteResult {
+    /// The result of a suite that could not be read or written, so that a report shows it as failed.
+    pub fn broken(suite: &Path, problem: &Error) -> Self {
+        let name = suite.display().to_string();
+        let case = CaseResult { name, failure: Some(problem.to_string()), blessed: false, seconds: 0.0 };
+        Self { suite: suite.into(), cases: vec![case] }
+    }
+}
+
 /// Runs every case, each on the model as it was saved. With `bless`, a case whose outputs are missing or differ gets
 /// the present ones. Fails only if the suite itself cannot be read or written.
 pub fn run_suite(path: &Path, bless: bool) -> Result<SuiteResult> {
     let suite = SuiteFile::read(path)?;
-    let (mut models, mut cases, mut recordings) = (HashMap::new(), Vec::new(), Vec::new());
+    let mut models = HashMap::new();
+    let mut cases = Vec::new();
+    let mut recordings = Recordings::new();
     for (index, case) in suite.cases.iter().enumerate() {
         let started = Instant::now();
-        let loading = case.loading.or(&suite.loading);
-        let model = models.entry(loading.clone()).or_insert_with(|| load(&suite, &loading)).clone();
-        // A feed file that is missing is the suite's fault, and never the error that a case expects.
-        let outcome = case.feed(&suite.folder).map(|feed| model.and_then(|model| model.session().run(&feed)));
-        let mut failure = outcome.clone().and_then(|outcome| judge(&suite, case, outcome)).err();
-        let mut blessed = false;
+        let outcome = attempt(&suite, case, &mut models);
+        let failure = outcome.clone().and_then(|outcome| judge(&suite, case, outcome)).err();
         if let (true, Ok(Ok(outputs)), None) = (bless && failure.is_some(), outcome, &case.error)
             && check_shapes(case, &outputs).is_ok()
         {
-            recordings.push((index, outputs));
-            (failure, blessed) = (None, true);
+            recordings.insert(index, outputs);
         }
         let name = case.name.clone().unwrap_or_else(|| format!("case {}", index + 1));
         let failure = failure.map(|error| error.to_string());
-        cases.push(CaseResult { name, failure, blessed, seconds: started.elapsed().as_secs_f64() });
+        cases.push(CaseResult { name, failure, blessed: false, seconds: started.elapsed().as_secs_f64() });
     }
-    bless::record(path, &suite, &recordings)?;
+    for (index, conflict) in bless::conflicts(&suite, &recordings) {
+        recordings.remove(&index);
+        cases[index].failure = Some(conflict.to_string());
+    }
+    bless::record(path, &suite, &recordings, models.values().flatten().flat_map(Model::files))?;
+    for &index in recordings.keys() {
+        cases[index].failure = None;
+        cases[index].blessed = true;
+    }
     Ok(SuiteResult { suite: path.into(), cases })
 }
 
-fn load(suite: &SuiteFile, loading: &Loading) -> Result<Model> {
-    let Some(model) = &loading.model else { bail!("neither the case nor the suite names a `model`") };
-    Model::load_with(suite.folder.join(model), &loading.options(&suite.folder))
+/// What the model makes of the case. The outer error is the suite's own fault, and never the one that a case expects.
+fn attempt(suite: &SuiteFile, case: &Case, models: &mut HashMap<Loading, Result<Model>>) -> Result<Result<Outputs>> {
+    case.check_can_fail(suite.tolerance(case))?;
+    let feed = case.feed(&suite.folder)?;
+    let loading = case.loading.or(&suite.loading);
+    let Some(path) = loading.model.as_ref().map(|model| suite.folder.join(model)) else {
+        bail!("neither the case nor the suite names a `model`")
+    };
+    let options = loading.options(&suite.folder);
+    match models.entry(loading).or_insert_with(|| Model::load_with(&path, &options)) {
+        Ok(model) => Ok(model.session().run(&feed)),
+        Err(error) if is_about_the_model(error, &path, case) => Ok(Err(error.clone())),
+        Err(error) => Err(error.clone()),
+    }
+}
+
+/// A model that is not there shows nothing about the model, and nor does a word in its path.
+fn is_about_the_model(error: &Error, path: &Path, case: &Case) -> bool {
+    let is_there = path.is_file()
+        || path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+        || path.with_added_extension("index").exists();
+    let whole = error.to_string();
+    let without_path = whole.replace(&*path.to_string_lossy(), "");
+    let is_only_in_path =
+        |text: &String| whole.contains(text) && !without_path.contains(text) && error.node().is_none();
+    is_there && !case.error.as_ref().is_some_and(is_only_in_path)
 }
 
 fn judge(suite: &SuiteFile, case: &Case, outcome: Result<Outputs>) -> Result<()> {
@@ -91,10 +130,20 @@ fn judge(suite: &SuiteFile, case: &Case, outcome: Result<Outputs>) -> Result<()>
         if wanted.is_empty() && actual.shape().starts_with(wanted.shape()) {
             wanted = wanted.reshape(actual.shape())?;
         }
+        check_atol(&wanted, suite.tolerance(case).atol)?;
         differences
             .extend(compare(actual, &wanted, suite.tolerance(case)).difference.map(|how| format!("`{name}` {how}")));
     }
     ensure!(differences.is_empty(), "{}", differences.join("; "));
+    Ok(())
+}
+
+/// `1e3` for `1e-3` would let anything pass.
+fn check_atol(expected: &Tensor, atol: f64) -> Result<()> {
+    const FAR_LARGER: f64 = 100.0;
+    let sizes = expected.to_f64s().unwrap_or_default().into_iter().map(f64::abs).filter(|size| size.is_finite());
+    let is_too_wide = expected.dtype().is_float() && atol >= FAR_LARGER * sizes.fold(1.0, f64::max);
+    ensure!(!is_too_wide, "`atol` is {atol}, far more than any expected value, so the case cannot fail");
     Ok(())
 }
 

@@ -140,8 +140,16 @@ impl VespaModel {
 
     /// Every output, for the examples as one batch.
     pub fn outputs(&self, examples: &[Example]) -> Result<Outputs> {
+        self.joined(self.evaluate_outputs(examples)?)
+    }
+
+    fn evaluate_outputs(&self, examples: &[Example]) -> Result<Vec<Values>> {
+        let outputs = self.manifest.document().outputs.values();
+        self.evaluate(outputs.filter_map(|entry| entry.function.as_deref()), examples)
+    }
+
+    fn joined(&self, results: Vec<Values>) -> Result<Outputs> {
         let outputs = &self.manifest.document().outputs;
-        let results = self.evaluate(outputs.values().filter_map(|entry| entry.function.as_deref()), examples)?;
         let tensors = outputs.iter().zip(results).map(|((key, entry), values)| {
             // The examples follow each other on the first axis that has no fixed size.
             let along = entry
@@ -237,6 +245,14 @@ impl Converted for VespaModel {
 
     fn run(&mut self, feed: &Feed, _: &[&str]) -> Result<Outputs> {
         self.outputs(&self.examples(feed)?)
+    }
+
+    /// Starts Java only once.
+    fn run_each(&mut self, feeds: &[Feed], _: &[&str]) -> Result<Vec<Option<Result<Outputs>>>> {
+        let batches = feeds.iter().map(|feed| self.examples(feed).ok()).collect_vec();
+        let mut results = self.evaluate_outputs(&batches.iter().flatten().flatten().cloned().collect_vec())?;
+        let mut next = |count: usize| results.iter_mut().map(|values| values.drain(..count).collect()).collect();
+        Ok(batches.iter().map(|batch| Some(self.joined(next(batch.as_ref()?.len())))).collect())
     }
 
     fn trace(&mut self, feed: &Feed) -> Result<Outputs> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tfport::{Feed, Model, OnnxOptions, Options};
-use tfport_verify::{Settings, verify};
+use tfport_verify::{Settings, verify, verify_on_samples};
 
 fn testdata(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(path)
@@ -32,7 +32,7 @@ fn conversions_give_the_answers_of_tensorflow_and_of_the_runtime() {
         let recorded = Settings { expected: Some(testdata(name).join("answers.json")), ..Settings::default() };
         let feed = Feed::read(testdata(name).join("feed.json")).unwrap();
         assert_eq!(failure(&model, &path.with_extension("manifest.json"), &feed, &recorded), None, "{name}");
-        assert_eq!(failure(&model, &path, &sample(&model), &Settings::default()), None, "{name}");
+        assert_eq!(verify_on_samples(&model, &path, &Settings::default()).unwrap().failure(), None, "{name}");
     }
     let (model, _folder, path) = converted("bags", Options::new().signature("examples"));
     assert_eq!(failure(&model, &path, &sample(&model), &Settings::default()), None);
@@ -61,4 +61,38 @@ fn outputs_that_never_vary_or_are_all_nan_prove_nothing() {
         let report = verify(&model, &path, &feed, &Settings::default()).unwrap();
         assert!(report.inconclusive.as_ref().unwrap().contains(reason) && report.failure().is_some());
     }
+}
+
+/// A model that gives `op` of its input, and its conversion.
+fn unary(folder: &Path, op: &str) -> (Model, PathBuf) {
+    let attributes =
+        "attr { key: 'dtype' value { type: DT_FLOAT } } attr { key: 'shape' value { shape { dim { size: -1 } } } }";
+    let message = if op == "CheckNumerics" { "attr { key: 'message' value { s: 'x' } }" } else { "" };
+    let text = format!(
+        "node {{ name: 'x' op: 'Placeholder' {attributes} }} node {{ name: 'y' op: '{op}' input: 'x' {message} }}"
+    );
+    let path = folder.join(op).with_extension("pbtxt");
+    std::fs::write(&path, text).unwrap();
+    let model = Model::load(&path).unwrap();
+    model.to_onnx(path.with_extension("onnx"), &OnnxOptions::new()).unwrap();
+    (model, path.with_extension("onnx"))
+}
+
+#[test]
+fn a_fault_that_only_edge_values_show_is_found() {
+    let folder = tempfile::tempdir().unwrap();
+    let (model, _) = unary(folder.path(), "Identity");
+    let (_, other) = unary(folder.path(), "Abs");
+    let error = verify_on_samples(&model, &other, &Settings::default()).unwrap().failure().unwrap();
+    assert!(error.message().starts_with("on infinities"), "{error}");
+}
+
+#[test]
+fn an_answer_to_a_feed_that_the_original_rejects_is_a_fault() {
+    let folder = tempfile::tempdir().unwrap();
+    let (model, _) = unary(folder.path(), "CheckNumerics");
+    let (_, unchecked) = unary(folder.path(), "Identity");
+    let feed = Feed::from_json(r#"{"x": [1, NaN]}"#).unwrap();
+    let error = verify(&model, &unchecked, &feed, &Settings::default()).unwrap_err();
+    assert!(error.message().contains("answers a feed that the original rejects"), "{error}");
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 use tfport::{Conversion, Feed, Manifest, Model, Options, Outputs, VespaOptions};
 use tfport_verify::vespa::{VespaModel, deploy};
-use tfport_verify::{Settings, Tolerance, compare, verify};
+use tfport_verify::{Settings, Tolerance, compare, verify, verify_on_samples};
 
 fn case(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)
@@ -66,8 +66,7 @@ fn a_model_that_is_cut_after_its_parser_verifies() {
     let loading = Options::new().signature("examples");
     let (_package, conversion) = convert("bags", &loading, &native().cut(true));
     let model = Model::load_with(case("bags/model"), &loading).unwrap();
-    let sample = Feed::from(&model.sample(8).unwrap());
-    assert_eq!(verify(&model, conversion.manifest(), &sample, &Settings::default()).unwrap().failure(), None);
+    assert_eq!(verify_on_samples(&model, conversion.manifest(), &Settings::default()).unwrap().failure(), None);
 }
 
 #[test]
