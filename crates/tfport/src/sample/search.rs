@@ -16,12 +16,13 @@ const NODE_COST: usize = 50;
 /// An import for each feed is as dear as running this many nodes.
 const IMPORT_COST: usize = 2000;
 /// After this many steps the search starts again, since an early choice may rule out every later one.
-const STEPS_PER_START: usize = 1500;
+const STEPS_PER_START: u64 = 1500;
 /// An integer input with more elements is data.
 const SMALL: usize = 64;
 const MAX_STEP_ELEMENTS: usize = 1 << 24;
 
 /// Changes `start` a little at a time, and keeps each change with which a run fails no earlier than before.
+/// It is a loop like any other, so the limit on iterations holds for it too.
 pub(super) fn search(model: &Model, inputs: &Inputs<'_>, start: &Recipe) -> Option<Recipe> {
     let trial = Trial::tight(model)?;
     let nodes = model.graph().into_iter().flat_map(Graph::nodes);
@@ -31,7 +32,7 @@ pub(super) fn search(model: &Model, inputs: &Inputs<'_>, start: &Recipe) -> Opti
     let mut current = start.clone();
     let mut reached = None;
     let mut work = 0;
-    for step in 0.. {
+    for step in 0..model.0.pipeline.options.limits.iterations {
         if step % STEPS_PER_START == 0 {
             current = start.clone();
             reached = None;
