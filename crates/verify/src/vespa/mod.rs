@@ -151,15 +151,20 @@ impl VespaModel {
     fn joined(&self, results: Vec<Values>) -> Result<Outputs> {
         let outputs = &self.manifest.document().outputs;
         let tensors = outputs.iter().zip(results).map(|((key, entry), values)| {
-            // The examples follow each other on the first axis that has no fixed size.
-            let along = entry
-                .shape
-                .as_ref()
-                .map_or(Some(0), |sizes| sizes.iter().position(|size| !matches!(size, Size::Fixed(_))));
+            // The examples follow each other on the first axis whose size is neither fixed nor common to them all.
+            let grows = |size: &Size| !matches!(size, Size::Fixed(_)) && !self.is_shared(size);
+            let along = entry.shape.as_ref().map_or(Some(0), |sizes| sizes.iter().position(grows));
             let tensor = assemble(&values, entry.dimensions.as_deref().unwrap_or_default(), along, entry.dtype);
             Ok((key.clone(), tensor.map_err(|error| error.context(format_args!("output `{key}`")))?))
         });
         tensors.collect()
+    }
+
+    /// Whether this is a size only of inputs that are the same for all examples.
+    fn is_shared(&self, size: &Size) -> bool {
+        let inputs = self.manifest.document().source.inputs.values();
+        let having = inputs.filter(|entry| entry.shape.iter().flatten().contains(size)).collect_vec();
+        matches!(size, Size::Named(_)) && !having.is_empty() && having.iter().all(|entry| entry.rows.is_none())
     }
 
     fn evaluate<'a>(&self, functions: impl Iterator<Item = &'a str>, examples: &[Example]) -> Result<Vec<Values>> {

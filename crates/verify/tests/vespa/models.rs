@@ -70,6 +70,24 @@ fn a_model_that_is_cut_after_its_parser_verifies() {
 }
 
 #[test]
+fn an_output_that_the_examples_share_is_given_once() {
+    let tanh = |name: &str, dims: &str| {
+        let dtype = "attr { key: 'dtype' value { type: DT_FLOAT } }";
+        let shape = format!("attr {{ key: 'shape' value {{ shape {{ {dims} }} }} }}");
+        format!(
+            "node {{ name: '{name}' op: 'Placeholder' {dtype} {shape} }} node {{ name: '{name}_out' op: 'Tanh' input: '{name}' }}"
+        )
+    };
+    let folder = TempDir::with_prefix("tfport").unwrap();
+    let path = folder.path().join("m.pbtxt");
+    fs::write(&path, tanh("item", "dim { size: -1 }") + &tanh("query", "dim { size: 1 } dim { size: -1 }")).unwrap();
+    let model = Model::load(path).unwrap();
+    let conversion = model.to_vespa(folder.path().join("app"), &native()).unwrap();
+    let feed = Feed::from_json(r#"{"item": [1, 2, 3], "query": [[0.5, 1]]}"#).unwrap();
+    assert_eq!(verify(&model, conversion.manifest(), &feed, &Settings::default()).unwrap().failure(), None);
+}
+
+#[test]
 fn json_constants_give_the_same_answers() {
     assert_converts("two_tower", &Options::new(), &native().json_constants(true));
 }
