@@ -95,10 +95,7 @@ impl Graph {
     }
 
     pub fn constant(&self, value: Value) -> Option<&Constant> {
-        match &self.nodes[value.node].op {
-            Op::Const(constant) => Some(constant),
-            _ => None,
-        }
+        self.nodes[value.node].op.as_constant()
     }
 
     /// Names and values, in the order of [`Op::Input`]'s numbers. Some may be unused.
@@ -184,19 +181,13 @@ impl Graph {
 
     /// Every table, once.
     pub fn tables(&self) -> Vec<&Table> {
-        let tables = self.all_nodes().into_iter().filter_map(|node| match &node.op {
-            Op::Table(table) => Some(table),
-            _ => None,
-        });
+        let tables = self.all_nodes().into_iter().filter_map(|node| node.op.as_table());
         tables.unique().map(|table| &**table).collect()
     }
 
     /// Every constant outside the tables, once.
     pub fn constants(&self) -> Vec<(&Origin, &Constant)> {
-        let constants = self.all_nodes().into_iter().filter_map(|node| match &node.op {
-            Op::Const(constant) => Some((&node.origin, constant)),
-            _ => None,
-        });
+        let constants = self.all_nodes().into_iter().filter_map(|node| Some((&node.origin, node.op.as_constant()?)));
         constants.unique_by(|(_, constant)| *constant).collect()
     }
 

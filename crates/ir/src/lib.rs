@@ -1,6 +1,6 @@
 //! The typed graph between a model's files and everything that consumes them.
 //!
-//! This crate owns the primitives ([`Op`]), their shape rules, symbolic sizes, a model's [`Interface`] and
+//! This crate owns the primitives ([`Op`]), their [`facts`] and shape rules, symbolic sizes, a model's [`Interface`] and
 //! diagnostics.
 //! It knows no TensorFlow op name, no kernel and no target.
 
@@ -8,7 +8,7 @@ mod builder;
 mod control;
 mod diagnostic;
 mod dim;
-mod failure;
+pub mod facts;
 mod graph;
 mod interface;
 pub mod op;

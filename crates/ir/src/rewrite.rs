@@ -128,19 +128,19 @@ impl Builder {
         if let Some(results) = rule(self, site)? {
             return Ok(results);
         }
-        match &site.node.op {
-            Op::Case(branches) => self.case(site.inputs[0], branches.len(), &mut |builder, index| {
+        if let Op::Case(branches) = &site.node.op {
+            return self.case(site.inputs[0], branches.len(), &mut |builder, index| {
                 builder.inline(&branches[index], &site.inputs[1..], rule)
-            }),
-            Op::While { condition, body } => {
-                let (initial, fixed) = site.inputs.split_at(body.outputs.len());
-                let rule = std::cell::RefCell::new(rule);
-                let run = |builder: &mut Self, graph: &Graph, carried: &[Value]| {
-                    builder.inline(graph, &[carried, fixed].concat(), *rule.borrow_mut())
-                };
-                self.while_loop(initial, &mut |b, v| Ok(run(b, condition, v)?[0]), &mut |b, v| run(b, body, v))
-            }
-            op => self.emit_many(op.clone(), site.inputs),
+            });
         }
+        let Op::While { condition, body } = &site.node.op else {
+            return self.emit_many(site.node.op.clone(), site.inputs);
+        };
+        let (initial, fixed) = site.inputs.split_at(body.outputs.len());
+        let rule = std::cell::RefCell::new(rule);
+        let run = |builder: &mut Self, graph: &Graph, carried: &[Value]| {
+            builder.inline(graph, &[carried, fixed].concat(), *rule.borrow_mut())
+        };
+        self.while_loop(initial, &mut |b, v| Ok(run(b, condition, v)?[0]), &mut |b, v| run(b, body, v))
     }
 }

@@ -33,7 +33,7 @@ impl Builder {
         let undone = match (op, &source.op) {
             (Op::Unary(Unary::Not), Op::Unary(Unary::Not)) => true,
             (Op::Transpose(outer), Op::Transpose(inner)) => outer.iter().map(|&a| inner[a]).eq(0..outer.len()),
-            (Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_), Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_)) => {
+            _ if op.only_reshapes() && source.op.only_reshapes() => {
                 ty.shape.is_some() && self.ty(source.inputs[0]).shape == ty.shape
             }
             _ => false,
@@ -41,6 +41,7 @@ impl Builder {
         if undone {
             return Ok(Some(source.inputs[0]));
         }
+        #[expect(clippy::wildcard_enum_match_arm, reason = "it is never wrong to keep a node")]
         let unchanged = match op {
             Op::Cast(dtype) | Op::Bitcast(dtype) => operand.dtype == *dtype,
             Op::Reshape | Op::Broadcast | Op::Tile | Op::Pad | Op::Slice { step: 1, .. } => same_shape,
@@ -54,13 +55,14 @@ impl Builder {
             return Ok(Some(first));
         }
         let (Some(constant), Some(sizes)) = (self.as_constant(first), ty.sizes()) else { return Ok(None) };
-        let unread = match op {
-            Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) => constant.reshape(&sizes)?,
-            Op::Broadcast => match constant.uniform() {
-                Some(element) => constant.verify().and_then(|()| Constant::splat(&sizes, element))?,
-                None => return Ok(None),
-            },
-            _ => return Ok(None),
+        let unread = if op.only_reshapes() {
+            constant.reshape(&sizes)?
+        } else if *op == Op::Broadcast
+            && let Some(element) = constant.uniform()
+        {
+            constant.verify().and_then(|()| Constant::splat(&sizes, element))?
+        } else {
+            return Ok(None);
         };
         // The weight keeps its own name, not that of the node that reshapes it.
         let origin = self.set_origin(self.node(first).origin.clone());

@@ -24,10 +24,7 @@ impl Builder {
     }
 
     pub fn as_constant(&self, x: Value) -> Option<&Constant> {
-        match &self.node(x).op {
-            Op::Const(constant) => Some(constant),
-            _ => None,
-        }
+        self.node(x).op.as_constant()
     }
 
     /// A constant that is small enough to read, and undamaged.

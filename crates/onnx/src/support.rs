@@ -84,7 +84,20 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
             let changes = carried.any(|((_, input), (_, output))| input != output && is_table(body.ty(*input)));
             refusal("change a table in a loop", READ_ONLY).filter(|_| changes)
         }
-        _ => None,
+        Op::Input(_) | Op::Random { .. } | Op::State(_) | Op::Assert(_) | Op::Keep | Op::Case(_) => None,
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) | Op::Bitcast(_) => None,
+        Op::Shape | Op::Reshape | Op::Unsqueeze(_) | Op::Squeeze(_) | Op::Transpose(_) | Op::Broadcast => None,
+        Op::Tile | Op::Concat(_) | Op::Slice { .. } | Op::Pad | Op::Range => None,
+        Op::Gather { .. } | Op::GatherNd | Op::ScatterNd(_) | Op::Where | Op::OneHot(_) | Op::Partition(_) => None,
+        Op::Stitch | Op::Unique | Op::SearchSorted { .. } | Op::Bucketize | Op::TopK | Op::NonMaxSuppression => None,
+        Op::Reduce { .. } | Op::ArgReduce { .. } | Op::Cumulative { .. } | Op::Softmax { .. } => None,
+        Op::MatMul { .. } | Op::Dense { .. } | Op::LayerNorm { .. } | Op::Fourier { .. } => None,
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => None,
+        Op::Segment(_) | Op::SegmentCount | Op::SegmentIds | Op::EmbeddingBag(_) | Op::Bincount { .. } => None,
+        Op::RaggedGather { .. } | Op::RaggedRange | Op::RaggedToDense | Op::Cross(_) => None,
+        Op::SparseToDense { .. } | Op::SparseReshape | Op::SparseFillEmptyRows => None,
+        Op::TableLookup | Op::TableSize | Op::ListReserve(_) | Op::ListFromTensor | Op::ListGet => None,
+        Op::ListSet { .. } | Op::ListResize | Op::ListLength | Op::ListStack | Op::ListConcat => None,
     }
 }
 

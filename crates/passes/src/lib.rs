@@ -5,7 +5,6 @@
 mod fourier;
 mod fuse;
 mod lift;
-pub mod ranges;
 mod trim;
 pub mod unbatch;
 

@@ -63,21 +63,11 @@ pub(crate) fn trim_node(builder: &mut Builder, site: &Site<'_>) -> Result<Option
     for value in uses.chain(site.graph.output_values()).filter(|value| value.node == site.id) {
         used[value.port()] = true;
     }
-    let kept = match &site.node.op {
-        Op::Case(branches) => builder.case(site.inputs[0], branches.len(), &mut |builder, index| {
-            let given = branches[index].inputs().iter().map(|(_, input)| *input).zip(site.inputs[1..].iter().copied());
-            builder.copy(
-                &branches[index],
-                &given.collect(),
-                &select(&branches[index].output_values(), &used),
-                &mut trim_node,
-            )
-        })?,
-        Op::While { condition, body } => {
-            while grow(&mut used, condition, body) {}
-            trim_loop(builder, site, condition, body, &used)?
-        }
-        _ => return Ok(None),
+    let kept = if let Op::While { condition, body } = &site.node.op {
+        while grow(&mut used, condition, body) {}
+        trim_loop(builder, site, condition, body, &used)?
+    } else {
+        trim_case(builder, site, &used)?
     };
     // No node reads the results that are gone, so any value may hold their places.
     let mut kept = kept.into_iter();
@@ -100,6 +90,15 @@ fn grow(used: &mut [bool], condition: &Graph, body: &Graph) -> bool {
         }
     }
     grew
+}
+
+fn trim_case(builder: &mut Builder, site: &Site<'_>, used: &[bool]) -> Result<Values> {
+    let branches = site.node.op.bodies();
+    builder.case(site.inputs[0], branches.len(), &mut |builder, index| {
+        let branch = branches[index];
+        let given = branch.inputs().iter().map(|(_, input)| *input).zip(site.inputs[1..].iter().copied());
+        builder.copy(branch, &given.collect(), &select(&branch.output_values(), used), &mut trim_node)
+    })
 }
 
 fn trim_loop(builder: &mut Builder, site: &Site<'_>, condition: &Graph, body: &Graph, used: &[bool]) -> Result<Values> {

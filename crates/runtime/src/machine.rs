@@ -96,6 +96,7 @@ impl Machine {
     }
 
     fn step(&mut self, step: &Step) -> Result<()> {
+        #[expect(clippy::wildcard_enum_match_arm, reason = "the rest go to the kernels, which name every primitive")]
         let result = match &step.op {
             Op::Case(_) => return self.case(step),
             Op::While { .. } => return self.repeat(step),

@@ -111,13 +111,13 @@ impl Compiler {
 
     /// The result of `node`, which runs as `op`, if it is the same in every run and so needs no step.
     fn fixed(&mut self, op: &Op, node: &Node, operands: &[Operand]) -> Option<Operand> {
-        Some(match op {
-            Op::Const(constant) => Operand::Constant(Weight::stored(constant.clone()).into()),
-            Op::Table(table) => {
-                let lazy = || LazyTable { contents: table.0.clone(), built: OnceLock::new() }.into();
-                Operand::Table(self.tables.entry(Arc::as_ptr(&table.0)).or_insert_with(lazy).clone())
-            }
-            _ => Operand::Constant(Weight::derived(op, node, operands)?.into()),
+        Some(if let Op::Const(constant) = op {
+            Operand::Constant(Weight::stored(constant.clone()).into())
+        } else if let Op::Table(table) = op {
+            let lazy = || LazyTable { contents: table.0.clone(), built: OnceLock::new() }.into();
+            Operand::Table(self.tables.entry(Arc::as_ptr(&table.0)).or_insert_with(lazy).clone())
+        } else {
+            Operand::Constant(Weight::derived(op, node, operands)?.into())
         })
     }
 

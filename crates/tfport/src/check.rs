@@ -191,21 +191,23 @@ fn largest_id<'a>(
 ) -> Option<(usize, Largest<'a>)> {
     let of = |index: usize| known.get(&node.inputs[index]).copied();
     let int = |value: Value| graph.constant(value).filter(|c| c.dtype().is_integer())?.uniform()?.to_i64s().ok()?.pop();
-    let found = match &node.op {
-        Op::TableLookup => {
-            let Op::Table(table) = &graph.node(node.inputs[0].node).op else { return None };
-            (largest_value(table)?.max(int(node.inputs[2]).unwrap_or(0)), &table.origin)
-        }
-        Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) | Op::Transpose(_) | Op::Unique | Op::GatherNd => of(0)?,
-        Op::Cast(dtype) if dtype.is_integer() => of(0)?,
-        Op::Binary(Binary::Add) => {
-            of(0).zip(int(node.inputs[1])).map(|((id, table), shift)| (id.saturating_add(shift), table))?
-        }
-        Op::Gather { .. } if !guards_against_large(graph, node.inputs[1]) => of(0)?,
-        Op::Select if graph.node(node.inputs[0].node).op == Op::Compare(Compare::Equal) => of(2)?,
-        Op::Select if !guards_against_large(graph, node.inputs[0]) => of(2).or(of(1))?,
-        Op::SparseFillEmptyRows => return Some((1, of(1)?)),
-        _ => return None,
+    let found = if node.op == Op::TableLookup {
+        let table = graph.node(node.inputs[0].node).op.as_table()?;
+        (largest_value(table)?.max(int(node.inputs[2]).unwrap_or(0)), &table.origin)
+    } else if node.op == Op::Binary(Binary::Add) {
+        of(0).zip(int(node.inputs[1])).map(|((id, table), shift)| (id.saturating_add(shift), table))?
+    } else if node.op == Op::Select && graph.node(node.inputs[0].node).op == Op::Compare(Compare::Equal) {
+        of(2)?
+    } else if node.op == Op::Select && !guards_against_large(graph, node.inputs[0]) {
+        of(2).or(of(1))?
+    } else if node.op == Op::SparseFillEmptyRows {
+        return Some((1, of(1)?));
+    } else if matches!(node.op, Op::Gather { .. }) && guards_against_large(graph, node.inputs[1]) {
+        return None;
+    } else if node.copied_operands(0) == [0] || matches!(node.op, Op::Cast(dtype) if dtype.is_integer()) {
+        of(0)?
+    } else {
+        return None;
     };
     Some((0, found))
 }
@@ -218,11 +220,12 @@ fn guards_against_large(graph: &Graph, mask: Value) -> bool {
     let (mut pending, mut budget) = (vec![mask], 32);
     while let Some(node) = pending.pop().map(|value| graph.node(value.node)) {
         budget -= 1;
-        match node.op {
-            _ if budget == 0 => return true,
-            Op::Compare(Compare::Less | Compare::LessEqual) if !node.inputs.iter().any(is_zero) => return true,
-            Op::Where | Op::Reshape | Op::Squeeze(_) | Op::Unary(_) | Op::Binary(_) => pending.extend(&node.inputs),
-            _ => {}
+        let is_ordering = matches!(node.op, Op::Compare(Compare::Less | Compare::LessEqual));
+        if budget == 0 || is_ordering && !node.inputs.iter().any(is_zero) {
+            return true;
+        }
+        if node.op.only_reshapes() || matches!(node.op, Op::Where | Op::Unary(_) | Op::Binary(_)) {
+            pending.extend(&node.inputs);
         }
     }
     false

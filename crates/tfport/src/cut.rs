@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_ir::facts::Role;
 use tfport_ir::{Builder, Dim, Graph, Label, Node, NodeId, Op, Type, Value, Values};
 use tfport_source::Prefix;
 use tfport_tensor::DType;
@@ -115,11 +116,13 @@ pub(crate) fn frontier(graph: &Graph, refused: &[(NodeId, Error)]) -> Result<Fro
 pub(crate) fn is_trained(graph: &Graph, node: &Node) -> bool {
     let is_weight = |&input: &Value| graph.constant(input).is_some_and(|c| c.dtype().is_float() && c.len() > SMALL);
     let inner = || node.op.bodies().into_iter().any(|body| body.nodes().any(|(_, node)| is_trained(body, node)));
-    match &node.op {
-        Op::Bucketize => false,
-        Op::MatMul { .. } | Op::Dense { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } | Op::EmbeddingBag(_) => true,
-        Op::Table(table) => table.spec.value.is_float() && table.constants().any(|constant| constant.len() > SMALL),
-        _ => node.inputs.iter().any(is_weight) || inner(),
+    if let Op::Table(table) = &node.op {
+        return table.spec.value.is_float() && table.constants().any(|constant| constant.len() > SMALL);
+    }
+    match node.op.facts().role {
+        Role::Layer => true,
+        Role::Binning => false,
+        Role::Arithmetic | Role::Other => node.inputs.iter().any(is_weight) || inner(),
     }
 }
 

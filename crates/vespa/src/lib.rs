@@ -13,8 +13,8 @@ mod lower;
 mod plan;
 mod profile;
 
+use tfport_ir::facts::ranges::Range;
 use tfport_ir::{Diagnostic, Fold, Graph, NodeId, Op, Result, Value};
-use tfport_passes::ranges::Range;
 
 pub use constant::{ConstantFile, ConstantFormat};
 pub use feature::{Encoder, Encoding, Form};

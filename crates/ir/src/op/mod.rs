@@ -301,34 +301,36 @@ pub enum Cross {
 impl Op {
     /// The graphs inside a control-flow node.
     pub fn bodies(&self) -> Vec<&Graph> {
-        match self {
-            Self::Case(branches) => branches.iter().map(|branch| &**branch).collect(),
-            Self::While { condition, body } => vec![condition, body],
-            _ => Vec::new(),
+        if let Self::Case(branches) = self {
+            branches.iter().map(|branch| &**branch).collect()
+        } else if let Self::While { condition, body } = self {
+            vec![condition, body]
+        } else {
+            Vec::new()
         }
     }
 
-    /// Whether the node must run though nothing uses it.
-    pub fn has_effect(&self) -> bool {
-        matches!(self, Self::Assert(_) | Self::Keep | Self::Commit(_))
-            || self.bodies().iter().any(|body| body.has_effects())
+    pub fn as_constant(&self) -> Option<&Constant> {
+        if let Self::Const(constant) = self { Some(constant) } else { None }
     }
 
-    /// Whether equal operands always give equal results.
-    pub fn is_deterministic(&self) -> bool {
-        !matches!(self, Self::Random { .. } | Self::State(_)) && self.bodies().iter().all(|b| b.is_deterministic())
+    pub fn as_table(&self) -> Option<&Shared<Table>> {
+        if let Self::Table(table) = self { Some(table) } else { None }
+    }
+
+    /// The number of the input that this is.
+    pub fn as_input(&self) -> Option<usize> {
+        if let Self::Input(index) = self { Some(*index) } else { None }
     }
 
     /// The variant's name, or the member's for a family.
     pub fn name(&self) -> String {
-        let text = match self {
-            Self::Unary(member) => format!("{member:?}"),
-            Self::Binary(member) => format!("{member:?}"),
-            Self::Compare(member) => format!("{member:?}"),
-            Self::Text(member) => format!("{member:?}"),
-            Self::Const(_) => "Const".into(),
-            other => format!("{other:?}"),
-        };
+        if matches!(self, Self::Const(_)) {
+            return "Const".into();
+        }
+        let text = format!("{self:?}");
+        let is_family = matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Text(_));
+        let text = text.split_once('(').filter(|_| is_family).map_or(&*text, |(_, member)| member);
         text.chars().take_while(char::is_ascii_alphanumeric).collect()
     }
 }

@@ -30,11 +30,12 @@ pub(crate) fn with_contents(mut ty: Type) -> Type {
 pub(super) fn infer(op: &Op, x: &[&Type], result: &Type) -> Option<Vec<Dim>> {
     let count = tracked_count(result)?;
     let of = |index: usize| x.get(index)?.contents.as_deref();
+    #[expect(clippy::wildcard_enum_match_arm, reason = "it is never wrong to leave the contents unknown")]
     let contents = match op {
         Op::Shape => x[0].shape.clone()?,
         Op::SegmentCount | Op::TableSize => vec![Dim::fresh()],
         Op::ListLength => result.contents.clone()?,
-        Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) => of(0)?.to_vec(),
+        _ if op.only_reshapes() => of(0)?.to_vec(),
         // What has wrapped in 32 bits is no longer what the same arithmetic gives in 64.
         Op::Cast(DType::I64) => {
             of(0)?.iter().map(|dim| if may_wrap(dim) { Dim::fresh_integer() } else { dim.clone() }).collect()

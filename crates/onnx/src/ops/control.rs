@@ -107,13 +107,10 @@ impl Loop<'_, '_> {
     /// Whether `value` is the number of the turn, in `graph`, which is the condition or the body.
     pub fn is_turn(&self, graph: &Graph, value: Value) -> bool {
         let node = graph.node(value.node);
-        let index = match node.op {
-            Op::Cast(dtype) if dtype.is_integer() && dtype.width() >= Some(4) => {
-                return self.is_turn(graph, node.inputs[0]);
-            }
-            Op::Input(index) if index < self.body.outputs().len() => index,
-            _ => return false,
-        };
+        if matches!(node.op, Op::Cast(dtype) if dtype.is_integer() && dtype.width() >= Some(4)) {
+            return self.is_turn(graph, node.inputs[0]);
+        }
+        let Some(index) = node.op.as_input().filter(|&index| index < self.body.outputs().len()) else { return false };
         let next = self.body.node(self.output(index).node);
         self.site.known(index) == Some(0)
             && next.op == Op::Binary(Binary::Add)
@@ -124,16 +121,16 @@ impl Loop<'_, '_> {
     fn role(&self, index: usize) -> Role {
         let (input, output) = (self.input(index), self.output(index));
         let writer = self.body.node(output.node);
-        match writer.op {
-            _ if input == output => Role::Unchanged,
-            Op::ListSet { grow }
-                if self.is_turn(self.body, writer.inputs[1])
-                    && self.body.ty(writer.inputs[2]).shape.is_some()
-                    && self.fills_new_list(index) =>
-            {
-                Role::Scanned { element: writer.inputs[2], grow }
-            }
-            _ => Role::Carried,
+        if input == output {
+            Role::Unchanged
+        } else if let Op::ListSet { grow } = writer.op
+            && self.is_turn(self.body, writer.inputs[1])
+            && self.body.ty(writer.inputs[2]).shape.is_some()
+            && self.fills_new_list(index)
+        {
+            Role::Scanned { element: writer.inputs[2], grow }
+        } else {
+            Role::Carried
         }
     }
 

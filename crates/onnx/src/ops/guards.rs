@@ -34,11 +34,11 @@ pub fn input_sizes<'n>(net: &'n Net, graph: &Graph, inputs: &[Wire<'n>]) {
 pub fn assertion(site: &Site<'_, '_>, message: &str) {
     let graph = site.scope.graph;
     let condition = site.node.inputs[0];
-    match &graph.node(condition.node).op {
-        Op::Reduce { reduce: Reduce::Min, .. } => {
-            site.net.fail_if_any(negation(site, graph.node(condition.node).inputs[0]), message);
-        }
-        _ => site.net.fail_if(negation(site, condition), message),
+    let test = graph.node(condition.node);
+    if matches!(test.op, Op::Reduce { reduce: Reduce::Min, .. }) {
+        site.net.fail_if_any(negation(site, test.inputs[0]), message);
+    } else {
+        site.net.fail_if(negation(site, condition), message);
     }
 }
 
@@ -50,10 +50,12 @@ pub fn keep(x: Wire<'_>) {
 fn negation<'n>(site: &Site<'_, 'n>, condition: Value) -> Wire<'n> {
     let node = site.scope.graph.node(condition.node);
     let operand = |index: usize| site.value(node.inputs[index]).wire();
-    match node.op {
-        Op::Unary(Unary::Not) => operand(0),
-        Op::Compare(Compare::LessEqual) if operand(0).dtype.is_integer() => operand(1).less(operand(0)),
-        _ => !site.value(condition).wire(),
+    if node.op == Op::Unary(Unary::Not) {
+        operand(0)
+    } else if node.op == Op::Compare(Compare::LessEqual) && operand(0).dtype.is_integer() {
+        operand(1).less(operand(0))
+    } else {
+        !site.value(condition).wire()
     }
 }
 
@@ -98,7 +100,18 @@ pub fn operands(site: &Site<'_, '_>) {
         Op::SparseFillEmptyRows => same_size(site, [0, 1], 0),
         Op::Cross(_) => (3..site.node.inputs.len()).step_by(2).for_each(|other| same_size(site, [1, other], 0)),
         // ONNX's own operators are as strict, or the translation guards what it computes on the way.
-        _ => {}
+        Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Squeeze(_) | Op::GatherNd | Op::ArgReduce { .. } => {}
+        Op::MatMul { .. } | Op::Dense { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => {}
+        Op::NonMaxSuppression | Op::SegmentCount | Op::Text(_) | Op::TableLookup | Op::Assert(_) => {}
+        Op::ListGet | Op::ListSet { .. } | Op::ListStack | Op::ListConcat | Op::Case(_) | Op::While { .. } => {}
+        // These take any operands of the right types.
+        Op::Input(_) | Op::Const(_) | Op::Table(_) | Op::State(_) | Op::Keep => {}
+        Op::Unary(_) | Op::Cast(_) | Op::Bitcast(_) | Op::Unsqueeze(_) | Op::Transpose(_) | Op::Slice { .. } => {}
+        Op::Shape | Op::Where | Op::Unique | Op::Bucketize | Op::SegmentIds => {}
+        Op::Reduce { .. } | Op::Cumulative { .. } | Op::Softmax { .. } | Op::LayerNorm { .. } | Op::Fourier { .. } => {}
+        Op::TableSize | Op::ListFromTensor | Op::ListLength => {}
+        // These are refused.
+        Op::ParseExample(_) | Op::TableInsert | Op::TableRemove | Op::Commit(_) => {}
     }
 }
 

@@ -19,16 +19,10 @@ pub fn checked<'n>(site: &Site<'_, 'n>, operand: usize) -> Wire<'n> {
     guarded_at_input(site.scope, value).unwrap_or_else(|| site.wire(operand).guarded())
 }
 
-fn rearranges(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) | Op::Slice { .. } | Op::Transpose(_) | Op::Gather { .. }
-    )
-}
-
 fn is_never_negative(graph: &Graph, value: Value, depth: usize) -> bool {
     let node = graph.node(value.node);
     let operand = |operand: usize| depth > 0 && is_never_negative(graph, node.inputs[operand], depth - 1);
+    #[expect(clippy::wildcard_enum_match_arm, reason = "a guard that is not needed does no harm")]
     match &node.op {
         _ if graph.ty(value).contents.as_ref().is_some_and(|contents| contents.iter().all(Dim::is_size)) => true,
         Op::Const(constant) if constant.len() <= 1 << 16 => constant
@@ -40,14 +34,14 @@ fn is_never_negative(graph: &Graph, value: Value, depth: usize) -> bool {
         Op::Unique | Op::TopK => value.port() == 1,
         Op::Range => operand(0) && operand(2),
         Op::Cast(I64) => graph.ty(node.inputs[0]).dtype.is_integer() && operand(0),
-        op => rearranges(op) && operand(0),
+        op => op.only_moves() && operand(0),
     }
 }
 
 /// Many ids are often cut from one input, which then needs only one guard.
 fn guarded_at_input<'n>(scope: &Scope<'_, 'n>, value: Value) -> Option<Wire<'n>> {
     let (mut path, mut at) = (Vec::new(), value);
-    while rearranges(&scope.graph.node(at.node).op) && path.len() < TRACED {
+    while scope.graph.node(at.node).op.only_moves() && path.len() < TRACED {
         path.push(at);
         at = scope.graph.node(at.node).inputs[0];
     }

@@ -89,14 +89,14 @@ impl<'a, 'n> Scope<'a, 'n> {
         let mut scope = Self { context, graph, held: Vec::with_capacity(graph.len()) };
         for (id, node) in graph.nodes() {
             context.net.set_origin(&node.origin.name);
-            let results = match node.op {
-                Op::Input(index) => vec![inputs[index].clone()],
-                _ if needed[id.index()] => {
-                    let site = Site { net: context.net, scope: &scope, id, node, replaced: &[] };
-                    guards::operands(&site);
-                    translate_node(&site)
-                }
-                _ => Vec::new(),
+            let results = if let Op::Input(index) = node.op {
+                vec![inputs[index].clone()]
+            } else if needed[id.index()] {
+                let site = Site { net: context.net, scope: &scope, id, node, replaced: &[] };
+                guards::operands(&site);
+                translate_node(&site)
+            } else {
+                Vec::new()
             };
             for (result, label) in results.iter().zip(&node.labels) {
                 if let (Held::Tensor(wire), Some(label)) = (result, label) {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_ir::op::Shared;
-use tfport_ir::{Graph, Op, Result, Table};
+use tfport_ir::{Graph, Result, Table};
 use tfport_tensor::DType::{self, F32, F64, I64};
 use tfport_tensor::{Constant, Tensor};
 
@@ -73,10 +73,7 @@ fn encodable(tensor: &Tensor) -> Result<Tensor> {
 
 impl Encoders {
     pub fn new(graph: &Graph) -> Result<Self> {
-        let tables = graph.all_nodes().into_iter().filter_map(|node| match &node.op {
-            Op::Table(table) => Some(table),
-            _ => None,
-        });
+        let tables = graph.all_nodes().into_iter().filter_map(|node| node.op.as_table());
         tables.unique().map(|table| Ok((table.clone(), Encoder::new(table)?))).try_collect().map(Self)
     }
 }

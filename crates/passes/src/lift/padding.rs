@@ -1,7 +1,8 @@
 //! A sharded table needs keys of a fixed shape, so models pad the batch before it and slice the padding off after it.
 
 use rustc_hash::FxHashMap;
-use tfport_ir::{Builder, Dim, Op, Result, Value};
+use tfport_ir::facts::{Axes, Role};
+use tfport_ir::{Builder, Dim, Node, Op, Result, Value};
 
 use super::pattern::{first_size, int, require, symbolic};
 
@@ -34,50 +35,53 @@ impl Unpadder<'_> {
 
     fn rebuild(&mut self, x: Value, reach: usize) -> Option<Value> {
         let node = self.b.node(x).clone();
-        let (mut inputs, rank) = (node.inputs.clone(), self.b.ty(x).rank()?);
-        match &node.op {
-            Op::Pad => {
-                let amounts = self.b.ty(inputs[1]).contents.as_ref()?;
-                let only_after = amounts.iter().enumerate().all(|(at, amount)| at == 1 || amount.known() == Some(0));
-                require(only_after && first_size(self.b, inputs[0]) == Some(&self.rows))?;
-                let slicer = self.b.set_origin(node.origin);
-                let kept = keep_check(self.b, inputs[1]);
-                self.b.set_origin(slicer);
-                return kept.ok().map(|()| inputs[0]);
-            }
-            Op::TableLookup => {
-                let is_one_value = self.b.ty(inputs[2]).rank()? < rank;
-                inputs[1] = self.unpadded(inputs[1], reach).filter(|_| is_one_value)?;
-            }
-            Op::Gather { axis: 0, batch_dims: 0 } if self.b.ty(inputs[1]).rank()? > 0 => {
+        if node.op == Op::Pad {
+            return self.without_padding(node);
+        }
+        let facts = node.op.facts();
+        let rank = self.b.ty(x).rank()?;
+        let mut inputs = node.inputs.clone();
+        match facts.axes {
+            Axes::OfIndices => {
+                let is_row_by_row = match inputs[..] {
+                    [_, _, default] => self.b.ty(default).rank()? < rank,
+                    _ => self.b.ty(inputs[1]).rank()? > 0,
+                };
+                require(is_row_by_row)?;
                 inputs[1] = self.unpadded(inputs[1], reach)?;
             }
-            Op::Unsqueeze(1..)
-            | Op::Squeeze(1..)
-            | Op::Slice { axis: 1.., .. }
-            | Op::Gather { axis: 1.., batch_dims: 0 } => {
-                inputs[0] = self.unpadded(inputs[0], reach)?;
-            }
-            Op::Reduce { axes, .. } if !axes.contains(&0) => inputs[0] = self.unpadded(inputs[0], reach)?,
-            Op::Reshape => {
-                inputs[0] = self.unpadded(inputs[0], reach)?;
-                let row = self.b.ty(x).shape.as_ref()?[1..].iter().map(|dim| dim.known().filter(|&size| size > 0));
-                let sizes: Vec<_> = [Some(-1)].into_iter().chain(row).collect::<Option<_>>()?;
-                inputs[1] = self.b.int_vector(&sizes);
-            }
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
+            Axes::Leading(1..) => inputs[0] = self.unpadded(inputs[0], reach)?,
+            // A string op may fail on the filler, as a number's parser does.
+            Axes::Elementwise if facts.role == Role::Arithmetic => {
                 for input in &mut inputs {
                     if self.b.ty(*input).rank()? == rank {
                         *input = self.unpadded(*input, reach)?;
                     }
                 }
             }
-            _ => return None,
+            Axes::Other if node.op == Op::Reshape => {
+                inputs[0] = self.unpadded(inputs[0], reach)?;
+                let row = self.b.ty(x).shape.as_ref()?[1..].iter().map(|dim| dim.known().filter(|&size| size > 0));
+                let sizes: Vec<_> = [Some(-1)].into_iter().chain(row).collect::<Option<_>>()?;
+                inputs[1] = self.b.int_vector(&sizes);
+            }
+            Axes::Leading(0) | Axes::Elementwise | Axes::Other => return None,
         }
         let slicer = self.b.set_origin(node.origin);
         let result = self.b.emit(node.op, &inputs).ok();
         self.b.set_origin(slicer);
         result
+    }
+
+    /// What `pad` pads, if it only adds the rows that are sliced off again.
+    fn without_padding(&mut self, pad: Node) -> Option<Value> {
+        let amounts = self.b.ty(pad.inputs[1]).contents.as_ref()?;
+        let only_after = amounts.iter().enumerate().all(|(at, amount)| at == 1 || amount.known() == Some(0));
+        require(only_after && first_size(self.b, pad.inputs[0]) == Some(&self.rows))?;
+        let slicer = self.b.set_origin(pad.origin);
+        let kept = keep_check(self.b, pad.inputs[1]);
+        self.b.set_origin(slicer);
+        kept.ok().map(|()| pad.inputs[0])
     }
 }
 

@@ -26,10 +26,8 @@ fn sharded_table(b: &mut Builder, parts: &[Value], owners: Value) -> Option<Resu
         parts.iter().map(|&part| operands(b, part, &Op::TableLookup)).collect::<Option<_>>()?;
     let [keys, dealt_by] = dealt(b, lookups.iter().map(|[_, keys, _]| *keys))?;
     let default = lookups.iter().map(|[.., default]| *default).all_equal_value().ok()?;
-    let tables = lookups.iter().map(|[table, ..]| match &b.node(*table).op {
-        Op::Table(table) if table.shards.len() == 1 => Some(table.clone()),
-        _ => None,
-    });
+    let tables =
+        lookups.iter().map(|[table, ..]| b.node(*table).op.as_table().filter(|table| table.shards.len() == 1).cloned());
     let tables: Vec<_> = tables.collect::<Option<_>>()?;
     let spec = tables.iter().map(|table| &table.spec).all_equal_value().ok()?;
     let strict = tables.iter().map(|table| table.strict).all_equal_value().ok()?;

@@ -39,7 +39,7 @@ pub fn uncast(b: &Builder, mut x: Value) -> Value {
 
 /// `x` before the ops that change only its shape.
 pub fn unshaped(b: &Builder, mut x: Value) -> Value {
-    while matches!(b.node(x).op, Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_)) {
+    while b.node(x).op.only_reshapes() {
         x = b.node(x).inputs[0];
     }
     x

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_ir::facts::{Axes, Entries};
 use tfport_ir::op::Binary;
 use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Rule, Type, Value, ensure};
 use tfport_tensor::DType;
@@ -158,21 +159,16 @@ impl Finder<'_> {
 
     fn find_by_use(&mut self) {
         for (_, node) in self.graph.nodes() {
-            let (rows, values, shape): (_, &[usize], _) = match node.op {
-                Op::Segment(_) | Op::RaggedToDense => (1, &[0], Some(2)),
-                // A table that is computed has a row for each entry if the bag takes them in turn.
-                Op::EmbeddingBag(_) if self.graph.node(node.inputs[1].node).op == Op::Range => (2, &[0, 4], Some(3)),
-                Op::EmbeddingBag(_) => (2, &[1, 4], Some(3)),
-                Op::SparseFillEmptyRows => (0, &[1], Some(2)),
-                Op::SparseToDense { .. } => (0, &[2], Some(1)),
-                Op::SparseReshape => (0, &[], Some(1)),
-                _ => continue,
-            };
+            let Some(Entries { rows, mut values, shape }) = node.op.facts().entries else { continue };
+            // A table that is computed has a row for each entry if the bag takes them in turn.
+            if matches!(node.op, Op::EmbeddingBag(_)) && self.graph.node(node.inputs[1].node).op == Op::Range {
+                values = &[0, 4];
+            }
             let sources = |operand: usize| node.inputs.get(operand).map_or_else(Vec::new, |&x| self.sources(x));
             let Some(&(owner, part)) = sources(rows).first() else { continue };
             let values: Vec<_> = values.iter().flat_map(|&operand| sources(operand)).collect();
             let values: Vec<_> = values.into_iter().filter(|&(input, _)| input != owner).collect();
-            let shape = shape.and_then(|operand| Some(sources(operand).first()?.0));
+            let shape = sources(shape).first().map(|(input, _)| *input);
             let is_feature = match part {
                 Part::Indices => self.sparse(owner, None, shape.filter(|&shape| self.can_be_shape(shape, owner))),
                 Part::Lengths if values.is_empty() => false,
@@ -195,44 +191,45 @@ impl Finder<'_> {
                 (Op::Cumulative { .. }, Part::Splits) => Part::Lengths,
                 _ => part,
             };
-            let varying = node.inputs.iter().copied().filter(|&input| self.graph.constant(input).is_none());
-            let operands: Vec<_> = match node.op {
-                Op::Input(index) => {
-                    found.push((index, part));
-                    continue;
-                }
-                Op::Where | Op::Shape | Op::Range | Op::Segment(_) | Op::EmbeddingBag(_) | Op::RaggedGather { .. } => {
-                    continue;
-                }
-                Op::TableLookup => vec![node.inputs[1]],
-                Op::SparseFillEmptyRows | Op::SparseReshape => {
-                    node.inputs.get(value.port()).copied().into_iter().collect()
-                }
-                // An example's row, once for each of its entries.
-                Op::Gather { axis: 0, .. } if part == Part::Indices && self.reads_rows(node.inputs[1]) => {
-                    vec![node.inputs[1]]
-                }
-                _ if pairs_rows(&node.op) => {
-                    let has_rows = |input: &Value| self.graph.ty(*input).rank() == node.types[0].rank();
-                    varying.filter(has_rows).collect()
-                }
-                _ => varying.take(1).collect(),
-            };
-            pending.extend(operands.into_iter().rev().map(|operand| (operand, part)));
+            found.extend(node.op.as_input().map(|index| (index, part)));
+            pending.extend(self.row_givers(value, part).into_iter().rev().map(|operand| (operand, part)));
         }
         found
+    }
+
+    /// The operands that `value` may have its rows from.
+    fn row_givers(&self, value: Value, part: Part) -> Vec<Value> {
+        let node = self.graph.node(value.node);
+        let op = &node.op;
+        let varying = node.inputs.iter().copied().filter(|&input| self.graph.constant(input).is_none());
+        let makes_rows = matches!(
+            op,
+            Op::Where | Op::Shape | Op::Range | Op::Segment(_) | Op::EmbeddingBag(_) | Op::RaggedGather { .. }
+        );
+        // An example's row, once for each of its entries.
+        let repeats =
+            matches!(op, Op::Gather { axis: 0, .. }) && part == Part::Indices && self.reads_rows(node.inputs[1]);
+        if makes_rows {
+            Vec::new()
+        } else if repeats || *op == Op::TableLookup {
+            vec![node.inputs[1]]
+        } else if matches!(op, Op::SparseFillEmptyRows | Op::SparseReshape) {
+            node.inputs.get(value.port()).copied().into_iter().collect()
+        } else if pairs_rows(op) {
+            varying.filter(|input| self.graph.ty(*input).rank() == node.types[0].rank()).collect()
+        } else {
+            varying.take(1).collect()
+        }
     }
 
     /// Whether `indices` are row numbers that come from the feed, and not positions among the entries.
     fn reads_rows(&self, mut indices: Value) -> bool {
         loop {
             let node = self.graph.node(indices.node);
-            indices = match node.op {
-                Op::SegmentIds | Op::Input(_) => return true,
-                Op::Gather { axis: 0, .. } => node.inputs[1],
-                Op::Gather { .. } | Op::Cast(_) | Op::Slice { .. } | Op::Squeeze(_) | Op::Reshape => node.inputs[0],
-                _ => return false,
-            };
+            if !node.op.only_moves() && !matches!(node.op, Op::Cast(_)) {
+                return matches!(node.op, Op::SegmentIds | Op::Input(_));
+            }
+            indices = node.inputs[usize::from(node.op.facts().axes == Axes::OfIndices)];
         }
     }
 }

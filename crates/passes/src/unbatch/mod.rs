@@ -18,6 +18,7 @@ mod untangle;
 use std::sync::Arc;
 
 use smallvec::smallvec;
+use tfport_ir::facts::Entries;
 use tfport_ir::op::Text;
 use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Site, Value, Values};
 
@@ -111,14 +112,20 @@ impl Batching {
             Relation::Positions { into, column: None, .. } => *into == Dim::named(inputs::BATCH),
             _ => false,
         };
-        let (rows, segments) = match site.node.op {
-            // The relations are those of the outer graph's values.
-            _ if !std::ptr::eq(site.graph, &self.graph) => return Ok(None),
-            Op::SegmentCount if names_example(0) => return Ok(Some(smallvec![builder.int(1)])),
-            Op::Segment(_) | Op::RaggedToDense if names_example(1) => (0, 1),
-            Op::EmbeddingBag(_) if names_example(2) => (1, 2),
-            _ => return Ok(None),
+        // The relations are those of the outer graph's values.
+        if !std::ptr::eq(site.graph, &self.graph) {
+            return Ok(None);
+        }
+        if site.node.op == Op::SegmentCount && names_example(0) {
+            return Ok(Some(smallvec![builder.int(1)]));
+        }
+        let Some(Entries { rows: segments, values: &[rows, ..], .. }) = site.node.op.facts().entries else {
+            return Ok(None);
         };
+        let is_by_segment = matches!(site.node.op, Op::Segment(_) | Op::RaggedToDense | Op::EmbeddingBag(_));
+        if !is_by_segment || !names_example(segments) {
+            return Ok(None);
+        }
         let (count, zero) = (builder.size(site.inputs[rows], 0)?, builder.int(0));
         let shape = builder.shape_from(&[count])?;
         let mut operands = site.inputs.to_vec();

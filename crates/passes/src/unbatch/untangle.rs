@@ -1,6 +1,7 @@
 //! Detours through which examples meet without affecting each other. Each is replaced by the direct way.
 
 use smallvec::smallvec;
+use tfport_ir::facts::Axes;
 use tfport_ir::op::{Binary, Compare, Reduce};
 use tfport_ir::{Builder, Dim, Kind, Node, Op, Result, Site, Value, Values};
 use tfport_tensor::DType;
@@ -79,22 +80,18 @@ fn with_other_rows(
     let shape = |input: &Value| builder.ty(*input).shape.as_deref();
     let has_rows =
         |input: &Value| shape(input).is_none_or(|own| own.len() == dims.len() && own.first() != Some(&Dim::Known(1)));
-    let with_rows: Vec<usize> = match &node.op {
-        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
-            (0..node.inputs.len()).filter(|&operand| has_rows(&node.inputs[operand])).collect()
-        }
-        Op::TableLookup if looks_up_rows(builder, &node) => vec![1],
-        Op::Gather { axis: 0, batch_dims: 0 } => vec![1],
-        Op::Reduce { axes, .. } if !axes.contains(&0) => vec![0],
-        Op::Unsqueeze(1..) | Op::Squeeze(1..) => vec![0],
-        Op::Broadcast if builder.node(node.inputs[1]).op == Op::Shape && shape(&node.inputs[0]) == Some(&[]) => {
-            let like = with_other_rows(builder, builder.node(node.inputs[1]).inputs[0], steps, replace)?;
-            return like.map(|like| builder.broadcast_like(node.inputs[0], like)).transpose();
-        }
-        Op::Reshape if shape(&node.inputs[0]).is_some_and(|own| own.get(1..) == dims.get(1..)) => {
-            return with_other_rows(builder, node.inputs[0], steps, replace);
-        }
-        _ => return Ok(None),
+    if node.op == Op::Broadcast && builder.node(node.inputs[1]).op == Op::Shape && shape(&node.inputs[0]) == Some(&[]) {
+        let like = with_other_rows(builder, builder.node(node.inputs[1]).inputs[0], steps, replace)?;
+        return like.map(|like| builder.broadcast_like(node.inputs[0], like)).transpose();
+    }
+    if node.op == Op::Reshape && shape(&node.inputs[0]).is_some_and(|own| own.get(1..) == dims.get(1..)) {
+        return with_other_rows(builder, node.inputs[0], steps, replace);
+    }
+    let with_rows: Vec<usize> = match node.op.facts().axes {
+        Axes::Elementwise => (0..node.inputs.len()).filter(|&operand| has_rows(&node.inputs[operand])).collect(),
+        Axes::OfIndices if node.op != Op::TableLookup || looks_up_rows(builder, &node) => vec![1],
+        Axes::Leading(1..) => vec![0],
+        Axes::OfIndices | Axes::Leading(0) | Axes::Other => return Ok(None),
     };
     let mut operands = node.inputs.to_vec();
     for &operand in &with_rows {

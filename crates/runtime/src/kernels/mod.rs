@@ -68,6 +68,7 @@ impl<'a> Call<'a> {
 }
 
 /// The operand that is often a large weight, and that the kernel reads in part or packs, so it need not be loaded.
+#[expect(clippy::wildcard_enum_match_arm, reason = "loading an operand is only slower")]
 pub(crate) fn read_in_place(op: &Op) -> Option<usize> {
     match op {
         Op::Gather { .. } | Op::GatherNd | Op::EmbeddingBag(_) => Some(0),

@@ -3,6 +3,7 @@
 mod embeddings;
 mod plans;
 mod ragged;
+mod ranges;
 mod table;
 
 use tfport_runtime::Tensor;

@@ -175,33 +175,21 @@ fn added(graph: &Graph, node: &Node, operand: usize) -> usize {
 
 /// The table as it was saved, before any write.
 fn first_contents(graph: &Graph, mut table: Value) -> Option<&Table> {
-    loop {
-        match &graph.node(table.node).op {
-            Op::Table(contents) => return Some(contents),
-            Op::State(_) | Op::TableInsert | Op::TableRemove => table = graph.node(table.node).inputs[0],
-            _ => return None,
-        }
+    while matches!(graph.node(table.node).op, Op::State(_) | Op::TableInsert | Op::TableRemove) {
+        table = graph.node(table.node).inputs[0];
     }
+    graph.node(table.node).op.as_table().map(|contents| &**contents)
 }
 
 /// The result in which the elements of an operand turn up again, as they were or nearly.
 fn carried_to(graph: &Graph, node: &Node, operand: usize) -> Option<usize> {
     match (&node.op, operand) {
-        (
-            Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) | Op::Transpose(_) | Op::Broadcast | Op::Tile | Op::Pad,
-            0,
-        )
-        | (Op::Slice { .. } | Op::Gather { .. } | Op::GatherNd | Op::Unique | Op::Cast(_) | Op::RaggedToDense, 0)
-        | (Op::Text(Text::ChangeCase { .. } | Text::Strip | Text::RegexReplace { .. }), 0)
-        | (Op::ListFromTensor | Op::ListGet | Op::Partition(_) | Op::Binary(Binary::Max), 0)
-        | (Op::Select, 2)
-        | (Op::SparseToDense { .. }, 2)
-        | (Op::Concat(_), _) => Some(0),
         // What replaces a negative id says nothing about the others.
-        (Op::Select, 1) if graph.node(node.inputs[0].node).op != Op::Compare(Compare::Less) => Some(0),
+        (Op::Select, 1) if graph.node(node.inputs[0].node).op == Op::Compare(Compare::Less) => None,
+        (Op::Cast(_) | Op::Binary(Binary::Max) | Op::ListGet, 0) => Some(0),
         (Op::Binary(Binary::Add), _) if graph.ty(node.inputs[0]).dtype.is_integer() => Some(0),
-        (Op::SparseFillEmptyRows, 1) | (Op::Text(Text::Split { .. } | Text::SplitAny { .. }), 0) => Some(1),
-        (Op::RaggedGather { ragged_rank }, _) if operand == *ragged_rank => Some(node.types.len() - 1),
-        _ => None,
+        (Op::Text(Text::ChangeCase { .. } | Text::Strip | Text::RegexReplace { .. }), 0) => Some(0),
+        (Op::Text(Text::Split { .. } | Text::SplitAny { .. }), 0) => Some(1),
+        _ => node.copied_to(operand),
     }
 }

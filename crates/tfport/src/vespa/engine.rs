@@ -34,10 +34,10 @@ fn boundary(graph: &Graph, ids: &RawIds) -> Vec<Value> {
         let must_stay = |input: &Value| {
             stays[input.node.index()] && !(is_fixed(graph.ty(*input)) && graph.ty(*input).dtype.is_float())
         };
-        stays[id.index()] = match node.op {
-            Op::Input(_) => !is_fixed(&node.types[0]),
-            Op::TableLookup => true,
-            _ => ids.needs_digits[id.index()] || node.inputs.iter().any(must_stay),
+        stays[id.index()] = if matches!(node.op, Op::Input(_)) {
+            !is_fixed(&node.types[0])
+        } else {
+            node.op == Op::TableLookup || ids.needs_digits[id.index()] || node.inputs.iter().any(must_stay)
         };
     }
     let is_given = |value: &Value| stays[value.node.index()] || matches!(graph.node(value.node).op, Op::Input(_));
@@ -73,12 +73,11 @@ pub(super) fn split(graph: &Graph, folder: &Arc<dyn Fold>, file: &str) -> Result
         });
         return Err(problem.at(&graph.node(value.node).origin).with_help(help));
     }
-    let name = |index: usize, value: Value| match graph.node(value.node).op {
-        Op::Input(input) if identifier(&graph.inputs()[input].0) == graph.inputs()[input].0 => {
-            graph.inputs()[input].0.clone()
-        }
-        _ => format!("native_{index}"),
-    };
+    let name =
+        |index: usize, value: Value| match graph.node(value.node).op.as_input().map(|input| &graph.inputs()[input].0) {
+            Some(name) if identifier(name) == *name => name.clone(),
+            _ => format!("native_{index}"),
+        };
     let names = boundary.iter().enumerate().map(|(index, &value)| name(index, value)).collect_vec();
     let network = network(graph, folder, &boundary, &names)?;
     try_on_zeros(&network)?;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use tfport_ir::facts::ranges::{Assumptions, Ranges};
 use tfport_ir::{Graph, Node, Op};
-use tfport_passes::ranges::{Assumptions, Ranges};
 use tfport_source::Prefix;
 
 use crate::manifest::Entry;

@@ -19,11 +19,9 @@ fn check(seed: u64) -> Result<(), String> {
     }
     let options = Options { opset: generator.random.u32(OPSETS), ..Options::default() };
     let (graph, feed) = generator.finish();
-    let has_wide_window = graph.nodes().any(|(_, node)| match node.op {
-        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { pool: Pool::Average, .. } => {
-            node.types[0].dtype == DType::F64
-        }
-        _ => false,
+    let has_wide_window = graph.nodes().any(|(_, node)| {
+        matches!(node.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { pool: Pool::Average, .. })
+            && node.types[0].dtype == DType::F64
     });
     if has_wide_window {
         let is_refused = !tfport_onnx::unsupported(&graph, &options).is_empty();

@@ -217,10 +217,9 @@ impl Generator {
 
 fn is_exact(op: &Op) -> bool {
     use tfport_ir::op::{Binary, Reduce, Unary};
-    match op {
-        Op::Unary(unary) => matches!(unary, Unary::Abs | Unary::Neg | Unary::Relu | Unary::Relu6 | Unary::Floor),
-        Op::Binary(binary) => !matches!(binary, Binary::Pow | Binary::Atan2),
-        Op::Reduce { reduce, .. } => *reduce != Reduce::Mean,
-        _ => !matches!(op, Op::Softmax { .. } | Op::LayerNorm { .. } | Op::EmbeddingBag(_) | Op::Pool { .. }),
+    if let Op::Unary(unary) = op {
+        return matches!(unary, Unary::Abs | Unary::Neg | Unary::Relu | Unary::Relu6 | Unary::Floor);
     }
+    let is_rounded = matches!(op, Op::Binary(Binary::Pow | Binary::Atan2) | Op::Reduce { reduce: Reduce::Mean, .. });
+    !is_rounded && !matches!(op, Op::Softmax { .. } | Op::LayerNorm { .. } | Op::EmbeddingBag(_) | Op::Pool { .. })
 }

@@ -3,9 +3,9 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use itertools::Itertools;
+use tfport_ir::facts::ranges::Range;
 use tfport_ir::op::{Binary, Compare, Unary};
 use tfport_ir::{Node, Op, Result, Value, bail};
-use tfport_passes::ranges::Range;
 use tfport_tensor::DType;
 
 use super::{Lowering, Val};
@@ -32,7 +32,8 @@ impl Lowering<'_> {
         let terms = self.numbers(x)?;
         self.require_operands(node, &terms)?;
         let terms = terms.iter().zip(&node.inputs).map(|(term, &input)| self.as_float32(term, input)).collect_vec();
-        Ok(Val::Number(match node.op {
+        #[expect(clippy::wildcard_enum_match_arm, reason = "only arithmetic comes here, and the rest is refused")]
+        let term = match node.op {
             Op::Unary(Unary::Not) if from.is_integer() => bail!("Vespa has no bitwise operations"),
             // TensorFlow's kernel for doubles has no answer at the infinities.
             Op::Unary(Unary::Erf) if to == DType::F64 => self.plan.map(&terms[0], |x| erf(x) + x * 0.0),
@@ -51,8 +52,10 @@ impl Lowering<'_> {
                 let condition = self.plan.with_cell(&terms[0], cell_type(to));
                 self.plan.select(&condition, &terms[1], &terms[2])?
             }
-            _ => self.cast(&terms[0], from, to)?,
-        }))
+            Op::Cast(_) => self.cast(&terms[0], from, to)?,
+            _ => bail!("Vespa has nothing that computes {}", node.op.name()),
+        };
+        Ok(Val::Number(term))
     }
 
     /// A float32 with no more digits than TensorFlow's has, where they could tip a comparison.

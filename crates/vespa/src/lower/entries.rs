@@ -1,10 +1,10 @@
 //! Sparse and ragged values. Their entries never move: a filter is a mask, and a segment is a masked reduction.
 
 use itertools::Itertools;
+use tfport_ir::facts::ranges::Range;
 use tfport_ir::op::{Combiner, Reduce};
 use tfport_ir::{Dim, Node, Op, Result, Type, bail, ensure};
 use tfport_ordered_type::CellType;
-use tfport_passes::ranges::Range;
 use tfport_tensor::{DType, Tensor};
 
 use super::layers::{aggregator, largest};

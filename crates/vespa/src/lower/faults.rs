@@ -4,9 +4,9 @@
 //! check counts its faults apart from the values, and an output is replaced unless all that it depends on count none.
 
 use itertools::Itertools;
+use tfport_ir::facts::ranges::Range;
 use tfport_ir::op::Binary;
 use tfport_ir::{Dim, Node, NodeId, Op, Origin, Result, Symbol, Value};
-use tfport_passes::ranges::Range;
 
 use super::value::{Allowed, Lookup};
 use super::{Lowering, Val};

@@ -7,9 +7,9 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_ir::facts::ranges::{Assumptions, Range, Ranges};
 use tfport_ir::op::{Binary, Reduce, Unary};
 use tfport_ir::{Graph, Node, NodeId, Op, Result, Value, ensure};
-use tfport_passes::ranges::{Assumptions, Range, Ranges};
 use tfport_tensor::DType;
 
 /// Doubles hold every integer below this, and no other integer is rounded to one of those.
@@ -186,9 +186,7 @@ impl<'a> Integers<'a> {
                 if *op == Op::TableLookup {
                     return true;
                 }
-                pending.extend(
-                    matches!(op, Op::Reshape | Op::Squeeze(_) | Op::Unsqueeze(_) | Op::Cast(_)).then_some(user),
-                );
+                pending.extend((op.only_reshapes() || matches!(op, Op::Cast(_))).then_some(user));
             }
         }
         node.types[0].count() != Some(1)

@@ -1,10 +1,10 @@
 //! Reductions, products and the other primitives of a network's layers.
 
 use itertools::Itertools;
+use tfport_ir::facts::ranges::Range;
 use tfport_ir::op::{Reduce, Unary};
 use tfport_ir::{Node, Result, bail, ensure};
 use tfport_ordered_type::CellType;
-use tfport_passes::ranges::Range;
 use tfport_tensor::DType;
 
 use super::elementwise::unary;

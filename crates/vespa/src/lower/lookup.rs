@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use tfport_ir::facts::ranges::Range;
 use tfport_ir::op::Compare;
 use tfport_ir::{Node, Op, Result, Table, Value, bail, ensure};
-use tfport_passes::ranges::Range;
 use tfport_tensor::{Constant, DType, Tensor};
 
 use super::integers::EXACT;

@@ -14,9 +14,10 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_ir::facts::Role;
+use tfport_ir::facts::ranges::Range;
 use tfport_ir::{Diagnostic, Dim, Fold, Graph, Label, Node, NodeId, Op, Result, Type, Value, bail};
 use tfport_ordered_type::CellType;
-use tfport_passes::ranges::Range;
 use tfport_tensor::{Constant, DType};
 
 use crate::constant::{Data, cell_type};
@@ -151,15 +152,16 @@ impl Lowering<'_> {
         let operands =
             node.inputs.iter().map(|input| self.values[input.node.index()][input.port()].clone()).collect_vec();
         let is_known = |operand: &Val| matches!(operand, Val::Known(_) | Val::Table(_));
-        let results = match &node.op {
-            Op::Const(constant) => vec![Val::Known(constant.clone())],
-            Op::Table(table) => vec![Val::Table(table.clone())],
-            Op::Input(_) => vec![self.checked_source(Value::new(id, 0))?],
-            _ if is_outside && !operands.iter().all(is_known) => {
-                (0..node.types.len()).map(|port| self.checked_source(Value::new(id, port))).try_collect()?
-            }
-            _ if operands.iter().any(|operand| matches!(operand, Val::Failed)) => vec![Val::Failed; node.types.len()],
-            _ => self.with_filled_rows(node, &operands)?,
+        let results = if let Op::Const(constant) = &node.op {
+            vec![Val::Known(constant.clone())]
+        } else if let Op::Table(table) = &node.op {
+            vec![Val::Table(table.clone())]
+        } else if matches!(node.op, Op::Input(_)) || is_outside && !operands.iter().all(is_known) {
+            (0..node.types.len()).map(|port| self.checked_source(Value::new(id, port))).try_collect()?
+        } else if operands.iter().any(|operand| matches!(operand, Val::Failed)) {
+            vec![Val::Failed; node.types.len()]
+        } else {
+            self.with_filled_rows(node, &operands)?
         };
         let mut settled = Vec::new();
         for (ty, result) in node.types.iter().zip(results) {
@@ -331,11 +333,13 @@ impl Lowering<'_> {
     }
 
     fn rule(&mut self, node: &Node, x: &[Val]) -> Result<Vec<Val>> {
-        if matches!(node.op, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_)) {
-            return self.elementwise(node, x).map(|result| vec![result]);
+        // Arithmetic is checked later, since some of it needs no digits.
+        if node.op.facts().role != Role::Arithmetic {
+            self.integers.check(self.current, node)?;
         }
-        self.integers.check(self.current, node)?;
+        let lacking = || bail!("Vespa has nothing that computes {}", node.op.name());
         let one = match &node.op {
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => self.elementwise(node, x)?,
             Op::Reshape | Op::Unsqueeze(_) | Op::Squeeze(_) => self.reshape(node, &x[0])?,
             Op::Transpose(order) => self.transpose(&x[0], order)?,
             Op::Broadcast | Op::Tile => self.repeat(node, &x[0])?,
@@ -353,42 +357,42 @@ impl Lowering<'_> {
             Op::SparseFillEmptyRows => return self.fill_empty_rows(node, x),
             Op::TopK => return self.top_k(node, &x[0]),
             Op::Assert(_) | Op::Keep => return Ok(Vec::new()),
-            _ => Val::Number(self.numeric(node, x)?),
-        };
-        Ok(vec![one])
-    }
-
-    /// The primitives that always give plain numbers, and those that Vespa has nothing for.
-    fn numeric(&mut self, node: &Node, x: &[Val]) -> Result<Term> {
-        match &node.op {
-            Op::Reduce { reduce, axes, keep_dims } => self.reduce(node, &x[0], *reduce, axes, *keep_dims),
-            Op::ArgReduce { largest, axis } => self.arg_reduce(node, &x[0], *largest, *axis),
+            Op::Reduce { reduce, axes, keep_dims } => Val::Number(self.reduce(node, &x[0], *reduce, axes, *keep_dims)?),
+            Op::ArgReduce { largest, axis } => Val::Number(self.arg_reduce(node, &x[0], *largest, *axis)?),
             Op::Cumulative { reduce, axis, exclusive, reverse } => {
-                self.cumulative(&x[0], *reduce, *axis, *exclusive, *reverse)
+                Val::Number(self.cumulative(&x[0], *reduce, *axis, *exclusive, *reverse)?)
             }
-            Op::Softmax { log } => self.softmax(&x[0], *log),
-            Op::MatMul { transpose_a, transpose_b } => self.matmul(node, x, [*transpose_a, *transpose_b]),
-            Op::Dense { activation } => self.dense(node, x, *activation),
-            Op::LayerNorm { epsilon } => self.layer_norm(x, epsilon.0.into()),
-            Op::OneHot(_) => self.one_hot(node, &x[0]),
-            Op::Bucketize => self.bucketize(node, x),
-            Op::SearchSorted { right } => self.search_sorted(x, *right),
-            Op::Bincount { binary, .. } => self.bincount(node, x, *binary),
-            Op::Segment(reduce) => self.segment(node, x, *reduce),
-            Op::EmbeddingBag(combiner) => self.embedding_bag(node, x, *combiner),
-            Op::RaggedToDense => self.ragged_to_dense(node, x),
-            Op::SparseToDense { .. } => self.scatter(node, &x[0], &x[2], &x[3], None),
-            Op::ScatterNd(reduce) => self.scatter(node, &x[1], &x[2], &x[0], *reduce),
+            Op::Softmax { log } => Val::Number(self.softmax(&x[0], *log)?),
+            Op::MatMul { transpose_a, transpose_b } => {
+                Val::Number(self.matmul(node, x, [*transpose_a, *transpose_b])?)
+            }
+            Op::Dense { activation } => Val::Number(self.dense(node, x, *activation)?),
+            Op::LayerNorm { epsilon } => Val::Number(self.layer_norm(x, epsilon.0.into())?),
+            Op::OneHot(_) => Val::Number(self.one_hot(node, &x[0])?),
+            Op::Bucketize => Val::Number(self.bucketize(node, x)?),
+            Op::SearchSorted { right } => Val::Number(self.search_sorted(x, *right)?),
+            Op::Bincount { binary, .. } => Val::Number(self.bincount(node, x, *binary)?),
+            Op::Segment(reduce) => Val::Number(self.segment(node, x, *reduce)?),
+            Op::EmbeddingBag(combiner) => Val::Number(self.embedding_bag(node, x, *combiner)?),
+            Op::RaggedToDense => Val::Number(self.ragged_to_dense(node, x)?),
+            Op::SparseToDense { .. } => Val::Number(self.scatter(node, &x[0], &x[2], &x[3], None)?),
+            Op::ScatterNd(reduce) => Val::Number(self.scatter(node, &x[1], &x[2], &x[0], *reduce)?),
             Op::Text(_) | Op::Cross(_) => bail!("Vespa cannot hash, split or change strings, or cross features"),
             Op::ParseExample(_) => bail!("Vespa cannot parse a tf.Example"),
             Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } | Op::Case(_) | Op::While { .. } => {
-                Err(needs_onnx())
+                return Err(needs_onnx());
             }
             Op::State(_) | Op::Commit(_) | Op::TableInsert | Op::TableRemove => {
-                Err(Diagnostic::new("Vespa cannot write a variable or a table")
-                    .with_help("choose --outputs that only read"))
+                return Err(Diagnostic::new("Vespa cannot write a variable or a table")
+                    .with_help("choose --outputs that only read"));
             }
-            other => bail!("Vespa has nothing that computes {}", other.name()),
-        }
+            Op::Random { .. } | Op::Bitcast(_) | Op::Partition(_) | Op::Stitch | Op::Unique => return lacking(),
+            Op::Fourier { .. } | Op::NonMaxSuppression | Op::Shape | Op::SegmentCount => return lacking(),
+            Op::RaggedGather { .. } | Op::RaggedRange | Op::SparseReshape => return lacking(),
+            Op::ListReserve(_) | Op::ListFromTensor | Op::ListGet | Op::ListSet { .. } => return lacking(),
+            Op::ListResize | Op::ListLength | Op::ListStack | Op::ListConcat => return lacking(),
+            Op::Input(_) | Op::Const(_) | Op::Table(_) => unreachable!("a source needs no rule"),
+        };
+        Ok(vec![one])
     }
 }

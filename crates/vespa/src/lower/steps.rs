@@ -1,6 +1,7 @@
 //! Where the digits that a double has beyond a float32 would change an answer.
 
 use rustc_hash::FxHashSet;
+use tfport_ir::facts::Role;
 use tfport_ir::op::{Binary, Unary};
 use tfport_ir::{Graph, Node, Op, Value};
 
@@ -8,25 +9,24 @@ use tfport_ir::{Graph, Node, Op, Value};
 pub(super) fn decisive_values(graph: &Graph) -> FxHashSet<Value> {
     let mut decisive = FxHashSet::default();
     for (id, node) in graph.nodes().rev() {
-        let is_step = match node.op {
-            Op::Unary(unary) => {
-                matches!(unary, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign | Unary::IsInf)
-            }
-            Op::Binary(binary) => matches!(binary, Binary::FloorDiv | Binary::FloorMod | Binary::TruncMod),
-            Op::Cast(dtype) => !dtype.is_float(),
-            Op::Compare(_) | Op::Bucketize | Op::SearchSorted { .. } => true,
-            _ => false,
-        };
         if is_sum(node) {
             decisive.extend(node.inputs.iter().filter(|&&term| shifts_by_constant(graph, term)));
         }
         // Sums come out a little differently in any case, so nothing before one is worth rounding.
-        let sums = matches!(node.op, Op::MatMul { .. } | Op::Dense { .. } | Op::EmbeddingBag(_) | Op::Softmax { .. });
-        if is_step || !sums && decisive.contains(&Value::new(id, 0)) {
+        let sums = node.op.facts().role == Role::Layer || matches!(node.op, Op::Softmax { .. });
+        if is_step(&node.op) || !sums && decisive.contains(&Value::new(id, 0)) {
             decisive.extend(&node.inputs);
         }
     }
     decisive
+}
+
+/// Whether the result jumps at some value of an operand.
+fn is_step(op: &Op) -> bool {
+    matches!(op, Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign | Unary::IsInf))
+        || matches!(op, Op::Binary(Binary::FloorDiv | Binary::FloorMod | Binary::TruncMod))
+        || matches!(op, Op::Cast(dtype) if !dtype.is_float())
+        || matches!(op, Op::Compare(_) | Op::Bucketize | Op::SearchSorted { .. })
 }
 
 fn is_sum(node: &Node) -> bool {

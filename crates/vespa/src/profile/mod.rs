@@ -182,9 +182,9 @@ impl Writer<'_> {
     }
 
     fn feature(&mut self, value: Value, form: Form, ty: OrderedType) -> Result<String> {
-        let port = match self.graph.node(value.node).op {
-            Op::Input(index) => self.graph.inputs()[index].0.clone(),
-            _ => self
+        let port = match self.graph.node(value.node).op.as_input() {
+            Some(index) => self.graph.inputs()[index].0.clone(),
+            None => self
                 .graph
                 .label(value)
                 .map_or_else(String::new, |label| label.node.rsplit('/').take(2).collect_vec().iter().rev().join("_")),

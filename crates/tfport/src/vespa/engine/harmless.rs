@@ -5,9 +5,9 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use tfport_ir::facts::ranges::{Assumptions, Range, Ranges};
 use tfport_ir::op::{Binary, Reduce, Unary};
 use tfport_ir::{Builder, Graph, Node, Op, Result, Site, Value, Values};
-use tfport_passes::ranges::{Assumptions, Range, Ranges};
 use tfport_tensor::Tensor;
 
 /// What a part of the model gives.
@@ -23,16 +23,18 @@ pub(super) fn copy(builder: &mut Builder, graph: &Graph, given: &FxHashMap<Value
     let results = builder.copy(graph, given, &graph.output_values(), &mut |builder, site| {
         // A body comes here only if nothing in it needs a guard, or else through `inline`.
         let is_own = std::ptr::eq(site.graph, graph);
-        match &site.node.op {
-            op if op.has_effect() && site.node.types.is_empty() => Ok(Some(Values::new())),
+        let op = &site.node.op;
+        if op.has_effect() && site.node.types.is_empty() {
+            Ok(Some(Values::new()))
+        } else if matches!(op, Op::Unary(Unary::Erf | Unary::Erfc)) {
             // The onnxruntime in Vespa makes 1 of NaN here.
-            op @ Op::Unary(Unary::Erf | Unary::Erfc) => {
-                let x = site.inputs[0];
-                let operands = [builder.unary(Unary::IsNan, x)?, x, builder.emit(op.clone(), &[x])?];
-                builder.emit_many(Op::Select, &operands).map(Some)
-            }
-            _ if is_own => guard.node(builder, site),
-            _ => Ok(None),
+            let x = site.inputs[0];
+            let operands = [builder.unary(Unary::IsNan, x)?, x, builder.emit(op.clone(), &[x])?];
+            builder.emit_many(Op::Select, &operands).map(Some)
+        } else if is_own {
+            guard.node(builder, site)
+        } else {
+            Ok(None)
         }
     })?;
     Ok(Guarded { results, is_sound: all(builder, guard.conditions)? })

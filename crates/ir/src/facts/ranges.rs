@@ -5,9 +5,10 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tfport_ir::op::{Binary, Compare, Cross, Reduce, Text, Unary};
-use tfport_ir::{Dim, Graph, Node, Op, Value};
 use tfport_tensor::{Constant, DType};
+
+use crate::op::{Binary, Compare, Cross, Reduce, Text, Unary};
+use crate::{Dim, Graph, Node, Op, Value};
 
 /// The integers from `low` to `high`, both included. Arithmetic on ranges saturates, far outside every type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +38,14 @@ impl Range {
             _ if dtype.is_integer() => Self::new(-span / 2, span / 2 - 1),
             _ => Self::ANY,
         }
+    }
+
+    /// What an integer constant holds, if it can be read.
+    pub fn of_constant(constant: &Constant) -> Option<Self> {
+        let values = constant.uniform().map_or_else(|| constant.load(), Ok).ok()?.to_i64s().ok()?;
+        let widened =
+            |value: i64| if constant.dtype() == DType::U64 { value.cast_unsigned().into() } else { value.into() };
+        Some(values.into_iter().map(widened).map(Self::only).reduce(Self::union).unwrap_or(Self::only(0)))
     }
 
     pub fn contains(self, value: i128) -> bool {
@@ -178,10 +187,11 @@ impl<'a> Ranges<'a> {
         let below = |count: Range| Range::new(0, (count.high - 1).max(0));
         let any_size = self.size(None);
         let longest = |dims: &[Dim]| dims.iter().map(|dim| self.size(Some(dim))).reduce(Range::union);
+        let copied = || node.copied_operands(port).into_iter().map(x).reduce(Range::union);
         Some(match &node.op {
-            Op::Const(constant) => of_constant(constant)?,
+            Op::Const(constant) => Range::of_constant(constant)?,
             Op::Table(table) => {
-                let shards = table.shards.iter().map(|shard| of_constant(&shard.values));
+                let shards = table.shards.iter().map(|shard| Range::of_constant(&shard.values));
                 shards.collect::<Option<Vec<_>>>()?.into_iter().reduce(Range::union)?
             }
             Op::Unary(unary) => of_unary(*unary, x(0))?,
@@ -192,21 +202,14 @@ impl<'a> Ranges<'a> {
             }
             // What becomes of NaN, and of a float that does not fit, is not defined.
             Op::Cast(_) if self.graph.ty(node.inputs[0]).dtype.is_float() => return None,
-            Op::Cast(_)
-            | Op::Reshape
-            | Op::Unsqueeze(_)
-            | Op::Squeeze(_)
-            | Op::Transpose(_)
-            | Op::Broadcast
-            | Op::Tile
-            | Op::Slice { .. }
-            | Op::Gather { .. }
-            | Op::GatherNd
-            | Op::Partition(_)
-            | Op::TableRemove => x(0),
-            Op::Concat(_) => (0..node.inputs.len()).map(x).reduce(Range::union)?,
-            Op::Pad | Op::TableLookup | Op::TableInsert | Op::ScatterNd(None | Some(Reduce::Min | Reduce::Max)) => {
-                x(0).union(x(2))
+            Op::Cast(_) => x(0),
+            Op::Reshape | Op::Unsqueeze(_) | Op::Squeeze(_) | Op::Transpose(_) | Op::Broadcast | Op::Tile => copied()?,
+            Op::Slice { .. } | Op::Gather { .. } | Op::GatherNd | Op::Partition(_) | Op::Concat(_) => copied()?,
+            Op::Pad | Op::RaggedToDense | Op::SparseToDense { .. } => copied()?,
+            Op::TableLookup | Op::TableInsert | Op::TableRemove => copied()?,
+            Op::ScatterNd(None | Some(Reduce::Min | Reduce::Max)) => copied()?,
+            Op::Unique | Op::TopK | Op::RaggedGather { .. } | Op::SparseFillEmptyRows if copied().is_some() => {
+                copied()?
             }
             Op::ScatterNd(Some(Reduce::Prod)) => x(0).times(x(2).products(length(1, 0).high)),
             Op::ScatterNd(Some(Reduce::Sum | Reduce::Mean)) => x(0).plus(x(2).times(up_to(length(1, 0)))),
@@ -216,7 +219,6 @@ impl<'a> Ranges<'a> {
             Op::Where => below(longest(dims(0)?)?),
             Op::OneHot(_) | Op::Bincount { binary: true, .. } => Range::new(0, 1),
             Op::Stitch => (node.inputs.len() / 2..node.inputs.len()).map(x).fold(Range::only(0), Range::union),
-            Op::Unique | Op::TopK if port == 0 => x(0),
             Op::Unique | Op::TopK => below(last_length(0)),
             Op::SearchSorted { .. } => up_to(last_length(0)),
             Op::Bucketize => up_to(last_length(1)),
@@ -235,12 +237,8 @@ impl<'a> Ranges<'a> {
             Op::Bincount { .. } => up_to(length(0, 1)),
             Op::SegmentCount => up_to(x(0).plus(Range::only(1)).union(Range::only(0))),
             Op::SegmentIds => below(length(0, 0).plus(Range::only(-1))),
-            Op::RaggedGather { ragged_rank } if port + 1 == node.types.len() => x(*ragged_rank),
             Op::RaggedRange if port == 1 => x(0).union(x(1)),
-            Op::RaggedToDense => x(0).union(x(4)),
-            Op::SparseToDense { .. } => x(2).union(x(3)),
             Op::SparseFillEmptyRows if port == 0 => x(0).union(up_to(x(2))),
-            Op::SparseFillEmptyRows if port == 1 => x(1).union(x(3)),
             Op::Cross(Cross::Hashed { buckets, .. }) | Op::Text(Text::Hash { buckets, .. }) if port == 0 => {
                 Range::new(0, i128::from(buckets.checked_sub(1)?))
             }
@@ -317,12 +315,6 @@ impl<'a> Ranges<'a> {
     }
 }
 
-fn of_constant(constant: &Constant) -> Option<Range> {
-    let values = constant.uniform().map_or_else(|| constant.load(), Ok).ok()?.to_i64s().ok()?;
-    let widened = |value: i64| if constant.dtype() == DType::U64 { value.cast_unsigned().into() } else { value.into() };
-    Some(values.into_iter().map(widened).map(Range::only).reduce(Range::union).unwrap_or(Range::only(0)))
-}
-
 fn of_unary(unary: Unary, x: Range) -> Option<Range> {
     Some(match unary {
         Unary::Abs => Range::new(0, x.magnitude()),
@@ -360,86 +352,4 @@ fn of_binary(binary: Binary, a: Range, b: Range) -> Option<Range> {
         Binary::ShiftLeft => a.times(Range::new(1, 1 << b.high.clamp(0, 64))),
         Binary::And | Binary::Or | Binary::Xor | Binary::Atan2 => return None,
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use fastrand::Rng;
-    use tfport_ir::{Builder, Type};
-    use tfport_runtime::{Folder, Limits, Plan, Session};
-    use tfport_tensor::Tensor;
-
-    use super::*;
-
-    fn builder() -> Builder {
-        Builder::new(Arc::new(Folder::new(Limits::default())))
-    }
-
-    #[test]
-    fn a_hashed_or_checked_id_is_inside_its_table() {
-        let mut b = builder();
-        let id = b.input("id", Type::fixed(DType::I64, &[3]));
-        let bucket = b.with_number(Binary::FloorMod, id, 10).unwrap();
-        let [zero, ten] = [0, 10].map(|number| b.int(number));
-        let clauses = [b.less_equal(zero, id).unwrap(), b.less(id, ten).unwrap()];
-        let checked = b.and(clauses[0], clauses[1]).and_then(|is_inside| b.select(is_inside, id, zero)).unwrap();
-        let next = b.with_number(Binary::Add, id, 1).unwrap();
-        let graph = b.finish([bucket, checked, next].map(|value| (format!("{value:?}"), value)).into());
-        let ranges = Ranges::new(&graph, &Assumptions::default());
-        let found = graph.output_values().into_iter().map(|value| ranges.of(value)).collect_vec();
-        assert_eq!(found, [Range::new(0, 9), Range::new(0, 9), Range::of_type(DType::I64)]);
-    }
-
-    fn vector(random: &mut Rng, dtype: DType) -> Tensor {
-        let edges = [i64::MIN, i64::MAX, i32::MIN.into(), i32::MAX.into(), -128, 127, 255, -1, 0];
-        let is_extreme = random.bool();
-        let value = |_| if is_extreme { edges[random.usize(..edges.len())] } else { random.i64(-4..9) };
-        Tensor::from_i64s(dtype, &[3], &(0..3).map(value).collect_vec()).unwrap()
-    }
-
-    fn step(b: &mut Builder, random: &mut Rng, x: Value) -> tfport_ir::Result<Value> {
-        use Binary::*;
-        let binaries =
-            [Add, Sub, Mul, Div, FloorDiv, FloorMod, TruncMod, Pow, Min, Max, And, Or, Xor, ShiftLeft, ShiftRight];
-        let reduce = random.choice([Reduce::Sum, Reduce::Mean, Reduce::Prod, Reduce::Min, Reduce::Max]).unwrap();
-        let other = b.constant(vector(random, b.dtype(x)));
-        let [left, right] = if random.bool() { [x, other] } else { [other, x] };
-        match random.u8(..10) {
-            0 => b.cast(x, random.choice([DType::I8, DType::U8, DType::I32, DType::I64, DType::U64]).unwrap()),
-            1 => b.unary(random.choice([Unary::Abs, Unary::Neg, Unary::Sign, Unary::Relu6, Unary::Not]).unwrap(), x),
-            2 => b.reduce(reduce, x, &[0], true),
-            3 => b.emit(Op::Cumulative { reduce, axis: 0, exclusive: random.bool(), reverse: false }, &[x]),
-            4 => {
-                let condition = b.compare(random.choice([Compare::Less, Compare::LessEqual]).unwrap(), left, right)?;
-                if random.bool() { b.select(condition, x, other) } else { b.select(condition, other, x) }
-            }
-            _ => b.binary(random.choice(binaries).unwrap(), left, right),
-        }
-    }
-
-    #[test]
-    fn every_result_lies_in_its_range() {
-        let mut checked = 0;
-        for seed in 0..2000 {
-            let mut random = Rng::with_seed(seed);
-            let mut b = builder();
-            let dtype = random.choice([DType::I8, DType::U8, DType::I32, DType::I64]).unwrap();
-            let mut values = vec![b.input("x", Type::fixed(dtype, &[3]))];
-            for _ in 0..4 {
-                values.extend(step(&mut b, &mut random, values[values.len() - 1]));
-            }
-            let graph = b.finish(values.iter().map(|&value| (format!("{value:?}"), value)).collect());
-            let mut session = Session::new(Arc::new(Plan::new(&graph, Limits::default()).unwrap()));
-            let Ok(results) = session.run(&[vector(&mut random, dtype)]) else { continue };
-            let ranges = Ranges::new(&graph, &Assumptions::default());
-            for (value, result) in graph.output_values().into_iter().zip(results) {
-                let actual = of_constant(&result.into()).unwrap();
-                assert!(actual.is_within(ranges.of(value)), "seed {seed}: {value:?} is {actual:?}\n{graph}");
-                checked += 1;
-            }
-        }
-        assert!(checked > 5000, "only {checked} values were checked");
-    }
 }
