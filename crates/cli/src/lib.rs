@@ -44,6 +44,8 @@ enum Command {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     #[cfg(unix)]
     interrupts::tidy_up_first();
+    // For developers. Inside Python this may run again, and then the first logger stays.
+    let _ = env_logger::try_init_from_env(env_logger::Env::new().filter_or("TFPORT_LOG", "off"));
     let result = Cli::try_parse_from(arguments).map_err(Failure::Usage).and_then(Cli::run);
     result.map_or_else(|failure| terminal::report(&failure), |()| 0)
 }

@@ -1,6 +1,7 @@
 //! The typed graph between a model's files and everything that consumes them.
 //!
-//! This crate owns the primitives ([`Op`]), their [`facts`] and shape rules, symbolic sizes, a model's [`Interface`] and
+//! This crate owns the primitives ([`Op`]), their [`facts`] and shape rules, the pattern [`matcher`], symbolic
+//! sizes, a model's [`Interface`] and
 //! diagnostics.
 //! It knows no TensorFlow op name, no kernel and no target.
 
@@ -11,6 +12,7 @@ mod dim;
 pub mod facts;
 mod graph;
 mod interface;
+pub mod matcher;
 pub mod op;
 mod rewrite;
 mod rules;

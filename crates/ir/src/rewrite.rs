@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::matcher::{Match, require};
 use crate::{Builder, Dim, Fold, Graph, Node, NodeId, Op, Result, Type, Value, Values};
 
 /// A node of the old graph that is about to be rebuilt.
@@ -14,6 +15,18 @@ pub struct Site<'a> {
     pub node: &'a Node,
     /// The node's operands in the new graph. Match on these, through the builder.
     pub inputs: &'a [Value],
+}
+
+impl Site<'_> {
+    /// The node's operands in the new graph, if it has `N`.
+    pub fn operands<const N: usize>(&self) -> Match<[Value; N]> {
+        self.inputs.try_into().or(Err("the node has another number of operands".into()))
+    }
+
+    /// Misses if this operand has another user, for whom it would be computed again.
+    pub fn require_sole_use(&self, operand: usize) -> Match<()> {
+        require(self.graph.is_used_once(self.node.inputs[operand].node), "the operand has another user")
+    }
 }
 
 /// Gives a node's results in the new graph, or `None` to keep the node. Nodes that end up unused are dropped.

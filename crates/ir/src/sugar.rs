@@ -3,11 +3,9 @@
 use itertools::Itertools;
 use tfport_tensor::{Constant, DType, Tensor};
 
+use crate::matcher::Matcher;
 use crate::op::{Binary, Compare, Reduce, Unary};
 use crate::{Builder, Dim, Op, Result, Value, ensure};
-
-/// Constants up to this size may be read to decide on a rewrite.
-const READABLE: usize = 1 << 16;
 
 /// Questions about a value.
 impl Builder {
@@ -29,12 +27,12 @@ impl Builder {
 
     /// A constant that is small enough to read, and undamaged.
     pub fn as_tensor(&self, x: Value) -> Option<Tensor> {
-        self.as_constant(x).filter(|c| c.len() <= READABLE && c.verify().is_ok())?.load().ok()
+        self.tensor_of(x)
     }
 
     /// The elements of a small integer or bool constant.
     pub fn ints(&self, x: Value) -> Option<Vec<i64>> {
-        self.as_tensor(x).filter(|tensor| !tensor.dtype().is_float())?.to_i64s().ok()
+        self.ints_of(x)
     }
 
     /// Whether `x` is a small constant with no infinity and no NaN, which may be moved past a sum or a zero.
@@ -46,7 +44,7 @@ impl Builder {
 
     /// The number in a constant of one element, or in one that repeats it.
     pub fn number(&self, x: Value) -> Option<f64> {
-        self.as_constant(x)?.uniform()?.to_f64s().ok()?.pop()
+        self.number_of(x)
     }
 }
 

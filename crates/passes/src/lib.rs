@@ -4,7 +4,10 @@
 
 mod fourier;
 mod fuse;
+pub mod idioms;
 mod lift;
+mod pattern;
+pub mod recurrent;
 mod trim;
 pub mod unbatch;
 

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tfport_ir::matcher::{Match, Matcher, require};
 use tfport_ir::op::{Binary, Unary};
-use tfport_ir::{Graph, NodeId, Op, Values};
+use tfport_ir::{Graph, NodeId, Op, Value, Values};
 use tfport_tensor::DType;
 
 /// The nodes that run differently from how the graph has them.
@@ -18,27 +19,35 @@ pub(crate) struct Residuals {
 impl Residuals {
     pub(crate) fn find(graph: &Graph) -> Self {
         let mut found = Self::default();
-        for (id, node) in graph.nodes().filter(|(_, node)| node.op == Op::Binary(Binary::Add)) {
-            let alike = graph.ty(node.inputs[0]) == graph.ty(node.inputs[1]) && node.types[0].dtype == DType::F32;
-            let is_open = |&side: &usize| {
-                let product = graph.node(node.inputs[side].node);
-                matches!(product.op, Op::Dense { activation: None } | Op::Conv { activation: None, .. })
-                    && product.inputs.len() == 3
-                    && graph.is_used_once(node.inputs[side].node)
-            };
-            let Some(side) = [1, 0].into_iter().find(is_open).filter(|_| alike) else { continue };
-            let product = graph.node(node.inputs[side].node);
-            let (mut op, mut operands) = (product.op.clone(), product.inputs.clone());
-            operands.push(node.inputs[1 - side]);
-            let relu =
-                graph.users(id).find(|&user| graph.node(user).op == Op::Unary(Unary::Relu) && graph.is_used_once(id));
-            if let (Some(_), Op::Dense { activation } | Op::Conv { activation, .. }) = (relu, &mut op) {
-                *activation = Some(Unary::Relu);
-                found.absorbed.insert(id);
+        for (sum, _) in graph.nodes().filter(|(_, node)| node.op == Op::Binary(Binary::Add)) {
+            let Ok([product, residual]) = connection(graph, Value::new(sum, 0)) else { continue };
+            let mut op = graph.producer(product).op.clone();
+            let mut operands = graph.producer(product).inputs.clone();
+            operands.push(residual);
+            found.absorbed.insert(product.node);
+            let relu = graph.users(sum).find(|&user| graph.node(user).op == Op::Unary(Unary::Relu));
+            let mut last = sum;
+            if let Some(relu) = relu.filter(|_| graph.is_used_once(sum))
+                && let Some(activated) = op.with_activation(Unary::Relu)
+            {
+                found.absorbed.insert(sum);
+                op = activated;
+                last = relu;
             }
-            found.absorbed.insert(node.inputs[side].node);
-            found.fused.insert(relu.unwrap_or(id), (op, operands));
+            found.fused.insert(last, (op, operands));
         }
         found
     }
+}
+
+/// The product that can add the other term of `sum` itself, and that term.
+fn connection(graph: &Graph, sum: Value) -> Match<[Value; 2]> {
+    graph.either_way(sum, Binary::Add, |residual, product| {
+        let node = graph.producer(product);
+        let is_open = matches!(node.op, Op::Dense { activation: None } | Op::Conv { activation: None, .. });
+        require(is_open && node.inputs.len() == 3, "the term is no product with a bias and no activation")?;
+        require(graph.is_used_once(product.node), "the product has another user")?;
+        require(graph.ty(product) == graph.ty(residual) && graph.ty(sum).dtype == DType::F32, "the types differ")?;
+        Ok([product, residual])
+    })
 }

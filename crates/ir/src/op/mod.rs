@@ -323,6 +323,17 @@ impl Op {
         if let Self::Input(index) = self { Some(*index) } else { None }
     }
 
+    /// This product with `unary` after it, if it has no activation yet.
+    pub fn with_activation(&self, unary: Unary) -> Option<Self> {
+        let mut product = self.clone();
+        let (Self::Dense { activation: slot @ None } | Self::Conv { activation: slot @ None, .. }) = &mut product
+        else {
+            return None;
+        };
+        *slot = Some(unary);
+        Some(product)
+    }
+
     /// The variant's name, or the member's for a family.
     pub fn name(&self) -> String {
         if matches!(self, Self::Const(_)) {

@@ -25,6 +25,7 @@ use itertools::Itertools;
 
 use tfport_ir::op::Shared;
 use tfport_ir::{Graph, Node, NodeId, Op, Result, Table, Type, Value};
+use tfport_passes::idioms::leaky_relu;
 
 use self::lists::List;
 use self::tables::Encoders;
@@ -186,7 +187,7 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::Unary(unary) => channels::elementwise(site, |x| unary::activate(site, Some(*unary), x[0])),
         Op::Binary(binary) => channels::elementwise(site, |x| binary::binary(*binary, x[0], x[1])),
         Op::Compare(compare) => channels::elementwise(site, |x| binary::compare(*compare, x[0], x[1])),
-        Op::Select => channels::elementwise(site, |x| match unary::leak(site) {
+        Op::Select => channels::elementwise(site, |x| match leaky_relu(site.scope.graph, Value::new(site.id, 0)) {
             Some(alpha) => x[1].call("LeakyRelu").set("alpha", alpha).done(),
             None => x[2].unless(x[0], x[1]),
         }),

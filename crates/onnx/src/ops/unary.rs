@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_2_PI, LN_2, SQRT_2};
 
 use tfport_ir::Op;
-use tfport_ir::op::{Binary, Compare, Unary};
+use tfport_ir::op::{Binary, Unary};
 use tfport_tensor::DType::{self, Bool, F32, F64};
 
 use super::Site;
@@ -39,21 +39,6 @@ fn is_hidden_swish(site: &Site<'_, '_>) -> bool {
     let Some(product) = graph.users(site.id).next().filter(|_| graph.is_used_once(site.id)) else { return false };
     let is_swish = graph.node(product).op == Op::Binary(Binary::Mul) && graph.node(product).inputs.contains(&x);
     is_swish && is_layer(x.node) && !graph.is_output(product) && graph.users(product).all(is_layer)
-}
-
-/// The slope, if a `Select` is a leaky ReLU: `x` where `0 < x`, and else `x` times a number.
-pub fn leak(site: &Site<'_, '_>) -> Option<f32> {
-    let (graph, x) = (site.scope.graph, site.node.inputs[1]);
-    let [test, leaked] = [0, 2].map(|operand| graph.node(site.node.inputs[operand].node));
-    let scalar = |value| {
-        let tensor = graph.constant(value).filter(|constant| constant.shape().is_empty())?.uniform()?;
-        tensor.as_slice::<f32>().ok()?.first().copied()
-    };
-    let is_leak = test.op == Op::Compare(Compare::Less)
-        && leaked.op == Op::Binary(Binary::Mul)
-        && [test.inputs[1], leaked.inputs[0]] == [x; 2]
-        && scalar(test.inputs[0]) == Some(0.0);
-    is_leak.then(|| scalar(leaked.inputs[1]))?
 }
 
 fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {

@@ -1,26 +1,16 @@
 //! Reads float arithmetic as sums and products, so that a pattern holds however its operands were ordered or grouped.
 
 use smallvec::SmallVec;
+use tfport_ir::matcher::{Match, Matcher};
 use tfport_ir::op::{Binary, Unary};
 use tfport_ir::{Builder, Op, Value};
-
-use crate::lift::pattern;
 
 /// How many levels of nodes a sum or a product may span, which bounds the work per node.
 const DEPTH: usize = 3;
 
-/// The number in a constant scalar. One of higher rank could change a shape by broadcasting.
-pub(super) fn scalar(b: &Builder, value: Value) -> Option<f64> {
-    b.number(value).filter(|_| b.ty(value).rank() == Some(0))
-}
-
 /// Whether a constant of the model stands for `exact`, to float32's precision or the digits that people type.
 pub(super) fn is_near(constant: f64, exact: f64) -> bool {
     (constant - exact).abs() <= 1e-6 * exact.abs()
-}
-
-pub(super) fn operand_of(b: &Builder, value: Value, unary: Unary) -> Option<Value> {
-    (b.node(value).op == Op::Unary(unary)).then(|| b.node(value).inputs[0])
 }
 
 /// A constant of one number per position on the last axis of `like`, or one for all, that leaves its shape alone.
@@ -51,26 +41,25 @@ impl Product {
     }
 
     fn multiply(&mut self, b: &Builder, value: Value, atom: Option<Value>, depth: usize) {
-        if let Some(number) = scalar(b, value) {
+        if let Some(number) = b.scalar_of(value) {
             return self.coefficient *= number;
         }
-        let node = b.node(value);
         let mut descend = |value| self.multiply(b, value, atom, depth - 1);
-        match (&node.op, &node.inputs[..]) {
-            _ if depth == 0 || atom == Some(value) => self.factors.push(value),
-            (Op::Binary(Binary::Mul), both) => both.iter().copied().for_each(descend),
-            (Op::Binary(Binary::Div), &[numerator, divisor]) => {
-                descend(numerator);
-                match scalar(b, divisor) {
-                    Some(number) => self.coefficient /= number,
-                    None => self.divisors.push(divisor),
-                }
+        if depth == 0 || atom == Some(value) {
+            self.factors.push(value);
+        } else if let Ok(both) = b.sides_of(value, Binary::Mul) {
+            both.into_iter().for_each(descend);
+        } else if let Ok([numerator, divisor]) = b.sides_of(value, Binary::Div) {
+            descend(numerator);
+            match b.scalar_of(divisor) {
+                Some(number) => self.coefficient /= number,
+                None => self.divisors.push(divisor),
             }
-            (Op::Unary(Unary::Neg), &[operand]) => {
-                descend(operand);
-                self.coefficient = -self.coefficient;
-            }
-            _ => self.factors.push(value),
+        } else if let Ok(operand) = b.operand_of(value, Unary::Neg) {
+            descend(operand);
+            self.coefficient = -self.coefficient;
+        } else {
+            self.factors.push(value);
         }
     }
 
@@ -100,9 +89,8 @@ pub(super) fn terms(b: &Builder, value: Value) -> SmallVec<[(f64, Value); 4]> {
 }
 
 /// Splits `number + rest`, in either order.
-pub(super) fn plus_number(b: &Builder, value: Value) -> Option<(f64, Value)> {
-    let [left, right] = pattern::binary(b, value, Binary::Add)?;
-    scalar(b, left).map(|number| (number, right)).or_else(|| Some((scalar(b, right)?, left)))
+pub(super) fn plus_number(b: &Builder, value: Value) -> Match<(f64, Value)> {
+    b.either_way(value, Binary::Add, |number, rest| Ok((b.scalar_of(number).ok_or("no number is added")?, rest)))
 }
 
 /// The coefficients of `value` as a polynomial in `x`, from the constant up to the cube.
@@ -115,19 +103,20 @@ pub(super) fn cubic(b: &Builder, value: Value, x: Value) -> Option<[f64; 4]> {
         if value == x {
             return Some([0.0, 1.0, 0.0, 0.0]);
         }
-        if let Some(number) = scalar(b, value) {
+        if let Some(number) = b.scalar_of(value) {
             return Some([number, 0.0, 0.0, 0.0]);
         }
         let node = b.node(value);
         let operand = |index: usize| read(b, node.inputs[index], x, depth.checked_sub(1)?);
-        match node.op {
-            Op::Unary(Unary::Neg) => Some(operand(0)?.map(|c| -c)),
-            Op::Binary(Binary::Add) => operand(0).zip(operand(1)).map(|(p, q)| std::array::from_fn(|i| p[i] + q[i])),
-            Op::Binary(Binary::Mul) => times(operand(0)?, operand(1)?),
-            Op::Binary(Binary::Div) => times(operand(0)?, [scalar(b, node.inputs[1])?.recip(), 0.0, 0.0, 0.0]),
-            Op::Binary(Binary::Pow) if scalar(b, node.inputs[1]) == Some(3.0) => {
-                operand(0).and_then(|p| times(times(p, p)?, p))
-            }
+        if node.op == Op::Unary(Unary::Neg) {
+            return Some(operand(0)?.map(|c| -c));
+        }
+        let Op::Binary(binary) = node.op else { return None };
+        match binary {
+            Binary::Add => operand(0).zip(operand(1)).map(|(p, q)| std::array::from_fn(|i| p[i] + q[i])),
+            Binary::Mul => times(operand(0)?, operand(1)?),
+            Binary::Div => times(operand(0)?, [b.scalar_of(node.inputs[1])?.recip(), 0.0, 0.0, 0.0]),
+            Binary::Pow if b.scalar_of(node.inputs[1]) == Some(3.0) => operand(0).and_then(|p| times(times(p, p)?, p)),
             _ => None,
         }
     }

@@ -2,37 +2,53 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use tfport_ir::matcher::{Matcher, require};
 use tfport_ir::op::Unary;
-use tfport_ir::{Builder, Value};
+use tfport_ir::{Builder, Site, Value};
 
-use super::algebra::{Product, cubic, is_near, operand_of, plus_number};
+use super::algebra::{Product, cubic, is_near, plus_number};
+use crate::pattern::Attempt;
 
-/// The kind of GELU that `value` is, and its operand.
-pub(super) fn recognise(b: &Builder, value: Value) -> Option<(Unary, Value)> {
-    let (unary, argument, expected) = Product::of(b, value, None).take(|factor| gate(b, factor))?;
-    // The operand may itself be a product, so each value on the way down to the gate's own operand is tried.
-    let is_operand = |x: &Value| {
-        let mut product = Product::of(b, value, Some(*x));
-        product.take(|factor| gate(b, factor).filter(|found| found.1 == argument && factor != *x));
-        let fits = |found: [f64; 4]| found.into_iter().zip(expected).all(|(found, exact)| is_near(found, exact));
-        (&product.factors[..], product.coefficient) == (&[*x], 0.5)
-            && product.divisors.is_empty()
-            && cubic(b, argument, *x).is_some_and(fits)
-    };
-    let operands = |value: Value| b.node(value).inputs.iter().copied();
-    let candidates = operands(value).chain(operands(value).flat_map(operands));
-    candidates.into_iter().find(is_operand).map(|x| (unary, x))
+/// The factor that `x / 2` is multiplied with.
+struct Gate {
+    /// Which GELU it belongs to.
+    unary: Unary,
+    argument: Value,
+    /// The polynomial in `x` that the argument must be.
+    expected: [f64; 4],
 }
 
-/// For a factor that could be a GELU's gate: which GELU, the gate's argument, and the polynomial that this must be.
-fn gate(b: &Builder, factor: Value) -> Option<(Unary, Value, [f64; 4])> {
-    const SLOPE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-    if let Some(argument) = operand_of(b, factor, Unary::Erfc) {
-        return Some((Unary::Gelu, argument, [0.0, -FRAC_1_SQRT_2, 0.0, 0.0]));
+pub(super) fn rewrite(b: &mut Builder, site: &Site<'_>) -> Attempt {
+    require(site.node.types[0].dtype.is_float(), "the result is no float")?;
+    let value = b.emit(site.node.op.clone(), site.inputs)?;
+    let gate = Product::of(b, value, None).take(|factor| Gate::of(b, factor)).ok_or("no factor is a gate")?;
+    // The operand may itself be a product, so each value on the way down to the gate's own operand is tried.
+    let operands = |value: Value| b.node(value).inputs.iter().copied();
+    let mut candidates = operands(value).chain(operands(value).flat_map(operands));
+    let x = candidates.find(|&x| gate.makes_gelu(b, value, x)).ok_or("the gate's argument or the half is another")?;
+    Ok(b.unary(gate.unary, x)?)
+}
+
+impl Gate {
+    fn of(b: &Builder, factor: Value) -> Option<Self> {
+        const SLOPE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+        if let Ok(argument) = b.operand_of(factor, Unary::Erfc) {
+            return Some(Self { unary: Unary::Gelu, argument, expected: [0.0, -FRAC_1_SQRT_2, 0.0, 0.0] });
+        }
+        let (_, rest) = plus_number(b, factor).ok().filter(|(number, _)| *number == 1.0)?;
+        if let Ok(argument) = b.operand_of(rest, Unary::Erf) {
+            return Some(Self { unary: Unary::Gelu, argument, expected: [0.0, FRAC_1_SQRT_2, 0.0, 0.0] });
+        }
+        let argument = b.operand_of(rest, Unary::Tanh).ok()?;
+        Some(Self { unary: Unary::GeluTanh, argument, expected: [0.0, SLOPE, 0.0, SLOPE * 0.044715] })
     }
-    let (_, rest) = plus_number(b, factor).filter(|(number, _)| *number == 1.0)?;
-    match operand_of(b, rest, Unary::Erf) {
-        Some(argument) => Some((Unary::Gelu, argument, [0.0, FRAC_1_SQRT_2, 0.0, 0.0])),
-        None => Some((Unary::GeluTanh, operand_of(b, rest, Unary::Tanh)?, [0.0, SLOPE, 0.0, SLOPE * 0.044715])),
+
+    /// Whether `value` is this gate times `x / 2`, and the gate opens by `x`.
+    fn makes_gelu(&self, b: &Builder, value: Value, x: Value) -> bool {
+        let mut rest = Product::of(b, value, Some(x));
+        rest.take(|factor| Self::of(b, factor).filter(|gate| gate.argument == self.argument && factor != x));
+        let is_half = rest.factors[..] == [x] && rest.coefficient == 0.5 && rest.divisors.is_empty();
+        let fits = |found: [f64; 4]| found.into_iter().zip(self.expected).all(|(found, exact)| is_near(found, exact));
+        is_half && cubic(b, self.argument, x).is_some_and(fits)
     }
 }

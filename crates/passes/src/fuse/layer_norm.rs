@@ -1,16 +1,17 @@
 //! Layer normalisation: `(x - mean) · r · scale`, or `x · r · scale - mean · r · scale + offset` as
 //! `tf.nn.batch_normalization` has it, where `r` is the reciprocal root of the variance plus epsilon.
 
+use tfport_ir::matcher::{Match, Matcher, require};
 use tfport_ir::op::{Binary, Float, Reduce, Unary};
-use tfport_ir::{Builder, Op, Result, Value};
+use tfport_ir::{Builder, Dim, Op, Site, Value};
 use tfport_tensor::DType;
 
 use super::absorb::as_vector;
-use super::algebra::{Product, is_per_channel, operand_of, plus_number, scalar, terms};
-use crate::lift::pattern;
+use super::algebra::{Product, is_per_channel, plus_number, terms};
+use crate::pattern::Attempt;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct LayerNorm {
+struct LayerNorm {
     x: Value,
     mean: Value,
     centred: Value,
@@ -19,85 +20,105 @@ pub(super) struct LayerNorm {
     offset: Option<Value>,
 }
 
-impl LayerNorm {
-    pub(super) fn emit(self, b: &mut Builder) -> Result<Value> {
-        let mut vector = |given: Option<Value>, neutral: i32| {
-            let constant = given.map_or_else(|| b.scalar_like(self.x, neutral), Ok)?;
-            as_vector(b, constant, self.x)
-        };
-        let operands = [self.x, vector(self.scale, 1)?, vector(self.offset, 0)?];
-        b.emit(Op::LayerNorm { epsilon: Float(self.epsilon as f32) }, &operands)
-    }
+/// `coefficient · subject · r · scale`, where the scale may be absent.
+struct Normalised {
+    norm: LayerNorm,
+    coefficient: f64,
+    subject: Value,
 }
 
-pub(super) fn recognise(b: &Builder, value: Value) -> Option<LayerNorm> {
-    if let Some((found, 1.0, subject)) = normalised(b, value) {
-        return (subject == found.centred).then_some(found);
+pub(super) fn rewrite(b: &mut Builder, site: &Site<'_>) -> Attempt {
+    require(site.node.types[0].dtype.is_float(), "the result is no float")?;
+    let value = b.emit(site.node.op.clone(), site.inputs)?;
+    let norm = recognise(b, value)?;
+    let mut vector = |given: Option<Value>, neutral: i32| {
+        let constant = given.map_or_else(|| b.scalar_like(norm.x, neutral), Ok)?;
+        as_vector(b, constant, norm.x)
+    };
+    let operands = [norm.x, vector(norm.scale, 1)?, vector(norm.offset, 0)?];
+    Ok(b.emit(Op::LayerNorm { epsilon: Float(norm.epsilon as f32) }, &operands)?)
+}
+
+fn recognise(b: &Builder, value: Value) -> Match<LayerNorm> {
+    if !matches!(b.node(value).op, Op::Binary(Binary::Add | Binary::Sub)) {
+        let Normalised { norm, coefficient, subject } = normalised(b, value)?;
+        require(coefficient == 1.0 && subject == norm.centred, "what is normalised is not the centred operand")?;
+        return Ok(norm);
     }
     let (offsets, products): (Vec<_>, Vec<_>) =
         terms(b, value).into_iter().partition(|&(_, term)| b.as_constant(term).is_some());
-    let [(first_sign, first), (second_sign, second)] = products[..] else { return None };
-    let ((found, first_factor, first), (other, second_factor, second)) =
-        (normalised(b, first)?, normalised(b, second)?);
-    let parts = [(first_sign * first_factor, first), (second_sign * second_factor, second)];
-    let offset = match offsets[..] {
-        [] => None,
-        [(1.0, offset)] if is_per_channel(b, offset, found.x) => Some(offset),
-        _ => return None,
+    let [(first_sign, first), (second_sign, second)] = products[..] else {
+        return Err("the sum has not two products".into());
     };
+    let first = normalised(b, first)?;
+    let second = normalised(b, second)?;
+    let norm = first.norm;
+    require(norm == second.norm, "the products have different statistics or scales")?;
+    let parts = [(first_sign * first.coefficient, first.subject), (second_sign * second.coefficient, second.subject)];
+    require(parts.contains(&(1.0, norm.x)) && parts.contains(&(-1.0, norm.mean)), "the mean is not taken away")?;
     // An infinite scale makes the two products cancel to NaN.
-    let is_tame = found.scale.is_none_or(|scale| b.is_finite_constant(scale));
-    (is_tame && found == other && parts.contains(&(1.0, found.x)) && parts.contains(&(-1.0, found.mean)))
-        .then_some(LayerNorm { offset, ..found })
+    require(norm.scale.is_none_or(|scale| b.is_finite_constant(scale)), "the scale is not finite")?;
+    match offsets[..] {
+        [] => Ok(norm),
+        [(1.0, offset)] if is_per_channel(b, offset, norm.x) => Ok(LayerNorm { offset: Some(offset), ..norm }),
+        _ => Err("the offset is not one constant per channel".into()),
+    }
 }
 
-/// Reads `number · subject · r · scale`, where the scale may be absent.
-fn normalised(b: &Builder, value: Value) -> Option<(LayerNorm, f64, Value)> {
-    let inverse = |product: &mut Product| match product.divisors.pop() {
-        Some(divisor) => statistics(b, operand_of(b, divisor, Unary::Sqrt)?),
-        None => product.take(|factor| statistics(b, operand_of(b, factor, Unary::Rsqrt)?)),
-    };
-    // Now that `x` is known, read again without looking into it.
-    let x = inverse(&mut Product::of(b, value, None))?.x;
+fn normalised(b: &Builder, value: Value) -> Match<Normalised> {
+    // Once `x` is known, the product is read again without looking into it.
+    let x = take_deviation(b, &mut Product::of(b, value, None))?.x;
     let mut product = Product::of(b, value, Some(x));
-    let found = inverse(&mut product).filter(|found| found.x == x)?;
+    let norm = take_deviation(b, &mut product)?;
+    require(norm.x == x, "the statistics are of another tensor")?;
     let scale = product.take(|factor| (factor != x && is_per_channel(b, factor, x)).then_some(factor));
-    let ([subject], []) = (&product.factors[..], &product.divisors[..]) else { return None };
-    Some((LayerNorm { scale, ..found }, product.coefficient, *subject))
+    let (&[subject], []) = (&product.factors[..], &product.divisors[..]) else {
+        return Err("the product has further factors".into());
+    };
+    Ok(Normalised { norm: LayerNorm { scale, ..norm }, coefficient: product.coefficient, subject })
+}
+
+/// Removes `r` from a product, where it is a divisor's root or a factor.
+fn take_deviation(b: &Builder, product: &mut Product) -> Match<LayerNorm> {
+    if let Some(divisor) = product.divisors.pop() {
+        return statistics(b, b.operand_of(divisor, Unary::Sqrt)?);
+    }
+    let mut miss = "no factor is a reciprocal root".into();
+    let found =
+        product.take(|factor| statistics(b, b.operand_of(factor, Unary::Rsqrt).ok()?).map_err(|why| miss = why).ok());
+    found.ok_or(miss)
 }
 
 /// Reads `mean((x - mean(x))²) + epsilon`, over a last axis of known size.
-fn statistics(b: &Builder, value: Value) -> Option<LayerNorm> {
+fn statistics(b: &Builder, value: Value) -> Match<LayerNorm> {
     let (epsilon, variance) = plus_number(b, value)?;
     let square = mean_of(b, uncorrected(b, variance).unwrap_or(variance))?;
-    let centred = match (pattern::binary(b, square, Binary::Mul), pattern::binary(b, square, Binary::Pow)) {
-        (Some([left, right]), _) if left == right => left,
-        (_, Some([base, power])) if scalar(b, power) == Some(2.0) => base,
-        _ => return None,
+    let centred = match (b.sides_of(square, Binary::Mul), b.sides_of(square, Binary::Pow)) {
+        (Ok([left, right]), _) if left == right => left,
+        (_, Ok([base, power])) if b.scalar_of(power) == Some(2.0) => base,
+        _ => return Err("the variance is no mean of squares".into()),
     };
-    let [x, mean] = pattern::binary(b, centred, Binary::Sub)?;
-    b.ty(x).shape.as_ref()?.last()?.size().filter(|&size| size > 0)?;
+    let [x, mean] = b.sides_of(centred, Binary::Sub)?;
+    require(b.shape_of(x)?.last().and_then(Dim::size) > Some(0), "the last axis is empty, or of unknown size")?;
+    require(mean_of(b, mean)? == x, "the mean is of another tensor")?;
     // The attribute is a float32, and the half types round at each step, which one node would not.
-    (mean_of(b, mean)? == x && b.dtype(x) == DType::F32).then_some(LayerNorm {
-        x,
-        mean,
-        centred,
-        epsilon,
-        scale: None,
-        offset: None,
-    })
+    require(b.dtype(x) == DType::F32, "the operand is not float32")?;
+    Ok(LayerNorm { x, mean, centred, epsilon, scale: None, offset: None })
 }
 
 /// Keras 2 takes `max(mean(c²) - mean(c)², 0)`, though `c` is centred already, so that its mean is only rounding.
-fn uncorrected(b: &Builder, variance: Value) -> Option<Value> {
-    let [difference, floor] = pattern::binary(b, variance, Binary::Max)?;
-    let [squares, correction] = pattern::binary(b, difference, Binary::Sub)?;
-    let [residue, again] = pattern::binary(b, correction, Binary::Mul)?;
-    let is_centred = pattern::binary(b, mean_of(b, squares)?, Binary::Mul)? == [mean_of(b, residue)?; 2];
-    (scalar(b, floor) == Some(0.0) && residue == again && is_centred).then_some(squares)
+fn uncorrected(b: &Builder, variance: Value) -> Match<Value> {
+    let [difference, floor] = b.sides_of(variance, Binary::Max)?;
+    let [squares, correction] = b.sides_of(difference, Binary::Sub)?;
+    let [residue, again] = b.sides_of(correction, Binary::Mul)?;
+    let is_centred = b.sides_of(mean_of(b, squares)?, Binary::Mul)? == [mean_of(b, residue)?; 2];
+    require(b.scalar_of(floor) == Some(0.0) && residue == again && is_centred, "the variance is corrected otherwise")?;
+    Ok(squares)
 }
 
-fn mean_of(b: &Builder, value: Value) -> Option<Value> {
-    let Op::Reduce { reduce: Reduce::Mean, axes, keep_dims: true } = &b.node(value).op else { return None };
-    (axes[..] == [b.ty(value).rank()?.checked_sub(1)?]).then(|| b.node(value).inputs[0])
+/// What `value` is the mean of, over the last axis.
+fn mean_of(b: &Builder, value: Value) -> Match<Value> {
+    let last = b.shape_of(value)?.len().checked_sub(1).ok_or("a mean is a scalar")?;
+    let [x] = b.operands(value, &Op::Reduce { reduce: Reduce::Mean, axes: vec![last], keep_dims: true })?;
+    Ok(x)
 }

@@ -12,39 +12,46 @@ mod tests;
 use std::sync::Arc;
 
 pub use symmetry::fold_symmetry;
+use tfport_ir::matcher::{Matcher, require};
 use tfport_ir::op::Binary;
-use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Value};
+use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Values};
+
+use crate::pattern::{Attempt, Pattern, apply};
+
+const FUNCTIONS: &[Pattern] = &[
+    Pattern { name: "field_axis", ends_at: |op| matches!(op, Op::Unsqueeze(_)), rewrite: fields::keep_axis },
+    Pattern { name: "shifted_softmax", ends_at: |op| matches!(op, Op::Softmax { .. }), rewrite: unshifted_softmax },
+    Pattern { name: "gelu", ends_at: is_sum_or_product, rewrite: gelu::rewrite },
+    Pattern { name: "layer_norm", ends_at: is_sum_or_product, rewrite: layer_norm::rewrite },
+];
+
+const PRODUCTS: &[Pattern] = &[
+    Pattern { name: "dense", ends_at: |op| matches!(op, Op::MatMul { .. }), rewrite: absorb::dense },
+    Pattern { name: "padded_conv", ends_at: |op| matches!(op, Op::Conv { .. }), rewrite: absorb::padding },
+    Pattern { name: "tensordot", ends_at: |op| *op == Op::Reshape, rewrite: absorb::tensordot },
+    Pattern { name: "activation", ends_at: |op| matches!(op, Op::Unary(_)), rewrite: absorb::activation },
+    Pattern { name: "bias_or_scale", ends_at: is_sum_or_product, rewrite: absorb::affine },
+];
 
 /// Joins a lifted graph's layers into the nodes that engines have kernels for.
 ///
 /// This first finds the functions, and then lets each product take in what follows it. That needs two rounds, since a
 /// function's operand has several users until the function is one node.
 pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    let round = |graph: &Graph, rule: fn(&mut Builder, &Site<'_>) -> Result<Option<Value>>| {
-        graph.rewrite(folder, &mut |b, site| Ok(rule(b, site)?.map(|value| [value].into_iter().collect())))
+    let round = |graph: &Graph, patterns: &[Pattern]| {
+        graph.rewrite(folder, &mut |b, site| Ok(apply(patterns, b, site)?.map(|value| Values::from_slice(&[value]))))
     };
-    round(&round(graph, recognise)?, absorb::absorb)
+    round(&round(graph, FUNCTIONS)?, PRODUCTS)
 }
 
-fn recognise(b: &mut Builder, site: &Site<'_>) -> Result<Option<Value>> {
-    if let Some(embedded) = fields::keep_axis(b, site) {
-        return embedded.map(Some);
-    }
-    // A shift changes no softmax. Hugging Face's models add a tiny one, which would hide their attention from engines.
-    if let Op::Softmax { .. } = site.node.op
-        && let Some((shift, x)) = algebra::plus_number(b, site.inputs[0])
-        && shift.abs() < 1e-6
-        && b.ty(x) == b.ty(site.inputs[0])
-    {
-        return b.emit(site.node.op.clone(), &[x]).map(Some);
-    }
-    let Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div) = site.node.op else { return Ok(None) };
-    if !site.node.types[0].dtype.is_float() {
-        return Ok(None);
-    }
-    let value = b.emit(site.node.op.clone(), site.inputs)?;
-    if let Some((unary, x)) = gelu::recognise(b, value) {
-        return b.unary(unary, x).map(Some);
-    }
-    layer_norm::recognise(b, value).map_or(Ok(value), |found| found.emit(b)).map(Some)
+fn is_sum_or_product(op: &Op) -> bool {
+    matches!(op, Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div))
+}
+
+/// A shift changes no softmax. Hugging Face's models add a tiny one, which would hide their attention from engines.
+fn unshifted_softmax(b: &mut Builder, site: &Site<'_>) -> Attempt {
+    let [shifted] = site.operands()?;
+    let (shift, x) = algebra::plus_number(b, shifted)?;
+    require(shift.abs() < 1e-6 && b.type_of(x) == b.type_of(shifted), "the shift is large enough to round")?;
+    Ok(b.emit(site.node.op.clone(), &[x])?)
 }

@@ -3,8 +3,11 @@
 
 use std::sync::Arc;
 
+use tfport_ir::matcher::{Matcher, require};
 use tfport_ir::op::{Reduce, Unary};
 use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Value, Values};
+
+use crate::pattern::{Attempt, Pattern, apply};
 
 /// Beyond this many features the list of pairs would itself be a large constant.
 const MOST_FEATURES: usize = 1024;
@@ -14,12 +17,14 @@ pub fn fold_symmetry(graph: Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
     if !graph.all_nodes().iter().any(|node| is_gram(&node.op, &node.inputs)) {
         return Ok(graph);
     }
-    graph.rewrite(folder, &mut |b, site| match site.node.op {
-        Op::Dense { .. } if b.as_constant(site.inputs[1]).is_some() => {
-            fold(b, site.inputs[0], site.inputs[1])?.map(|folded| unless_infinite(b, site, folded)).transpose()
-        }
-        _ => Ok(None),
-    })
+    let pattern = [Pattern { name: "symmetry", ends_at: |op| matches!(op, Op::Dense { .. }), rewrite }];
+    graph.rewrite(folder, &mut |b, site| apply(&pattern, b, site))
+}
+
+fn rewrite(b: &mut Builder, site: &Site<'_>) -> Attempt<Values> {
+    b.constant_of(site.inputs[1])?;
+    let folded = fold(b, site.inputs[0], site.inputs[1])?;
+    Ok(unless_infinite(b, site, folded)?)
 }
 
 /// An infinity times two weights of opposite signs sums to NaN, but times their sum it does not.
@@ -52,25 +57,18 @@ fn width(b: &Builder, x: Value) -> Option<usize> {
 
 /// The side of the symmetric matrix that each row of `x` is.
 fn side(b: &Builder, x: Value) -> Option<usize> {
-    let square = *b.node(x).inputs.first().filter(|_| b.node(x).op == Op::Reshape)?;
+    let [square, _] = b.operands(x, &Op::Reshape).ok()?;
     let side = width(b, square).filter(|side| (2..=MOST_FEATURES).contains(side))?;
     (is_gram(&b.node(square).op, &b.node(square).inputs) && width(b, x)? == side * side).then_some(side)
 }
 
 /// The narrower input and its weights.
-fn fold(b: &mut Builder, x: Value, weights: Value) -> Result<Option<[Value; 2]>> {
+fn fold(b: &mut Builder, x: Value, weights: Value) -> Attempt<[Value; 2]> {
     let last = b.rank(x)? - 1;
     let mut parts = if b.node(x).op == Op::Concat(last) { b.node(x).inputs.to_vec() } else { vec![x] };
-    let Some(widths) = parts
-        .iter()
-        .map(|&part| width(b, part).filter(|&width| width <= MOST_FEATURES.pow(2)))
-        .collect::<Option<Vec<_>>>()
-    else {
-        return Ok(None);
-    };
-    if parts.iter().all(|&part| side(b, part).is_none()) {
-        return Ok(None);
-    }
+    let widths = parts.iter().map(|&part| width(b, part).filter(|&width| width <= MOST_FEATURES.pow(2)));
+    let widths: Vec<_> = widths.collect::<Option<_>>().ok_or("a part's width is unknown or huge")?;
+    require(parts.iter().any(|&part| side(b, part).is_some()), "no part is a matrix of pairwise products")?;
     // For each old column, the new one that stands for it.
     let (mut columns, mut count) = (Vec::new(), 0);
     for (part, width) in parts.iter_mut().zip(widths) {
@@ -87,5 +85,5 @@ fn fold(b: &mut Builder, x: Value, weights: Value) -> Result<Option<[Value; 2]>>
         *part = b.gather(*part, lower, last)?;
     }
     let operands = [weights, b.int_vector(&columns), b.int(count)];
-    Ok(Some([b.concat(&parts, last)?, b.emit(Op::Segment(Reduce::Sum), &operands)?]))
+    Ok([b.concat(&parts, last)?, b.emit(Op::Segment(Reduce::Sum), &operands)?])
 }

@@ -1,7 +1,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use tfport_ir::op::{Padding, Reduce, Unary, Window};
-use tfport_ir::{Dim, Type};
+use tfport_ir::{Dim, Type, Value};
 use tfport_runtime::{Folder, Limits, Plan, Session};
 use tfport_tensor::{DType, Tensor};
 

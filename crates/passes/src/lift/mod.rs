@@ -5,33 +5,35 @@
 mod bags;
 mod padding;
 mod partitions;
-pub(crate) mod pattern;
 mod repeats;
 mod tidy;
 
 use std::sync::Arc;
 
 pub(crate) use repeats::splits_behind;
-use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Value, Values};
+use tfport_ir::op::{Binary, Reduce};
+use tfport_ir::{Fold, Graph, Op, Result, Values};
+
+use crate::pattern::{Pattern, apply, gathers_rows, slices_rows};
+
+const PATTERNS: &[Pattern] = &[
+    Pattern { name: "sharded_table", ends_at: |op| *op == Op::Stitch, rewrite: partitions::sharded_table },
+    Pattern { name: "partitioned_embedding", ends_at: |op| *op == Op::Stitch, rewrite: partitions::embedding },
+    Pattern { name: "gather_by_unique", ends_at: gathers_rows, rewrite: bags::gather },
+    Pattern { name: "repeat", ends_at: gathers_rows, rewrite: repeats::repeat },
+    Pattern { name: "bag_by_unique", ends_at: |op| matches!(op, Op::EmbeddingBag(_)), rewrite: bags::bag },
+    Pattern { name: "bag", ends_at: |op| *op == Op::Segment(Reduce::Sum), rewrite: bags::segment_sum },
+    Pattern { name: "padded_batch", ends_at: slices_rows, rewrite: padding::slice },
+    Pattern { name: "cast_back", ends_at: |op| matches!(op, Op::Cast(_)), rewrite: tidy::cast_back },
+    Pattern { name: "clamp_to_one_number", ends_at: |op| *op == Op::Binary(Binary::Min), rewrite: tidy::clamp },
+    Pattern { name: "times_ones", ends_at: |op| *op == Op::Binary(Binary::Mul), rewrite: tidy::times_ones },
+    Pattern { name: "whole_variable", ends_at: |op| *op == Op::Concat(0), rewrite: tidy::whole_variable },
+];
 
 /// Finds sharded tables, partitioned embeddings, bags and row ids. Unused loop variables go too.
 pub fn lift(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    graph.rewrite(folder, &mut |builder, site| match lifted(builder, site).transpose()? {
+    graph.rewrite(folder, &mut |builder, site| match apply(PATTERNS, builder, site)? {
         Some(value) => Ok(Some(Values::from_slice(&[value]))),
         None => crate::trim::trim_node(builder, site),
     })
-}
-
-/// `None` if no pattern ends at this node.
-fn lifted(b: &mut Builder, site: &Site<'_>) -> Option<Result<Value>> {
-    match (&site.node.op, site.inputs) {
-        (Op::Stitch, inputs) => partitions::stitch(b, inputs),
-        (Op::Gather { axis: 0, batch_dims: 0 }, &[x, indices]) => {
-            bags::gather(b, x, indices).or_else(|| repeats::repeat(b, x, indices))
-        }
-        (Op::EmbeddingBag(combiner), inputs) => bags::bag(b, *combiner, inputs),
-        (Op::Segment(tfport_ir::op::Reduce::Sum), &[x, segments, count]) => bags::segment_sum(b, x, segments, count),
-        (Op::Slice { axis: 0, step: 1 }, &[x, start, end]) => padding::slice(b, x, start, end),
-        (op, inputs) => tidy::simplify(b, op, inputs),
-    }
 }

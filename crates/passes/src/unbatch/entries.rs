@@ -9,9 +9,9 @@ use tfport_tensor::DType;
 use super::Relation::{self, Offsets, Positions, Rows, Shared, Splits};
 use super::inputs::{BATCH, entries};
 use super::relation::Column;
+use super::require;
 use super::rules::{Scope, Site};
 use super::sizes::Division;
-use crate::lift::pattern::require;
 
 impl<'a> Site<'a> {
     /// The number of entries in a result, which is a size of its own.

@@ -7,9 +7,9 @@ use tfport_ir::op::Shared as Body;
 use tfport_ir::{Graph, Type, Value};
 
 use super::Relation::{self, Rows, Shared, Unset};
+use super::require;
 use super::rules::{self, Scope, Site};
 use super::sizes::{Division, Sizes};
-use crate::lift::pattern::require;
 
 impl Site<'_> {
     pub fn list_from_tensor(&self) -> Option<Relation> {

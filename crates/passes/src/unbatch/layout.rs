@@ -5,8 +5,8 @@ use tfport_ir::{Dim, Op};
 
 use super::Relation::{self, Offsets, Positions, Rows, Shared, Splits};
 use super::relation::Column;
+use super::require;
 use super::rules::Site;
-use crate::lift::pattern::require;
 
 impl Site<'_> {
     /// Each example's cells stay together if as many cells come before the batched axis as did, and if each example

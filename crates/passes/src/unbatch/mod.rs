@@ -133,3 +133,8 @@ impl Batching {
         builder.emit_many(site.node.op.clone(), &operands).map(Some)
     }
 }
+
+/// Lets a rule give up with `?`.
+fn require(condition: bool) -> Option<()> {
+    condition.then_some(())
+}

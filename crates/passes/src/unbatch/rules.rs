@@ -8,8 +8,8 @@ use tfport_ir::{Dim, Graph, Node, Op, Type, Value};
 use tfport_tensor::DType;
 
 use super::Relation::{self, Mixed, Offsets, Positions, Rows, Shared, Splits, Unset};
+use super::require;
 use super::sizes::Sizes;
-use crate::lift::pattern::require;
 
 /// Where a graph's inputs come from.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,67 +2,77 @@
 
 use smallvec::smallvec;
 use tfport_ir::facts::Axes;
+use tfport_ir::matcher::{Matcher, require};
 use tfport_ir::op::{Binary, Compare, Reduce};
 use tfport_ir::{Builder, Dim, Kind, Node, Op, Result, Site, Value, Values};
-use tfport_tensor::DType;
 
-use crate::lift::pattern::{self, is_iota, operands, uncast};
+use super::broadcasts;
+use crate::pattern::{Attempt, Pattern, apply, gathers_rows, slices_rows};
 
 /// How many row-by-row steps may lie between the two ends of a detour.
 const LONGEST: usize = 16;
 
+const DETOURS: &[Pattern] = &[
+    Pattern { name: "gather_in_order", ends_at: gathers_rows, rewrite: broadcasts::gather_in_order },
+    Pattern { name: "own_rows", ends_at: gathers_rows, rewrite: broadcasts::own_rows },
+    Pattern { name: "bag_in_order", ends_at: is_bag, rewrite: broadcasts::bag_in_order },
+    Pattern { name: "own_splits", ends_at: |op| *op == Op::Concat(0), rewrite: broadcasts::own_splits },
+    Pattern { name: "unpadded", ends_at: slices_rows, rewrite: unpadded },
+    Pattern { name: "of_distinct", ends_at: gathers_rows, rewrite: repeated },
+    Pattern { name: "bag_of_distinct", ends_at: is_bag, rewrite: bag_of_repeated },
+    Pattern { name: "indicator", ends_at: |op| matches!(op, Op::Reduce { .. }), rewrite: indicator },
+    Pattern { name: "positions", ends_at: |op| matches!(op, Op::Binary(_)), rewrite: with_positions },
+    Pattern { name: "dense_cross", ends_at: |op| matches!(op, Op::SparseToDense { .. }), rewrite: dense_cross },
+    Pattern { name: "count_by_row", ends_at: |op| matches!(op, Op::Bincount { .. }), rewrite: count_by_row },
+];
+
+/// Those that end at a node with several results.
+const WIDE_DETOURS: &[Pattern<Values>] = &[
+    Pattern { name: "general_branch", ends_at: |op| matches!(op, Op::Case(_)), rewrite: broadcasts::general_branch },
+    Pattern { name: "same_matrix", ends_at: |op| *op == Op::SparseReshape, rewrite: same_matrix },
+];
+
 pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
-    if let Some(direct) = super::broadcasts::rule(builder, site)? {
-        return Ok(Some(direct));
+    // A check changes no answer, though it looks at the whole batch.
+    if matches!(site.node.op, Op::Assert(_) | Op::Keep) {
+        return Ok(Some(Values::new()));
     }
-    let x = site.inputs;
-    let direct = match &site.node.op {
-        // A check changes no answer, though it looks at the whole batch.
-        Op::Assert(_) | Op::Keep => return Ok(Some(Values::new())),
-        Op::Slice { axis: 0, step: 1 } => unpadded(builder, x)?,
-        Op::Gather { axis: 0, batch_dims: 0 } => repeated(builder, x[0], x[1])?,
-        Op::EmbeddingBag(_) => bag_of_repeated(builder, site)?,
-        Op::Reduce { reduce: reduce @ (Reduce::Sum | Reduce::Max), axes, keep_dims: false } if axes == &[1] => {
-            indicator(builder, *reduce, x[0])?
-        }
-        Op::Binary(_) => with_positions(builder, site)?,
-        Op::SparseToDense { .. } => dense_cross(builder, x)?,
-        &Op::Bincount { dtype, binary } => count_by_row(builder, x, dtype, binary)?,
-        Op::SparseReshape => return Ok(keeps_matrix(builder, x).then(|| smallvec![x[0], x[1]])),
-        _ => None,
-    };
-    Ok(direct.map(|value| smallvec![value]))
+    match apply(DETOURS, builder, site)? {
+        Some(direct) => Ok(Some(smallvec![direct])),
+        None => apply(WIDE_DETOURS, builder, site),
+    }
+}
+
+fn is_bag(op: &Op) -> bool {
+    matches!(op, Op::EmbeddingBag(_))
 }
 
 /// `f(pad(x))[:len(x)]` is `f(x)`.
-fn unpadded(builder: &mut Builder, slice: &[Value]) -> Result<Option<Value>> {
-    let (Some([end]), Some([0])) = (builder.ty(slice[2]).contents.as_deref(), builder.ints(slice[1]).as_deref()) else {
-        return Ok(None);
-    };
-    let end = end.clone();
-    with_other_rows(builder, slice[0], LONGEST, &|builder, value| {
-        let node = builder.node(value);
-        let amounts = builder.ty(*node.inputs.get(1).filter(|_| node.op == Op::Pad)?).contents.as_ref()?;
+fn unpadded(builder: &mut Builder, site: &Site<'_>) -> Attempt {
+    let [rows, start, end] = site.operands()?;
+    require(builder.int_of(start) == Some(0), "the slice does not start at 0")?;
+    let end = builder.symbolic(end)?.clone();
+    with_other_rows(builder, rows, LONGEST, &|builder, value| {
+        let [x, amounts, _] = builder.operands(value, &Op::Pad).ok()?;
+        let amounts = builder.ty(amounts).contents.as_ref()?;
         let only_after = amounts.iter().enumerate().all(|(index, amount)| index == 1 || amount.known() == Some(0));
-        (only_after && builder.ty(node.inputs[0]).shape.as_ref()?.first() == Some(&end)).then(|| node.inputs[0])
+        (only_after && builder.first_size(x) == Ok(&end)).then_some(x)
     })
 }
 
 /// `f(distinct(x))[positions]` is `f(x)`.
-fn repeated(builder: &mut Builder, rows: Value, positions: Value) -> Result<Option<Value>> {
-    let positions = uncast(builder, positions);
-    if builder.node(positions).op != Op::Unique || positions.port() != 1 {
-        return Ok(None);
-    }
-    let all = builder.node(positions).inputs[0];
-    with_other_rows(builder, rows, LONGEST, &|_, value| (value == positions.sibling(0)).then_some(all))
+fn repeated(builder: &mut Builder, site: &Site<'_>) -> Attempt {
+    let positions = builder.uncast(site.inputs[1]);
+    let [all] = builder.operands(positions, &Op::Unique)?;
+    require(positions.port() == 1, "the indices are the distinct values, and not their positions")?;
+    with_other_rows(builder, site.inputs[0], LONGEST, &|_, value| (value == positions.sibling(0)).then_some(all))
 }
 
-fn bag_of_repeated(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Value>> {
-    let Some(rows) = repeated(builder, site.inputs[0], site.inputs[1])? else { return Ok(None) };
+fn bag_of_repeated(builder: &mut Builder, site: &Site<'_>) -> Attempt {
+    let rows = repeated(builder, site)?;
     let count = builder.size(rows, 0)?;
     let operands = [&[rows, builder.iota(count)?], &site.inputs[2..]].concat();
-    builder.emit(site.node.op.clone(), &operands).map(Some)
+    Ok(builder.emit(site.node.op.clone(), &operands)?)
 }
 
 /// `value` computed from other rows, if it comes row by row from something that `replace` knows.
@@ -71,18 +81,19 @@ fn with_other_rows(
     value: Value,
     steps: usize,
     replace: &dyn Fn(&Builder, Value) -> Option<Value>,
-) -> Result<Option<Value>> {
+) -> Attempt {
     if let Some(other) = replace(builder, value) {
-        return Ok(Some(other));
+        return Ok(other);
     }
     let node = builder.node(value).clone();
-    let (Some(steps), Some(dims)) = (steps.checked_sub(1), node.types[0].shape.as_ref()) else { return Ok(None) };
+    let steps = steps.checked_sub(1).ok_or("the start of the detour is not in reach")?;
+    let dims = node.types[0].shape.as_ref().ok_or("a rank is not known")?;
     let shape = |input: &Value| builder.ty(*input).shape.as_deref();
     let has_rows =
         |input: &Value| shape(input).is_none_or(|own| own.len() == dims.len() && own.first() != Some(&Dim::Known(1)));
     if node.op == Op::Broadcast && builder.node(node.inputs[1]).op == Op::Shape && shape(&node.inputs[0]) == Some(&[]) {
         let like = with_other_rows(builder, builder.node(node.inputs[1]).inputs[0], steps, replace)?;
-        return like.map(|like| builder.broadcast_like(node.inputs[0], like)).transpose();
+        return Ok(builder.broadcast_like(node.inputs[0], like)?);
     }
     if node.op == Op::Reshape && shape(&node.inputs[0]).is_some_and(|own| own.get(1..) == dims.get(1..)) {
         return with_other_rows(builder, node.inputs[0], steps, replace);
@@ -91,14 +102,14 @@ fn with_other_rows(
         Axes::Elementwise => (0..node.inputs.len()).filter(|&operand| has_rows(&node.inputs[operand])).collect(),
         Axes::OfIndices if node.op != Op::TableLookup || looks_up_rows(builder, &node) => vec![1],
         Axes::Leading(1..) => vec![0],
-        Axes::OfIndices | Axes::Leading(0) | Axes::Other => return Ok(None),
+        Axes::OfIndices | Axes::Leading(0) | Axes::Other => Vec::new(),
     };
+    require(!with_rows.is_empty(), "a node does not treat each row on its own")?;
     let mut operands = node.inputs.to_vec();
-    for &operand in &with_rows {
-        let Some(other) = with_other_rows(builder, operands[operand], steps, replace)? else { return Ok(None) };
-        operands[operand] = other;
+    for operand in with_rows {
+        operands[operand] = with_other_rows(builder, operands[operand], steps, replace)?;
     }
-    if with_rows.is_empty() { Ok(None) } else { builder.emit(node.op, &operands).map(Some) }
+    Ok(builder.emit(node.op, &operands)?)
 }
 
 /// Whether the keys' first axis is no part of a key, and one default serves all of them.
@@ -109,125 +120,114 @@ fn looks_up_rows(builder: &Builder, lookup: &Node) -> bool {
 }
 
 /// `x + table[:length]`, where `x` has that length: the slice is not cut short, and so is a gather of every position.
-fn with_positions(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Value>> {
+fn with_positions(builder: &mut Builder, site: &Site<'_>) -> Attempt {
     for side in 0..2 {
-        let (sliced, other) = (site.inputs[side], site.inputs[1 - side]);
-        let inner = operands(builder, sliced, &Op::Unsqueeze(0)).map_or(sliced, |[inner]| inner);
-        let Some([table, start, end]) = operands(builder, inner, &Op::Slice { axis: 0, step: 1 }) else { continue };
-        let aligned = builder
-            .ty(inner)
-            .rank()
-            .zip(builder.ty(other).shape.as_ref())
-            .and_then(|(rank, dims)| dims.iter().nth_back(rank - 1));
-        let length = builder.ty(end).contents.as_ref().and_then(|contents| contents.first());
+        let sliced = site.inputs[side];
+        let other = site.inputs[1 - side];
+        let inner = builder.operands(sliced, &Op::Unsqueeze(0)).map_or(sliced, |[inner]| inner);
+        let Ok([table, start, end]) = builder.operands(inner, &Op::Slice { axis: 0, step: 1 }) else { continue };
+        let Ok(length) = builder.symbolic(end) else { continue };
+        let rank = builder.shape_of(inner)?.len();
+        let aligned = builder.shape_of(other)?.iter().nth_back(rank - 1);
         let is_long = builder.as_constant(table).is_some_and(|table| table.shape()[0] > 1);
-        if is_long
-            && builder.ints(start) == Some(vec![0])
-            && length.is_some_and(|length| length.known().is_none())
-            && aligned == length
-        {
-            let rows = builder.iota(end).and_then(|positions| builder.gather(table, positions, 0))?;
+        if is_long && builder.int_of(start) == Some(0) && length.known().is_none() && aligned == Some(length) {
+            let positions = builder.iota(end)?;
+            let rows = builder.gather(table, positions, 0)?;
             let mut operands = [other; 2];
             operands[side] = if inner == sliced { rows } else { builder.unsqueeze(rows, 0)? };
-            return builder.emit(site.node.op.clone(), &operands).map(Some);
+            return Ok(builder.emit(site.node.op.clone(), &operands)?);
         }
     }
-    Ok(None)
+    Err("neither operand is a table cut to the other's length".into())
 }
 
 /// An indicator column pads its ids with -1 to the batch's longest row, and then counts them.
-fn indicator(builder: &mut Builder, reduce: Reduce, one_hot: Value) -> Result<Option<Value>> {
-    let one_hot = builder.node(one_hot).clone();
-    let Op::OneHot(dtype) = one_hot.op else { return Ok(None) };
+fn indicator(builder: &mut Builder, site: &Site<'_>) -> Attempt {
+    let reduces = |reduce| site.node.op == Op::Reduce { reduce, axes: vec![1], keep_dims: false };
+    require(reduces(Reduce::Sum) || reduces(Reduce::Max), "it is no sum or maximum over the second axis")?;
+    let dtype = builder.dtype(site.inputs[0]);
+    let [mut dense, depth] = builder.operands(site.inputs[0], &Op::OneHot(dtype))?;
     let mut casts = Vec::new();
-    let mut dense = builder.node(one_hot.inputs[0]);
-    while let Op::Cast(to) = dense.op {
+    while let Op::Cast(to) = builder.node(dense).op {
         casts.push(to);
-        dense = builder.node(dense.inputs[0]);
+        dense = builder.node(dense).inputs[0];
     }
     // Without validation an index may be repeated, and then only its last id counts.
-    let (Op::SparseToDense { validate: true }, &[indices, shape, mut ids, mut filler]) = (&dense.op, &dense.inputs[..])
-    else {
-        return Ok(None);
-    };
-    if dense.types[0].rank() != Some(2) || !dtype.is_number() {
-        return Ok(None);
-    }
+    let [indices, shape, mut ids, mut filler] = builder.operands(dense, &Op::SparseToDense { validate: true })?;
+    require(builder.ty(dense).rank() == Some(2) && dtype.is_number(), "the ids are no matrix, or give no numbers")?;
     // A cast may wrap an id around, or make an id of the filler.
     for &to in casts.iter().rev() {
         ids = builder.cast(ids, to)?;
         filler = builder.cast(filler, to)?;
     }
     if builder.number(filler).is_none_or(|id| id >= 0.0) {
-        return Ok(None);
+        return Err("the filler may be an id".into());
     }
     let first = builder.int(0);
     let count = builder.element(shape, 0)?;
     let rows = builder.gather(indices, first, 1)?;
-    let each = builder.emit(one_hot.op, &[ids, one_hot.inputs[1]])?;
+    let each = builder.emit(Op::OneHot(dtype), &[ids, depth])?;
     let counts = builder.emit(Op::Segment(Reduce::Sum), &[each, rows, count])?;
-    if reduce == Reduce::Sum { Ok(counts) } else { builder.with_number(Binary::Min, counts, 1) }.map(Some)
+    Ok(if reduces(Reduce::Sum) { counts } else { builder.with_number(Binary::Min, counts, 1)? })
 }
 
 /// Ragged and sparse rows are counted in one histogram, in which each row has its own stretch of bins:
 /// `bincount(id < 0 ? id : id < size ? row * size + id : total, total)`, where `total` is `rows * size`.
-fn count_by_row(builder: &mut Builder, x: &[Value], dtype: DType, binary: bool) -> Result<Option<Value>> {
-    let found = || {
-        let [bins] = operands(builder, x[0], &Op::Unsqueeze(0))?;
-        let [is_negative, if_negative, otherwise] = operands(builder, bins, &Op::Select)?;
-        let [is_inside, moved, past] = operands(builder, otherwise, &Op::Select)?;
-        let [start, ids] = pattern::binary(builder, moved, Binary::Add)?;
-        let [rows, size] = pattern::binary(builder, start, Binary::Mul)?;
-        let [count, width] = pattern::binary(builder, x[1], Binary::Mul)?;
-        let is_guarded = operands(builder, is_inside, &Op::Compare(Compare::Less))? == [ids, size] && past == x[1];
-        let [tested, zero] = operands(builder, is_negative, &Op::Compare(Compare::Less))?;
-        let keeps_negatives = tested == ids && if_negative == ids && builder.number(zero) == Some(0.0);
-        let ranks = [ids, rows, size].map(|value| builder.ty(value).rank());
-        (is_guarded && keeps_negatives && width == size && ranks == [1, 1, 0].map(Some))
-            .then_some((ids, size, rows, count))
-    };
-    let Some((ids, size, rows, count)) = found() else { return Ok(None) };
+fn count_by_row(builder: &mut Builder, site: &Site<'_>) -> Attempt {
+    let total = site.inputs[1];
+    let [bins] = builder.operands(site.inputs[0], &Op::Unsqueeze(0))?;
+    let [is_negative, if_negative, otherwise] = builder.operands(bins, &Op::Select)?;
+    let [is_inside, moved, past] = builder.operands(otherwise, &Op::Select)?;
+    let [start, ids] = builder.sides_of(moved, Binary::Add)?;
+    let [rows, size] = builder.sides_of(start, Binary::Mul)?;
+    let [count, width] = builder.sides_of(total, Binary::Mul)?;
+    let is_guarded = builder.operands(is_inside, &Op::Compare(Compare::Less))? == [ids, size] && past == total;
+    require(is_guarded && width == size, "an id may land in another row's bins")?;
+    let [tested, zero] = builder.operands(is_negative, &Op::Compare(Compare::Less))?;
+    require(tested == ids && if_negative == ids && builder.number(zero) == Some(0.0), "a negative id is not kept")?;
+    require([ids, rows, size].map(|x| builder.ty(x).rank()) == [1, 1, 0].map(Some), "the ids are no vector")?;
+
+    let is_binary = matches!(site.node.op, Op::Bincount { binary: true, .. });
     let mut entries = vec![builder.unsqueeze(ids, 1)?, size];
-    if let Some(&weights) = x.get(2).filter(|_| !binary) {
+    if let Some(&weights) = site.inputs.get(2).filter(|_| !is_binary) {
         entries.push(builder.reshape_to(weights, &[-1, 1])?);
     }
-    let marks = builder.emit(Op::Bincount { dtype, binary }, &entries)?;
+    let marks = builder.emit(site.node.op.clone(), &entries)?;
     let mut counts = builder.emit(Op::Segment(Reduce::Sum), &[marks, rows, count])?;
-    if binary {
+    if is_binary {
         counts = builder.with_number(Binary::Min, counts, 1)?;
     }
-    builder.reshape_to(counts, &[1, -1]).map(Some)
+    Ok(builder.reshape_to(counts, &[1, -1])?)
 }
 
 /// A cross of dense columns has as many values for each example, though it is spelt as a sparse tensor.
-fn dense_cross(builder: &mut Builder, operands: &[Value]) -> Result<Option<Value>> {
-    let (values, cross) = (operands[2], builder.node(operands[2]));
+fn dense_cross(builder: &mut Builder, site: &Site<'_>) -> Attempt {
+    let [indices, shape, values, _] = site.operands()?;
+    let cross = builder.node(values);
+    require(matches!(cross.op, Op::Cross(_)), "the values are no cross")?;
     let first_operand = |value: Value| builder.node(value).inputs.first().copied();
-    let rows = first_operand(operands[0]).and_then(first_operand).map(|rows| builder.node(rows));
-    let is_own_shape =
-        builder.ty(operands[1]).contents.as_ref().is_some_and(|sizes| sizes.len() == 2 && sizes[1].known().is_none());
-    let are_own_rows = rows.is_some_and(|rows| rows.op == Op::SegmentIds && rows.inputs[0] == values.sibling(1));
-    let is_unchanged = operands[..2].iter().all(|&part| builder.node(part).origin.name == cross.origin.name);
-    if !(matches!(cross.op, Op::Cross(_)) && is_own_shape && are_own_rows && is_unchanged) {
-        return Ok(None);
-    }
-    let width = |splits: &Value| match builder.node(*splits) {
-        node if node.op == Op::Binary(Binary::Mul) && is_iota(builder, node.inputs[0]) => {
-            builder.number(node.inputs[1])
-        }
-        _ => is_iota(builder, *splits).then_some(1.0),
+    let rows = first_operand(indices).and_then(first_operand).ok_or("the indices are given")?;
+    let are_own_rows = builder.operands(rows, &Op::SegmentIds)? == [values.sibling(1)];
+    let is_own_shape = matches!(builder.ty(shape).contents.as_deref(), Some([_, width]) if width.known().is_none());
+    let is_unchanged = [indices, shape].iter().all(|&part| builder.node(part).origin.name == cross.origin.name);
+    require(are_own_rows && is_own_shape && is_unchanged, "the indices or the shape are not those of the cross")?;
+
+    let width_of = |&splits: &Value| match builder.sides_of(splits, Binary::Mul) {
+        Ok([rows, width]) if builder.is_iota(rows) => builder.number(width),
+        _ => builder.is_iota(splits).then_some(1.0),
     };
-    let Some(width) = cross.inputs.iter().skip(1).step_by(2).map(width).product::<Option<f64>>() else {
-        return Ok(None);
-    };
-    let sizes = [builder.element(operands[1], 0)?, builder.int(width as i64)];
-    builder.reshape_from(values, &sizes).map(Some)
+    let width: Option<f64> = cross.inputs.iter().skip(1).step_by(2).map(width_of).product();
+    let width = width.ok_or("a column is not dense")?;
+    let sizes = [builder.element(shape, 0)?, builder.int(width as i64)];
+    Ok(builder.reshape_from(values, &sizes)?)
 }
 
-/// Whether a sparse reshape is from a matrix to a matrix that shares one size, and therefore both.
-fn keeps_matrix(builder: &Builder, operands: &[Value]) -> bool {
-    match [1, 2].map(|operand| builder.ty(operands[operand]).contents.as_deref()) {
-        [Some(from @ [_, _]), Some(to @ [_, _])] => from[0] == to[0] || from[1] == to[1],
-        _ => false,
-    }
+/// A sparse reshape from a matrix to a matrix that shares one size, and therefore both.
+fn same_matrix(builder: &mut Builder, site: &Site<'_>) -> Attempt<Values> {
+    let [indices, shape, new_shape] = site.operands()?;
+    let [Some(from @ [_, _]), Some(to @ [_, _])] = [shape, new_shape].map(|x| builder.ty(x).contents.as_deref()) else {
+        return Err("a shape is not that of a matrix".into());
+    };
+    require(from[0] == to[0] || from[1] == to[1], "the shapes may differ")?;
+    Ok(smallvec![indices, shape])
 }

@@ -1,7 +1,7 @@
 //! The primitives that move elements without changing them.
 
 use itertools::Itertools;
-use tfport_ir::{Node, Op, Result, Type, bail, ensure};
+use tfport_ir::{Node, Result, Type, bail, ensure};
 use tfport_ordered_type::CellType;
 use tfport_tensor::DType;
 
@@ -222,18 +222,5 @@ impl Lowering<'_> {
             let indices = indices.iter().map(|index| index.with_axes(0..added).at(0, rank)).collect_vec();
             own.plan.pick(&term.placed((rank..rank + width).chain(added..), rank + width), &indices)
         })
-    }
-
-    /// The ids and the number of rows, if `ids` counts negative ones from the end, as Keras 3's `Embedding` does.
-    pub(super) fn unwrapped(&self, ids: tfport_ir::Value, rows: usize) -> Option<Val> {
-        let operands = |value: tfport_ir::Value, op: Op| {
-            Some(self.graph.node(value.node)).filter(|node| node.op == op).map(|node| node.inputs.clone())
-        };
-        let number = |value| self.graph.constant(value)?.uniform()?.to_i64s().ok();
-        let select = operands(ids, Op::Select)?;
-        let less = operands(select[0], Op::Compare(tfport_ir::op::Compare::Less))?;
-        let sum = operands(select[1], Op::Binary(tfport_ir::op::Binary::Add))?;
-        let wraps = [less[0], sum[0]] == [select[2]; 2] && number(less[1])? == [0] && number(sum[1])? == [rows as i64];
-        wraps.then(|| self.values[select[2].node.index()][select[2].port()].clone())
     }
 }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use tfport_ir::facts::ranges::Range;
 use tfport_ir::op::Compare;
 use tfport_ir::{Node, Op, Result, Table, Value, bail, ensure};
+use tfport_passes::idioms::wrapped_ids;
 use tfport_tensor::{Constant, DType, Tensor};
 
 use super::integers::EXACT;
@@ -196,7 +197,8 @@ impl Lowering<'_> {
             Val::Lookup(Lookup { keys: keys.clone(), labels, rows, values, default: zeros.clone(), allowed })
         };
         let is_mapped = |ids: &Val| ids.extents().iter().any(|extent| extent.size == crate::plan::Size::Mapped);
-        match (ids, self.unwrapped(source, count)) {
+        let given = wrapped_ids(self.graph, source, count).map(|ids| self.values[ids.node.index()][ids.port()].clone());
+        match (ids, given) {
             (Val::Lookup(lookup), _) if lookup.has_scalars() => rows_of_lookup(table, lookup, zeros).map(Val::Lookup),
             // One id is a slice of a dense table. Several are one hash probe each, where a lambda would work cell by cell.
             (Val::Keys { labels, numbers: Some(numbers) }, _) if !numbers.is_scalar() => {

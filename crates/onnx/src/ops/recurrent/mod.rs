@@ -3,15 +3,14 @@
 //! A masked step keeps the state, so it can as well be left out: each example's real steps are moved to the front,
 //! and each step then reads the state after the real steps so far. That is exact for any mask.
 
-mod cell;
 mod operator;
 
-use itertools::Itertools;
+use tfport_ir::matcher::Matcher;
 use tfport_ir::op::{Binary, Compare};
 use tfport_ir::{Op, Value};
+use tfport_passes::recurrent::{Cell, width};
 use tfport_tensor::DType::{I32, I64};
 
-use self::cell::{Cell, Matcher, width};
 use self::operator::{End, Start};
 use super::Held;
 use super::control::Loop;
@@ -26,7 +25,7 @@ pub fn fused<'n>(cycle: &Loop<'_, 'n>) -> Option<Vec<Held<'n>>> {
     let carried = 0..cycle.body.outputs().len();
     let (state, mask, next, cell) = carried.clone().find_map(|index| {
         let (mask, next) = unmasked(cycle, index);
-        Some((index, mask, next, Matcher::cell(cycle.body, cycle.input(index), next)?))
+        Some((index, mask, next, Cell::find(cycle.body, cycle.input(index), next)?))
     })?;
     let memory = match cell.memory {
         Some([old, new]) => {
@@ -56,9 +55,8 @@ pub fn fused<'n>(cycle: &Loop<'_, 'n>) -> Option<Vec<Held<'n>>> {
 
 /// The mask under which a carried value changes, and what it changes to.
 fn unmasked(cycle: &Loop<'_, '_>, index: usize) -> (Option<Value>, Value) {
-    let node = cycle.body.node(cycle.output(index).node);
-    match node.inputs[..] {
-        [mask, new, old] if node.op == Op::Select && old == cycle.input(index) => (Some(mask), new),
+    match cycle.body.operands(cycle.output(index), &Op::Select) {
+        Ok([mask, new, old]) if old == cycle.input(index) => (Some(mask), new),
         _ => (None, cycle.output(index)),
     }
 }
@@ -71,19 +69,19 @@ fn fixed<'a, 'n>(cycle: &Loop<'a, 'n>, op: &Op) -> Option<&'a Held<'n>> {
 
 /// The condition must only compare the number of the turn with fixed bounds.
 fn trip_count<'n>(cycle: &Loop<'_, 'n>, test: Value, bounds: usize) -> Option<Wire<'n>> {
-    let node = cycle.condition.node(test.node);
-    match node.op {
-        Op::Binary(Binary::And) if bounds > 1 => {
-            Some(trip_count(cycle, node.inputs[0], bounds - 1)?.min(trip_count(cycle, node.inputs[1], bounds - 1)?))
-        }
-        Op::Compare(Compare::Less) if cycle.is_turn(cycle.condition, node.inputs[0]) => {
-            Some(match &cycle.condition.node(node.inputs[1].node).op {
-                Op::Const(bound) => cycle.site.net.constant(bound.clone()).cast(I64),
-                op => fixed(cycle, op)?.wire().cast(I64),
-            })
-        }
-        _ => None,
+    let condition = cycle.condition;
+    if let Ok([first, second]) = condition.sides_of(test, Binary::And)
+        && bounds > 1
+    {
+        return Some(trip_count(cycle, first, bounds - 1)?.min(trip_count(cycle, second, bounds - 1)?));
     }
+    let [turn, bound] = condition.operands(test, &Op::Compare(Compare::Less)).ok()?;
+    cycle.is_turn(condition, turn).then_some(())?;
+    let bound = match condition.constant(bound) {
+        Some(constant) => cycle.site.net.constant(constant.clone()),
+        None => fixed(cycle, &condition.producer(bound).op)?.wire(),
+    };
+    Some(bound.cast(I64))
 }
 
 /// `[count, batch, n]`, if each turn reads `value` from the next row of something fixed.
@@ -140,21 +138,22 @@ impl<'n> Results<'_, 'n> {
     /// A carried value at the end.
     fn of(&self, index: usize, count: Wire<'n>) -> Option<Held<'n>> {
         let (cycle, output) = (self.cycle, self.cycle.output(index));
-        let writer = cycle.body.node(output.node);
-        Some(match writer.op {
-            _ if output == cycle.input(index) => cycle.site.held(index).clone(),
-            _ if cycle.is_turn(cycle.body, cycle.input(index)) => Held::Tensor(count.cast(cycle.body.ty(output).dtype)),
-            Op::ListSet { grow: false } if cycle.fills_new_list(index) => {
-                let (all, len) = (self.each_step(writer.inputs[2])?, lists::operand(cycle.site, index).len());
-                // Keras keeps only the last step in a list of one.
-                let only_last = cycle.body.ty(writer.inputs[1]).known_contents() == Some(vec![0]);
-                (only_last || cycle.is_turn(cycle.body, writer.inputs[1])).then_some(())?;
-                Held::List(List::Scanned { rows: if only_last { all.slice(0, -1, i64::MAX) } else { all }, len })
-            }
-            _ => {
-                let last = self.each_step(output)?.slice(0, -1, i64::MAX);
-                Held::Tensor(count.net.concat(&[cycle.site.wire(index).unsqueeze(0), last], 0).at(-1))
-            }
+        Some(if output == cycle.input(index) {
+            cycle.site.held(index).clone()
+        } else if cycle.is_turn(cycle.body, cycle.input(index)) {
+            Held::Tensor(count.cast(cycle.body.ty(output).dtype))
+        } else if let Ok([_, position, element]) = cycle.body.operands(output, &Op::ListSet { grow: false })
+            && cycle.fills_new_list(index)
+        {
+            let all = self.each_step(element)?;
+            let len = lists::operand(cycle.site, index).len();
+            // Keras keeps only the last step in a list of one.
+            let only_last = cycle.body.ty(position).known_contents() == Some(vec![0]);
+            (only_last || cycle.is_turn(cycle.body, position)).then_some(())?;
+            Held::List(List::Scanned { rows: if only_last { all.slice(0, -1, i64::MAX) } else { all }, len })
+        } else {
+            let last = self.each_step(output)?.slice(0, -1, i64::MAX);
+            Held::Tensor(count.net.concat(&[cycle.site.wire(index).unsqueeze(0), last], 0).at(-1))
         })
     }
 
@@ -164,21 +163,22 @@ impl<'n> Results<'_, 'n> {
         if value == cycle.output(self.state) {
             return Some(states);
         }
-        let (node, real) = (cycle.body.node(value.node), self.steps.real?);
-        let (mask, new, old) = node.inputs.iter().copied().collect_tuple()?;
-        (node.op == Op::Select && Some(mask) == self.mask && new == self.next).then_some(())?;
+        let real = self.steps.real?;
+        let [mask, new, old] = cycle.body.operands(value, &Op::Select).ok()?;
+        (Some(mask) == self.mask && new == self.next).then_some(())?;
         width(cycle.body, value)?;
-        let filler = cycle.body.node(old.node);
-        match filler.op {
+        let filler = cycle.body.producer(old);
+        if let Op::Input(index) = filler.op
+            && index < cycle.body.outputs().len()
+            && cycle.output(index) == value
+        {
             // An output that masked steps repeat.
-            Op::Input(index) if index < cycle.body.outputs().len() && cycle.output(index) == value => {
-                Some(states.unless(real.cast(I32).cumsum(0).equals(0), cycle.site.wire(index)))
-            }
-            Op::Const(_) | Op::Broadcast => {
-                let constant = cycle.body.constant(filler.inputs.first().copied().unwrap_or(old))?;
-                Some(states.unless(!real, states.net.constant(constant.uniform()?)))
-            }
-            _ => Some(states.unless(!real, fixed(cycle, &filler.op)?.wire())),
+            Some(states.unless(real.cast(I32).cumsum(0).equals(0), cycle.site.wire(index)))
+        } else if matches!(filler.op, Op::Const(_) | Op::Broadcast) {
+            let constant = cycle.body.constant(filler.inputs.first().copied().unwrap_or(old))?;
+            Some(states.unless(!real, states.net.constant(constant.uniform()?)))
+        } else {
+            Some(states.unless(!real, fixed(cycle, &filler.op)?.wire()))
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Runs a cell over all steps, with ONNX's `LSTM` or `GRU` where that gives TensorFlow's answer.
 
+use tfport_passes::recurrent::Cell;
 use tfport_tensor::DType::{F32, I32, I64};
 use tfport_tensor::Tensor;
 
-use super::cell::Cell;
 use crate::net::{Form, Net, Turn, Wire};
 
 /// Below this sum of magnitudes, no product with a weight is taken to overflow.
