@@ -1,6 +1,7 @@
 //! Development tasks, one per file: `cargo xtask --help` lists them.
 
 mod bench;
+mod clippy;
 mod codegen;
 mod differential;
 mod fuzz;
@@ -22,6 +23,8 @@ enum Task {
     Bench(bench::Arguments),
     /// Tries each way of installing tfport, outside the checkout
     Installs,
+    /// Runs clippy, denying warnings and wildcard arms over `Op`
+    Clippy,
     /// Checks the direction of the dependencies between crates
     Layers,
     /// Builds the Python package, and runs pytest on it
@@ -51,6 +54,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Installs => installs::run(),
+        Task::Clippy => clippy::run(),
         Task::Layers => layers::run(),
         Task::PythonTests => python_tests::run(),
         Task::Codegen(arguments) => codegen::run(&arguments),

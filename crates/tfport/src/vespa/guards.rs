@@ -44,12 +44,10 @@ impl Model {
 /// The names of the user's nodes that some feed may fail at.
 fn fallible_nodes(graph: &Graph) -> Vec<Arc<str>> {
     let ranges = Ranges::new(graph, &Assumptions::default());
-    let is_safe_lookup = |node: &Node| match node.op {
-        Op::Gather { axis, batch_dims: 0 } => {
-            let rows = graph.ty(node.inputs[0]).shape.as_ref().and_then(|dims| dims[axis].size());
-            rows.is_some_and(|rows| ranges.of(node.inputs[1]).indexes(rows))
-        }
-        _ => false,
+    let is_safe_lookup = |node: &Node| {
+        let Op::Gather { axis, batch_dims: 0 } = node.op else { return false };
+        let rows = graph.ty(node.inputs[0]).shape.as_ref().and_then(|dims| dims[axis].size());
+        rows.is_some_and(|rows| ranges.of(node.inputs[1]).indexes(rows))
     };
     let fallible = graph.nodes().filter(|(_, node)| can_fail(graph, node) && !is_safe_lookup(node));
     fallible.map(|(_, node)| node.origin.name.clone()).collect()
