@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use tfport_ir::matcher::{Matcher, require};
 use tfport_ir::op::Unary;
 use tfport_ir::{Builder, Site, Value};
+use tfport_tensor::DType;
 
 use super::algebra::{Product, cubic, is_near, plus_number};
 use crate::pattern::Attempt;
@@ -20,6 +21,8 @@ struct Gate {
 
 pub(super) fn rewrite(b: &mut Builder, site: &Site<'_>) -> Attempt {
     require(site.node.types[0].dtype.is_float(), "the result is no float")?;
+    // Its constants are matched to float32's precision, and in float64 their other digits would show.
+    require(site.node.types[0].dtype != DType::F64, "the result is float64")?;
     let value = b.emit(site.node.op.clone(), site.inputs)?;
     let gate = Product::of(b, value, None).take(|factor| Gate::of(b, factor)).ok_or("no factor is a gate")?;
     // The operand may itself be a product, so each value on the way down to the gate's own operand is tried.
