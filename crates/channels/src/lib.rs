@@ -59,6 +59,7 @@ impl Source for ChannelSpec {
             name: "serving_default".into(),
             inputs: channels.iter().flat_map(Channel::inputs).sorted_by(|a, b| a.key.cmp(&b.key)).collect(),
             outputs: channels.iter().map(Channel::output).sorted_by(|a, b| a.key.cmp(&b.key)).collect(),
+            composites: Vec::new(),
         }]
     }
 

@@ -12,6 +12,23 @@ pub struct Interface {
     pub outputs: Vec<Output>,
     /// Whether a signature or the user named the inputs. Otherwise they are all that the model has, needed or not.
     pub declared: bool,
+    pub composites: Composites,
+}
+
+/// Inputs, by name, that are the parts of one feature.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Composite {
+    Ragged { values: String, splits: String },
+    Sparse { indices: String, values: String, shape: String },
+}
+
+/// The features whose parts are stated. Any others show only by their use.
+#[derive(Debug, Clone, Default)]
+pub struct Composites {
+    /// It is an error if these do not fit the inputs.
+    pub by_user: Vec<Composite>,
+    /// These yield to the user's, and a part may have been fixed or left out.
+    pub by_signature: Vec<Composite>,
 }
 
 #[derive(Debug, Clone)]

@@ -26,7 +26,7 @@ pub use control::{Body, LoopTypes};
 pub use diagnostic::{Diagnostic, Origin, Result, listed, printable};
 pub use dim::{Dim, Symbol};
 pub use graph::{Graph, Label, Node, NodeId, Value, Values};
-pub use interface::{Input, Interface, Output};
+pub use interface::{Composite, Composites, Input, Interface, Output};
 pub use op::Op;
 pub use rewrite::{Rule, Site};
 pub use table::{Entries, Shard, Table, TableSpec, shard_of};

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use tfport_ir::{Diagnostic, Dim, Input, Interface, Label, Output, Port, Result, listed};
+use tfport_ir::{Composite, Diagnostic, Dim, Input, Interface, Label, Output, Port, Result, listed};
 use tfport_proto::tensorflow::tensor_info::Encoding;
 use tfport_proto::tensorflow::{GraphDef, MetaGraphDef, NodeDef, SignatureDef, TensorInfo};
 use tfport_source::{Declared, Signature, narrow, with_symbols};
@@ -29,6 +29,7 @@ pub(crate) fn signatures(meta: &MetaGraphDef) -> Vec<Signature> {
         name: name.clone(),
         inputs: side(&def.inputs),
         outputs: side(&def.outputs),
+        composites: def.inputs.iter().filter_map(|(key, info)| composite(key, info)).collect(),
     };
     meta.signature_def.iter().filter(|(name, _)| !name.starts_with("__saved_model_")).map(signature).collect()
 }
@@ -53,6 +54,23 @@ fn components(key: &str, info: &TensorInfo) -> Vec<Declared> {
             .flat_map(|(at, info)| components(&format!("{key}/{at}"), info))
             .collect(),
         None => Vec::new(),
+    }
+}
+
+/// How the components of a port belong together, if it is sparse or has one ragged axis.
+fn composite(key: &str, info: &TensorInfo) -> Option<Composite> {
+    let class = match info.encoding.as_ref()? {
+        Encoding::Name(_) => return None,
+        Encoding::CooSparse(_) => "SparseTensorSpec",
+        Encoding::CompositeTensor(composite) => &composite.type_spec.as_ref()?.type_spec_class_name,
+    };
+    let keys = components(key, info).into_iter().map(|part| part.key);
+    match class {
+        "SparseTensorSpec" => {
+            keys.collect_tuple().map(|(indices, values, shape)| Composite::Sparse { indices, values, shape })
+        }
+        "RaggedTensorSpec" => keys.collect_tuple().map(|(values, splits)| Composite::Ragged { values, splits }),
+        _ => None,
     }
 }
 
@@ -142,5 +160,33 @@ impl Importer<'_> {
             },
         );
         found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tfport_proto::tensorflow::TypeSpecProto;
+    use tfport_proto::tensorflow::tensor_info::{CompositeTensor, CooSparse};
+
+    use super::*;
+
+    fn port(encoding: Encoding) -> TensorInfo {
+        TensorInfo { encoding: Some(encoding), ..TensorInfo::default() }
+    }
+
+    fn ragged(parts: usize) -> TensorInfo {
+        port(Encoding::CompositeTensor(CompositeTensor {
+            type_spec: Some(TypeSpecProto { type_spec_class_name: "RaggedTensorSpec".into() }),
+            components: vec![port(Encoding::Name("part:0".into())); parts],
+        }))
+    }
+
+    #[test]
+    fn a_port_keeps_its_structure() {
+        let [indices, values, shape] = ["x/indices", "x/values", "x/dense_shape"].map(String::from);
+        let sparse = port(Encoding::CooSparse(CooSparse::default()));
+        assert_eq!(composite("x", &sparse), Some(Composite::Sparse { indices, values, shape }));
+        assert_eq!(composite("x", &ragged(2)), Some(Composite::Ragged { values: "x/0".into(), splits: "x/1".into() }));
+        assert_eq!(composite("x", &ragged(3)), None);
     }
 }

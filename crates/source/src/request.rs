@@ -1,7 +1,9 @@
 //! From what the user asked for, and what the model offers, to an interface.
 
 use itertools::Itertools;
-use tfport_ir::{Diagnostic, Dim, Interface, Label, Output, Result, bail, describe_shape, ensure, listed};
+use tfport_ir::{
+    Composite, Composites, Diagnostic, Dim, Interface, Label, Output, Result, bail, describe_shape, ensure, listed,
+};
 use tfport_tensor::DType;
 
 use crate::Import;
@@ -18,6 +20,7 @@ pub struct Request {
     pub shapes: Vec<(String, Vec<Option<Dim>>)>,
     /// Tensors that will be given a fixed value. They need not be among the inputs.
     pub fixed: Vec<String>,
+    pub composites: Vec<Composite>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -25,6 +28,8 @@ pub struct Signature {
     pub name: String,
     pub inputs: Vec<Declared>,
     pub outputs: Vec<Declared>,
+    /// The ragged and sparse inputs, by the keys of their parts.
+    pub composites: Vec<Composite>,
 }
 
 /// One port of a signature, as the file states it.
@@ -68,7 +73,9 @@ impl Request {
         }
         let inputs = inputs.iter().map(|input| model.input(input, &outputs)).try_collect()?;
         let output = |port: Declared| Output { name: port.key, tensor: port.tensor, is_complex: false };
+        let by_signature = signature.iter().flat_map(|signature| signature.composites.clone()).collect();
         let mut interface = Interface {
+            composites: Composites { by_user: self.composites.clone(), by_signature },
             declared: signature.is_some() || !self.inputs.is_empty(),
             signature: signature.map(|signature| signature.name),
             inputs,

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tfport_ir::{Dim, bail, ensure};
+use tfport_ir::{Composite, Dim, bail, ensure};
 use tfport_runtime::{Executor, Limits};
 use tfport_source::Request;
 
@@ -22,8 +22,7 @@ pub struct Options {
     outputs: Vec<String>,
     pub(crate) shapes: Vec<(String, String)>,
     pub(crate) values: Vec<(String, String)>,
-    pub(crate) ragged: Vec<[String; 2]>,
-    pub(crate) sparse: Vec<[String; 3]>,
+    composites: Vec<Composite>,
     pub(crate) assets: Option<PathBuf>,
     pub(crate) limits: Limits,
     pub(crate) executor: Option<Arc<dyn Executor>>,
@@ -86,13 +85,13 @@ impl Options {
 
     /// Says that two inputs are one ragged feature, where their use does not show it.
     pub fn ragged(mut self, values: impl Into<String>, splits: impl Into<String>) -> Self {
-        self.ragged.push([values.into(), splits.into()]);
+        self.composites.push(Composite::Ragged { values: values.into(), splits: splits.into() });
         self
     }
 
     /// Says that three inputs are one sparse feature, where their use does not show it.
     pub fn sparse(mut self, indices: impl Into<String>, values: impl Into<String>, shape: impl Into<String>) -> Self {
-        self.sparse.push([indices.into(), values.into(), shape.into()]);
+        self.composites.push(Composite::Sparse { indices: indices.into(), values: values.into(), shape: shape.into() });
         self
     }
 
@@ -148,6 +147,7 @@ impl Options {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             shapes: shapes.collect::<Result<_>>()?,
+            composites: self.composites.clone(),
             fixed: self.values.iter().map(|(input, _)| input.clone()).collect(),
         })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::facts::{Axes, Entries};
 use tfport_ir::op::Binary;
-use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Rule, Type, Value, ensure};
+use tfport_ir::{Builder, Composite, Composites, Diagnostic, Dim, Fold, Graph, Op, Result, Rule, Type, Value, ensure};
 use tfport_tensor::DType;
 
 use super::Relation;
@@ -13,13 +13,6 @@ use super::sizes::{Division, Sizes};
 
 /// No name from a model or a command line has a space in it.
 pub(super) const BATCH: &str = "the batch";
-
-/// Inputs, by name, that are the parts of one feature.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Composite {
-    Ragged { values: String, splits: String },
-    Sparse { indices: String, values: String, shape: String },
-}
 
 /// What an input's first axis stands for. Numbers are those of other inputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,7 +33,7 @@ pub enum Part {
     Shape(usize),
 }
 
-pub(super) fn find_parts(graph: &Graph, stated: &[Composite]) -> Result<Vec<Part>> {
+pub(super) fn find_parts(graph: &Graph, stated: &Composites) -> Result<Vec<Part>> {
     let types: Vec<_> = graph.inputs().iter().map(|(_, value)| graph.ty(*value)).collect();
     let mut parts = Vec::new();
     for ((name, _), ty) in graph.inputs().iter().zip(&types) {
@@ -48,7 +41,9 @@ pub(super) fn find_parts(graph: &Graph, stated: &[Composite]) -> Result<Vec<Part
         parts.push(if dims.first().is_some_and(|rows| rows.known().is_none()) { Part::Examples } else { Part::Shared });
     }
     let mut finder = Finder { graph, types, parts };
-    stated.iter().try_for_each(|feature| finder.state(feature))?;
+    stated.by_user.iter().try_for_each(|feature| finder.state(feature))?;
+    // Of a signature's feature, whatever still fits counts.
+    stated.by_signature.iter().for_each(|feature| _ = finder.state(feature));
     finder.find_by_name();
     finder.find_by_use();
     Ok(finder.parts)

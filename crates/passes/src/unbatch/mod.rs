@@ -20,12 +20,17 @@ use std::sync::Arc;
 use smallvec::smallvec;
 use tfport_ir::facts::Entries;
 use tfport_ir::op::Text;
-use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Site, Value, Values};
+use tfport_ir::{Builder, Composites, Diagnostic, Dim, Fold, Graph, Op, Result, Site, Value, Values};
 
-pub use inputs::{Composite, Part};
+pub use inputs::Part;
 use relation::Relation;
 use rules::Scope;
 use sizes::Sizes;
+
+/// How each input of a lifted graph is divided among the examples, as far as that shows without the whole analysis.
+pub fn input_parts(graph: &Graph, stated: &Composites, folder: &Arc<dyn Fold>) -> Result<Vec<Part>> {
+    inputs::find_parts(&graph.rewrite(folder, &mut untangle::rule)?, stated)
+}
 
 /// What the analysis found.
 pub struct Batching {
@@ -36,8 +41,8 @@ pub struct Batching {
 }
 
 impl Batching {
-    /// Analyses a lifted graph. `stated` are features whose parts the user has named; others are found by their use.
-    pub fn of(graph: &Graph, stated: &[Composite], folder: &Arc<dyn Fold>) -> Result<Self> {
+    /// Analyses a lifted graph. Features that are not `stated` are found by their use.
+    pub fn of(graph: &Graph, stated: &Composites, folder: &Arc<dyn Fold>) -> Result<Self> {
         // A feature shows by its use only once that is untangled, and some detours only once the features are known.
         let graph = &graph.rewrite(folder, &mut untangle::rule)?;
         let batch = Dim::named(inputs::BATCH);

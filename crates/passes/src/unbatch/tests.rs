@@ -7,11 +7,11 @@ use std::sync::Arc;
 use fastrand::Rng;
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Combiner, Compare, Reduce};
-use tfport_ir::{Builder, Diagnostic, Dim, Fold, Graph, Op, Result, Type, Value};
+use tfport_ir::{Builder, Composite, Composites, Diagnostic, Dim, Fold, Graph, Op, Result, Type, Value};
 use tfport_runtime::{Folder, Limits, Plan, Session};
 use tfport_tensor::{DType, Tensor};
 
-use super::{Batching, Composite, Part, Relation};
+use super::{Batching, Part, Relation};
 
 const GRAPHS: u64 = 1500;
 const STEPS: usize = 4;
@@ -50,7 +50,7 @@ fn inputs(b: &mut Builder) -> [Value; 8] {
 fn analyse(graph: &Graph) -> Result<Batching> {
     let ragged = Composite::Ragged { values: "values".into(), splits: "splits".into() };
     let sparse = Composite::Sparse { indices: "indices".into(), values: "cells".into(), shape: "shape".into() };
-    Batching::of(graph, &[ragged, sparse], &folder())
+    Batching::of(graph, &Composites { by_user: vec![ragged, sparse], by_signature: Vec::new() }, &folder())
 }
 
 /// The numbers are small, so that sizes and positions often fit by chance.
@@ -495,5 +495,17 @@ fn a_check_of_the_whole_batch_does_not_keep_requests_apart() {
     b.less_equal(zero, x).and_then(|is_natural| b.assert(is_natural, "a number is negative")).unwrap();
     let y = b.add(x, x).unwrap();
     let graph = b.finish(vec![("y".into(), y)]);
-    assert!(Batching::of(&graph, &[], &folder()).unwrap().allows_joining_requests());
+    assert!(Batching::of(&graph, &Composites::default(), &folder()).unwrap().allows_joining_requests());
+}
+
+#[test]
+fn a_signature_states_features_that_no_use_shows_and_that_may_not_fit() {
+    let mut b = Builder::new(folder());
+    let values = inputs(&mut b)[3];
+    let graph = b.finish(vec![("y".into(), values)]);
+    let ragged = |splits: &str| Composite::Ragged { values: "values".into(), splits: splits.into() };
+    let parts = |by_user, by_signature| super::input_parts(&graph, &Composites { by_user, by_signature }, &folder());
+    assert_eq!(parts(vec![], vec![]).unwrap()[3..5], [Part::Examples; 2]);
+    assert_eq!(parts(vec![], vec![ragged("gone"), ragged("splits")]).unwrap()[3..5], PARTS[3..5]);
+    assert!(parts(vec![ragged("gone")], vec![]).is_err());
 }

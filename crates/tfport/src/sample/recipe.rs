@@ -5,14 +5,15 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tfport_ir::{Dim, Graph, Port};
+use tfport_ir::{Composite, Dim, Graph, Port};
+use tfport_passes::unbatch;
 use tfport_tensor::{DType, Tensor};
 
 use super::edges::{self, EdgeRow};
 use super::examples;
 use super::uses::{AllUses, Part, Uses};
 use super::values::Sampler;
-use crate::{Model, Options, Outputs, Result};
+use crate::{Model, Outputs, Result};
 
 /// The sizes to try for axes other than the batch: short sequences, then single steps, then images.
 const INNER_SIZES: [usize; 4] = [5, 1, 32, 224];
@@ -37,12 +38,18 @@ impl<'a> Inputs<'a> {
         let inner_uses = graph.map(AllUses::of).unwrap_or_default();
         let of_input = |index: usize| graph.map(|graph| inner_uses.get(graph.inputs()[index].1)).unwrap_or_default();
         let mut inputs = Self { graph, uses: (0..ports.len()).map(of_input).collect(), ports, inner_uses };
-        inputs.mark_parts(&model.0.pipeline.options);
+        inputs.mark_by_shape();
+        // What is known of the features overrides that guess.
+        let stated = &model.0.interface.composites;
+        let found = graph.and_then(|graph| unbatch::input_parts(graph, stated, &model.0.pipeline.folder).ok());
+        inputs.mark_found(&found.unwrap_or_default());
+        stated.by_signature.iter().chain(&stated.by_user).for_each(|feature| inputs.mark_stated(feature));
         inputs
     }
 
-    /// Adds what the user, or the shapes alone, say about ragged and sparse inputs.
-    fn mark_parts(&mut self, options: &Options) {
+    /// Takes an int64 matrix and a vector as long as its rows for a sparse tensor, though no use shows it.
+    /// A conversion could not, but a sample is tried on the model.
+    fn mark_by_shape(&mut self) {
         let int64_shape = |port: &Port| port.shape.clone().filter(|_| port.dtype == DType::I64).unwrap_or_default();
         let rank_as_indices = |port: &Port| match &int64_shape(port)[..] {
             [Dim::Symbolic(_), rank] => rank.size(),
@@ -51,18 +58,41 @@ impl<'a> Inputs<'a> {
         let rank_as_shape = |port: &Port| int64_shape(port).iter().exactly_one().ok()?.size().filter(|&rank| rank > 1);
         let of_indices: FxHashSet<_> = self.ports.iter().filter_map(rank_as_indices).collect();
         let of_shapes: FxHashSet<_> = self.ports.iter().filter_map(rank_as_shape).collect();
-        let splits = options.ragged.iter().map(|[_, splits]| (splits, Part::Splits));
-        let sparse =
-            options.sparse.iter().flat_map(|[indices, _, shape]| [(indices, Part::Indices), (shape, Part::Shape)]);
-        let stated: FxHashMap<_, _> = splits.chain(sparse).collect();
         for (port, uses) in self.ports.iter().zip(&mut self.uses) {
             let is_free = uses.bound.is_none() && uses.tables.is_empty();
-            if let Some(&part) = stated.get(&port.name) {
-                uses.part = Some(part);
-            } else if is_free && rank_as_indices(port).is_some_and(|rank| of_shapes.contains(&rank)) {
+            if is_free && rank_as_indices(port).is_some_and(|rank| of_shapes.contains(&rank)) {
                 uses.part = Some(Part::Indices);
             } else if is_free && rank_as_shape(port).is_some_and(|rank| of_indices.contains(&rank)) {
                 uses.part = Some(Part::Shape);
+            }
+        }
+    }
+
+    /// Marks the parts that a conversion would find, where the uses have shown none.
+    fn mark_found(&mut self, found: &[unbatch::Part]) {
+        use unbatch::Part::{Examples, Indices, Lengths, Shape, Shared, Splits, Values};
+        for (uses, found) in self.uses.iter_mut().zip(found) {
+            uses.part = uses.part.or(match found {
+                Splits => Some(Part::Splits),
+                Indices => Some(Part::Indices),
+                Shape(_) => Some(Part::Shape),
+                Shared | Examples | Lengths | Values(_) => None,
+            });
+        }
+    }
+
+    /// This needs no graph, which a model that is imported for each feed does not have.
+    fn mark_stated(&mut self, feature: &Composite) {
+        let mut mark = |name: &String, part: Part| {
+            if let Some(index) = self.ports.iter().position(|port| port.name == *name) {
+                self.uses[index].part = Some(part);
+            }
+        };
+        match feature {
+            Composite::Ragged { splits, .. } => mark(splits, Part::Splits),
+            Composite::Sparse { indices, shape, .. } => {
+                mark(indices, Part::Indices);
+                mark(shape, Part::Shape);
             }
         }
     }

@@ -87,7 +87,7 @@ impl Model {
     fn allows_batching(&self, graph: &Graph, document: &Document) -> bool {
         let is_open = |entry: &Entry| matches!(entry.shape.as_deref(), Some([Size::Named(_) | Size::Unknown, ..]));
         document.inputs.values().chain(document.outputs.values()).all(is_open)
-            && Batching::of(graph, &[], &self.0.pipeline.folder)
+            && Batching::of(graph, &self.0.interface.composites, &self.0.pipeline.folder)
                 .is_ok_and(|batching| batching.allows_joining_requests())
     }
 }

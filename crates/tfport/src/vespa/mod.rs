@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::{Graph, Label, Op, Value};
-use tfport_passes::unbatch::{Batching, Composite, Part};
+use tfport_passes::unbatch::{Batching, Part};
 use tfport_source::Prefix;
 use tfport_vespa::Profile;
 
@@ -96,19 +96,13 @@ impl Model {
     }
 
     fn unbatched(&self, fused: bool) -> Result<Unbatched> {
-        let (options, folder) = (&self.0.pipeline.options, &self.0.pipeline.folder);
-        let ragged = options
-            .ragged
-            .iter()
-            .map(|[values, splits]| Composite::Ragged { values: values.clone(), splits: splits.clone() });
-        let sparse =
-            options.sparse.iter().cloned().map(|[indices, values, shape]| Composite::Sparse { indices, values, shape });
+        let folder = &self.0.pipeline.folder;
         let lifted = tfport_passes::spell_out_fourier(self.target_graph(false, &mut Vec::new())?, folder)?;
         if let Some((_, write)) = lifted.nodes().find(|(_, node)| matches!(node.op, Op::Commit(_))) {
             let problem = Error::new("Vespa cannot write a variable or a table").at(&write.origin);
             return Err(problem.with_help("choose --outputs that only read"));
         }
-        let batching = Batching::of(&lifted, &ragged.chain(sparse).collect_vec(), folder)?;
+        let batching = Batching::of(&lifted, &self.0.interface.composites, folder)?;
         let graph = batching.one_example(folder)?;
         let graph = if fused { self.0.pipeline.fuse(graph)? } else { graph };
         Ok(Unbatched { graph, parts: batching.parts().to_vec() })
