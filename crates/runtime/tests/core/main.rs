@@ -1,6 +1,7 @@
 //! The public core types and plans, from outside.
 
 mod embeddings;
+mod facts;
 mod plans;
 mod ragged;
 mod ranges;
