@@ -24,19 +24,18 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("passes", &["tensor", "ir"]),
     ("onnx", &["tensor", "proto", "ir", "passes"]),
     ("vespa", &["tensor", "ordered-type", "ir", "passes"]),
-    (
-        "tfport",
-        &[
-            "tensor", "proto", "ir", "files", "feed", "source", "parser", "channels", "runtime", "passes", "onnx",
-            "vespa",
-        ],
-    ),
-    // The front ends reach a model only through `tfport`.
-    ("verify", &["tensor", "proto", "ir", "files", "feed", "onnx", "tfport"]),
-    ("cli", &["ir", "files", "source", "tfport", "verify"]),
+    ("staging", &["ir"]),
+    // `model` is the only one that knows the sources, and `convert` the only one that knows the targets.
+    ("model", &["tensor", "ir", "files", "feed", "source", "parser", "channels", "runtime", "passes", "staging"]),
+    ("convert", &["tensor", "ir", "files", "feed", "source", "runtime", "passes", "onnx", "vespa", "staging", "model"]),
+    ("analyse", &["tensor", "proto", "ir", "source", "runtime", "passes", "model", "convert"]),
+    ("tfport", &["tensor", "ir", "feed", "runtime", "model", "convert", "analyse"]),
+    // The front ends know no source and no pass.
+    ("verify", &["tensor", "proto", "ir", "files", "feed", "onnx", "staging", "model", "convert", "analyse"]),
+    ("cli", &["ir", "files", "source", "runtime", "staging", "model", "convert", "analyse", "tfport", "verify"]),
     // `cli` is only for the wheel's `tfport` command.
-    ("python", &["tfport", "cli"]),
-    ("xtask", &["proto", "fixtures", "parser", "onnx", "tfport", "verify"]),
+    ("python", &["convert", "tfport", "cli"]),
+    ("xtask", &["proto", "fixtures", "parser", "onnx", "convert", "tfport", "verify"]),
 ];
 
 /// What `cargo metadata` says of the workspace's own crates.

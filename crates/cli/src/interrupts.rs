@@ -15,7 +15,7 @@ pub fn tidy_up_first() {
         drop(started);
         // A file that reaches its size limit then fails to be written, as on a full disk.
         for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
-            tfport::internal::abandon_outputs(|| _ = emulate_default_handler(signal));
+            tfport_staging::abandon_outputs(|| _ = emulate_default_handler(signal));
         }
     });
     _ = is_listening.recv();

@@ -12,56 +12,19 @@
 //! ```
 #![warn(missing_docs)]
 
-mod check;
-mod cut;
-mod file_set;
-mod fingerprint;
-mod inspect;
-mod manifest;
 mod model;
-mod onnx;
-mod options;
-mod pipeline;
-mod port;
-mod sample;
-mod session;
-mod signatures;
-mod staging;
-mod trace;
-mod triton;
-mod verdict;
-mod vespa;
 
-pub use check::{Checks, check};
-pub use manifest::{Conversion, Manifest};
 pub use model::Model;
-pub use onnx::OnnxOptions;
-pub use options::Options;
-pub use port::{Port, Size};
-pub use session::{Outputs, Session};
+pub use tfport_analyse::{Checks, check};
+pub use tfport_convert::{Conversion, Manifest, OnnxOptions, Target, TritonOptions, Verdict, VespaOptions};
 pub use tfport_feed::{Feed, Format};
 pub use tfport_ir::{Diagnostic as Error, Origin};
+pub use tfport_model::{Options, Outputs, Port, Session, Size};
 pub use tfport_runtime::{
     Channel, Embedded, Executor, Feature, FixedEmbeddings, OneThread, Pool, RaggedTensor, RunError, ShardExport,
     ShardedTable, Slot, TableOptions, set_threads, with_executor,
 };
 pub use tfport_tensor::{DType, Element, Strings, Tensor, TensorError, bf16, f16};
-pub use triton::TritonOptions;
-pub use verdict::{Target, Verdict};
-pub use vespa::VespaOptions;
 
 /// A result with tfport's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// For tfport's own crates. Anything here may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use tfport_runtime::Profile;
-
-    pub use crate::inspect::{Inspection, PortSummary, Problem, inspect};
-    pub use crate::manifest::{Document, Entry, Source};
-    pub use crate::sample::EdgeSample;
-    pub use crate::signatures::{DeclaredPorts, signature_names};
-    pub use crate::staging::{Digest, Sink, Staging, abandon_outputs, is_stream, write_file};
-    pub use crate::trace::Misses;
-}

@@ -1,194 +1,111 @@
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashSet;
-use tfport_ir::{Graph, Interface};
-use tfport_runtime::Plan;
-
-use crate::pipeline::Pipeline;
-use crate::{Error, Feed, Options, Outputs, Port, Result, Session};
+use crate::{
+    Conversion, OnnxOptions, Options, Outputs, Port, Result, Session, Target, TritonOptions, Verdict, VespaOptions,
+};
 
 /// A loaded model. Its weights stay in their files, and are compared with their checksums before the first answer.
 /// The files may be renamed or deleted. If they are written to, the model gives its own answers or an error.
 ///
 /// Clones share everything, and a model can be used from many threads; each makes its own [`Session`].
 #[derive(Clone)]
-pub struct Model(pub(crate) Arc<Loaded>);
-
-pub(crate) struct Loaded {
-    pub pipeline: Pipeline,
-    pub interface: Interface,
-    /// An error only if some op needs sizes that only a feed shows, so that each feed needs an import of its own.
-    pub graph: Result<Graph>,
-    /// What a feed is bound to, in the order of the graph's inputs.
-    pub ports: Vec<tfport_ir::Port>,
-    /// The inputs that a feed may have or lack, since nothing needs them.
-    pub unused: Vec<String>,
-    /// Set by `check`. A conversion then takes every step, but for writing files and comparing weights with checksums.
-    pub only_rehearses: bool,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
-    plan: OnceLock<Result<Arc<Plan>>>,
-}
+pub struct Model(tfport_model::Model);
 
 impl Model {
     /// Loads the default signature of a SavedModel, a GraphDef, a checkpoint or a channel spec.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_with(path, &Options::new())
+        tfport_model::Model::load(path).map(Self)
     }
 
     /// Loads the part of a model that `options` choose. The error lists every op that is needed and not supported.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let pipeline = Pipeline::open(path.as_ref(), options)?;
-        let files = pipeline.source.files().clone();
-        let loaded = files.guarded(|| {
-            let mut importer = pipeline.importer()?;
-            let mut interface = pipeline.interface(&mut *importer)?;
-            let imported = importer.import(&mut interface);
-            drop(importer);
-            Self::assemble(pipeline, interface, imported)
-        });
-        files.check_in_place().and(loaded)
-    }
-
-    pub(crate) fn assemble(pipeline: Pipeline, interface: Interface, imported: Result<Graph>) -> Result<Self> {
-        let free = || interface.inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port);
-        let graph = match imported {
-            Ok(graph) => Ok(pipeline.settle(&graph, &interface)?),
-            Err(problems) if problems.clone().split().iter().all(Error::needs_sizes) => Err(problems),
-            Err(problems) => return Err(problems),
-        };
-        let ports = graph.as_ref().map_or_else(|_| free().cloned().collect(), Graph::input_ports);
-        let used = graph.iter().flat_map(|graph| graph.inputs().iter().filter(|(_, value)| graph.is_used(value.node)));
-        let used: FxHashSet<_> = used.map(|(name, _)| name.clone()).collect();
-        let is_needed = |name: &String| if graph.is_ok() { used.contains(name) } else { interface.declared };
-        Ok(Self(Arc::new(Loaded {
-            unused: free().map(|port| port.name.clone()).filter(|name| !is_needed(name)).collect(),
-            inputs: ports.iter().map(Port::of).collect(),
-            outputs: graph.iter().flat_map(Graph::output_ports).map(|port| Port::of(&port)).collect(),
-            plan: OnceLock::new(),
-            only_rehearses: false,
-            pipeline,
-            interface,
-            graph,
-            ports,
-        })))
+        tfport_model::Model::load_with(path, options).map(Self)
     }
 
     /// The name of the signature, if the model has any.
     pub fn signature(&self) -> Option<&str> {
-        self.0.interface.signature.as_deref()
+        self.0.signature()
     }
 
     /// The names of all the signatures in the model's file.
     pub fn signatures(&self) -> Vec<String> {
-        self.0.pipeline.source.signatures().into_iter().map(|signature| signature.name).collect()
+        self.0.signatures()
     }
 
     /// What the model is fed.
     pub fn inputs(&self) -> &[Port] {
-        &self.0.inputs
+        self.0.inputs()
     }
 
     /// What the model gives. This is empty if their types cannot be inferred until [`Options::shape`] states more.
     pub fn outputs(&self) -> &[Port] {
-        &self.0.outputs
-    }
-
-    /// A new session, whose variables and tables are as they were saved.
-    pub fn session(&self) -> Session {
-        Session::new(self.clone())
-    }
-
-    /// The graph of primitives, as imported. It is no part of the stable interface.
-    #[doc(hidden)]
-    pub fn graph(&self) -> Result<&Graph> {
-        self.0.graph.as_ref().map_err(Clone::clone)
-    }
-
-    /// The graph after lifting, and after fusing too if `fused`, as the targets get it.
-    #[doc(hidden)]
-    pub fn target_graph(&self, fused: bool, notes: &mut Vec<String>) -> Result<Graph> {
-        self.refuse_complex_outputs()?;
-        self.lifted(notes).and_then(|lifted| if fused { self.0.pipeline.fuse(lifted) } else { Ok(lifted) })
-    }
-
-    pub(crate) fn refuse_complex_outputs(&self) -> Result<()> {
-        let Some(output) = self.0.interface.outputs.iter().find(|output| output.is_complex) else { return Ok(()) };
-        Err(Error::new(format_args!("the output `{}` is complex, which no target has", output.name))
-            .with_help("return its real and imaginary parts, or its magnitude"))
-    }
-
-    /// The graph after lifting, without its assertions.
-    pub(crate) fn lifted(&self, _notes: &mut Vec<String>) -> Result<Graph> {
-        self.0.pipeline.lift_for_target(self.graph()?)
-    }
-
-    /// `feed` with each value as a tensor of its port's type, so that runs have nothing left to convert.
-    #[doc(hidden)]
-    pub fn typed(&self, feed: &Feed) -> Result<Outputs> {
-        let bound = self.0.ports.iter().zip(feed.bind(&self.0.ports, &self.0.unused)?);
-        Ok(bound.filter_map(|(port, tensor)| Some((port.name.clone(), tensor?))).collect())
-    }
-
-    /// Whether a run could change what the session's next one gives.
-    #[doc(hidden)]
-    pub fn may_have_state(&self) -> bool {
-        self.graph().map_or(true, |graph| graph.nodes().any(|(_, node)| matches!(node.op, tfport_ir::Op::Commit(_))))
-    }
-
-    pub(crate) fn plan(&self) -> Result<Arc<Plan>> {
-        self.0.plan.get_or_init(|| self.plan_of(self.graph()?)).clone()
-    }
-
-    pub(crate) fn plan_of(&self, imported: &Graph) -> Result<Arc<Plan>> {
-        let pipeline = &self.0.pipeline;
-        pipeline.on_executor(|| verify_weights(imported).and_then(|()| pipeline.plan(imported)).map(Arc::new))
+        self.0.outputs()
     }
 
     /// The files that the model was read from.
     pub fn files(&self) -> Vec<PathBuf> {
-        self.0.pipeline.source.files().paths()
+        self.0.files()
     }
 
-    /// Does `work`, which reads the model's weights, and fails if their files have changed by its end.
-    #[doc(hidden)]
-    pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.0.pipeline.source.files().guarded(work)
+    /// A new session, whose variables and tables are as they were saved.
+    pub fn session(&self) -> Session {
+        self.0.session()
     }
 
-    /// Runs `convert` while other threads compare the weights with their checksums.
-    pub(crate) fn while_verifying<T>(&self, convert: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.0.only_rehearses {
-            return self.guarded(convert);
-        }
-        let graph = self.graph()?;
-        self.guarded(|| {
-            std::thread::scope(|scope| {
-                let verifier = scope.spawn(|| self.0.pipeline.on_executor(|| verify_weights(graph)));
-                let converted = convert();
-                verifier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(converted)
-            })
-        })
+    /// A feed of `batch` examples on which the model runs: ids within their tables, known and unknown keys, row splits
+    /// that fit their values, and Examples that parse. Up to half of the examples, at the end, hold the edge values that
+    /// the model takes, such as NaN, zeros and the last id. It is the same every time.
+    pub fn sample(&self, batch: usize) -> Result<Outputs> {
+        tfport_analyse::sample(&self.0, batch)
+    }
+
+    /// Whether the model converts with the target's default options. Nothing is written, and no weight is read.
+    pub fn verdict(&self, target: Target) -> Verdict {
+        tfport_convert::verdict(&self.0, target)
+    }
+
+    /// Writes `path` and its manifest. For `m.onnx` that is `m.manifest.json`; weights past 2 GB go to `m.onnx.data`,
+    /// and what is cut off to `m.preprocess.pb`. A failure leaves earlier files as they were.
+    ///
+    /// Apart from `path` itself, only what an earlier conversion wrote and nobody has edited is replaced or removed.
+    pub fn to_onnx(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Conversion> {
+        tfport_convert::to_onnx(&self.0, path, options)
+    }
+
+    /// Writes `NAME/config.pbtxt`, and `NAME/1/model.onnx` with the files of [`Model::to_onnx`], into `repository`.
+    /// If the highest version there is not one that tfport wrote, the model becomes the next, which Triton then serves.
+    /// Triton is allowed to join requests only if that provably changes no answer.
+    pub fn to_triton(&self, repository: impl AsRef<Path>, options: &TritonOptions) -> Result<Conversion> {
+        tfport_convert::to_triton(&self.0, repository, options)
+    }
+
+    /// Adds the rank profile `schemas/SCHEMA/NAME.profile` and the folder `tfport/NAME/` to an application package, or
+    /// makes a minimal one. Converting again replaces what nobody has edited, and a failure leaves earlier files as
+    /// they were.
+    ///
+    /// ```no_run
+    /// let options = tfport::VespaOptions::new("ranker", "item").bind("price", "attribute(price)");
+    /// let conversion = tfport::Model::load("ranker/")?.to_vespa("app/", &options)?;
+    /// println!("the schema needs:\n{}", conversion.fields().join("\n"));
+    /// # Ok::<(), tfport::Error>(())
+    /// ```
+    pub fn to_vespa(&self, application: impl AsRef<Path>, options: &VespaOptions) -> Result<Conversion> {
+        tfport_convert::to_vespa(&self.0, application, options)
     }
 }
 
-/// Compares each weight with its checksum. The graph must be as imported, since passes make new weights from old ones.
-pub(crate) fn verify_weights(graph: &Graph) -> Result<()> {
-    let in_tables = graph.tables().into_iter().flat_map(|table| table.constants().map(|c| (&table.origin, c)));
-    let weights: Vec<_> = graph.constants().into_iter().chain(in_tables).collect();
-    tfport_tensor::sum_in_parallel(weights.iter().map(|(_, weight)| *weight), tfport_runtime::thread_limit());
-    weights.into_iter().try_for_each(|(origin, weight)| {
-        weight.verify().map_err(|damage| Error::from(damage).at(origin).with_help("copy or export the model again"))
-    })
+/// The model as tfport's other crates take it. What it has beyond the methods above may change in any release.
+impl Deref for Model {
+    type Target = tfport_model::Model;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 impl std::fmt::Debug for Model {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Model")
-            .field("path", &self.0.pipeline.source.entrance())
-            .field("inputs", &self.0.inputs)
-            .field("outputs", &self.0.outputs)
-            .finish()
+        self.0.fmt(f)
     }
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use serde::Serialize;
-use tfport::Tensor;
+use tfport_tensor::Tensor;
 
 use crate::columns::Columns;
 

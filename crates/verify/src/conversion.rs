@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tfport::{Error, Feed, Manifest, Model, Outputs, Result};
+use tfport_convert::Manifest;
 use tfport_ir::bail;
+use tfport_model::{Error, Feed, Model, Outputs, Result};
 
 use crate::compare::{Comparison, Tolerance, compare};
 use crate::evidence;
@@ -92,7 +93,7 @@ impl Verification {
         let error = self.edges.last().into_iter().fold(error, |error, edge| error.context(format_args!("on {edge}")));
         Some(match &self.first_difference {
             Some(first) => error
-                .at(&tfport::Origin::new(first.node.as_str(), first.op.as_str()))
+                .at(&tfport_ir::Origin::new(first.node.as_str(), first.op.as_str()))
                 .with_help(format_args!("this is the first node that differs: its result {}", first.difference)),
             None => error,
         })
@@ -107,11 +108,16 @@ pub fn verify(model: &Model, converted: &Path, feed: &Feed, settings: &Settings)
 /// As [`verify`], on made-up feeds: an ordinary one, and then one for each kind of edge value that the model takes.
 pub fn verify_on_samples(model: &Model, converted: &Path, settings: &Settings) -> Result<Verification> {
     let mut converted = open(model, converted, settings)?;
-    let mut report = verify_on(model, &mut *converted, &Feed::from(&model.ordinary_sample(SAMPLE_BATCH)?), settings)?;
+    let mut report = verify_on(
+        model,
+        &mut *converted,
+        &Feed::from(&tfport_analyse::ordinary_sample(model, SAMPLE_BATCH)?),
+        settings,
+    )?;
     if report.outputs.iter().any(OutputCheck::differs) {
         return Ok(report);
     }
-    let samples = model.edge_samples(SAMPLE_BATCH)?;
+    let samples = tfport_analyse::edge_samples(model, SAMPLE_BATCH)?;
     let feeds: Vec<_> = samples.iter().map(|sample| Feed::from(&sample.inputs)).collect();
     let answers = converted.run_each(&feeds, &model.output_names())?;
     for (sample, feed, theirs) in itertools::izip!(&samples, &feeds, answers) {
@@ -219,7 +225,7 @@ fn first_difference(
 ) -> Result<Option<NodeDifference>> {
     let traced = converted.trace(feed)?;
     let theirs: std::collections::HashMap<_, _> = traced.iter().collect();
-    let ours = model.trace(feed, &|label| theirs.contains_key(&*label.to_string()))?;
+    let ours = tfport_analyse::trace(model, feed, &|label| theirs.contains_key(&*label.to_string()))?;
     Ok(ours.into_iter().find_map(|(label, origin, expected)| {
         // An engine may hold a tensor in another type or layout, which says nothing about its values.
         let actual = theirs

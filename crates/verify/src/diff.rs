@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use serde::Serialize;
-use tfport::{Feed, Model, Port, Result, Size};
+use tfport_model::{Feed, Model, Port, Result, Size};
 
 use crate::compare::Tolerance;
 use crate::drift::{OutputDrift, drift};
@@ -151,7 +151,9 @@ impl Diff {
             None => {
                 self.notes.push("the feed does not suit it, so it is compared on made-up examples".into());
                 let context = "give it a feed of its own with --signature";
-                Feed::from(&before.ordinary_sample(SAMPLE_BATCH).map_err(|error| error.context(context))?)
+                Feed::from(
+                    &tfport_analyse::ordinary_sample(&before, SAMPLE_BATCH).map_err(|error| error.context(context))?,
+                )
             }
         };
         let lack = self.compare_answers(&before, &after, &feed, thresholds)?;
@@ -222,9 +224,9 @@ impl Diff {
     }
 
     fn compare_tables(&mut self, old: &Model, new: &Model, feed: &Feed, thresholds: Thresholds) -> Result<()> {
-        let rate = |misses: &tfport::internal::Misses| misses.unknown as f64 / misses.lookups.max(1) as f64;
-        let before = old.misses(feed)?;
-        for after in new.misses(feed)? {
+        let rate = |misses: &tfport_analyse::Misses| misses.unknown as f64 / misses.lookups.max(1) as f64;
+        let before = tfport_analyse::misses(old, feed)?;
+        for after in tfport_analyse::misses(new, feed)? {
             let (old_rate, new_rate) =
                 (before.iter().find(|other| other.source == after.source).map(rate), rate(&after));
             if let Some(old_rate) = old_rate.filter(|old_rate| new_rate - old_rate > thresholds.max_unknown) {

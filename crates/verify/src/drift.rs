@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 use serde::Serialize;
-use tfport::{Result, Tensor};
+use tfport_model::Result;
+use tfport_tensor::Tensor;
 
 use crate::columns::Columns;
 use crate::diff::Thresholds;

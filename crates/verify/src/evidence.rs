@@ -1,7 +1,8 @@
 //! Whether agreement on a feed would prove anything.
 
 use itertools::Itertools;
-use tfport::{Feed, Model, Outputs, Tensor};
+use tfport_model::{Feed, Model, Outputs};
+use tfport_tensor::Tensor;
 
 use crate::columns::Columns;
 use crate::compare::Tolerance;

@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use tfport::{Error, Feed, Manifest, Model, Outputs, Result, Tensor};
+use tfport_convert::Manifest;
+use tfport_model::{Error, Feed, Model, Outputs, Result};
 use tfport_onnx::CHANNELS_FIRST;
+use tfport_tensor::Tensor;
 
 use crate::conversion::Converted;
 use crate::onnxruntime::{Engine, Session};

@@ -6,8 +6,8 @@ use std::process::Command;
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::json;
-use tfport::internal::Entry;
 use tfport::{Feed, Manifest, Model, Outputs, Size, Tensor, VespaOptions};
+use tfport_convert::manifest::Entry;
 use tfport_verify::vespa::{Cell, Example, Job, Values, assemble};
 
 use super::child::Child;

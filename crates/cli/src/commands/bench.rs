@@ -3,8 +3,8 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde::Serialize;
-use tfport::internal::Profile;
 use tfport::{Feed, Session};
+use tfport_runtime::Profile;
 
 use crate::model_args::{FeedFiles, ModelFlags};
 use crate::{Outcome, progress, terminal};
@@ -73,8 +73,10 @@ impl Args {
     pub fn run(self) -> Outcome {
         let feed = self.feed.read()?;
         let (model, load_ms) = timed(|| self.flags.load_for(&self.model, feed.as_ref()))?;
-        let feed =
-            feed.map_or_else(|| model.ordinary_sample(SAMPLE_BATCH).map(|sample| tfport::Feed::from(&sample)), Ok)?;
+        let feed = feed.map_or_else(
+            || tfport_analyse::ordinary_sample(&model, SAMPLE_BATCH).map(|sample| tfport::Feed::from(&sample)),
+            Ok,
+        )?;
         // Text becomes tensors once, as it would in a server, and not in every run.
         let feed = Feed::from(&model.typed(&feed)?);
         let report = progress::show("measuring", |_| self.measure(&mut model.session(), &feed, load_ms))?;

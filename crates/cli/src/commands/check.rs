@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use tfport::internal::Problem;
 use tfport::{Checks, Error};
+use tfport_analyse::Problem;
 
 use crate::conversion_args::{ConversionFlags, Target};
 use crate::model_args::ModelFlags;

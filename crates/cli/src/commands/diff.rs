@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use tfport::internal::signature_names;
 use tfport::{Error, Feed};
+use tfport_model::signature_names;
 use tfport_verify::{Diff, Signatures, Thresholds};
 
 use super::not_negative;

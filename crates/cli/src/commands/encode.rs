@@ -64,7 +64,7 @@ impl Args {
 
     fn write(&self, manifest: &Manifest, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Outcome {
         match &self.output {
-            Some(path) => Ok(tfport::internal::write_file(path, &self.inputs(manifest)?, |file| write(file))?),
+            Some(path) => Ok(tfport_staging::write_file(path, &self.inputs(manifest)?, |file| write(file))?),
             None => terminal::print_with(write),
         }
     }

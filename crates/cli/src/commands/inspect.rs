@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use itertools::Itertools;
 use tfport::Error;
-use tfport::internal::{Inspection, PortSummary, Problem, inspect, write_file};
+use tfport_analyse::{Inspection, PortSummary, Problem, inspect};
+use tfport_staging::write_file;
 
 use crate::model_args::ModelFlags;
 use crate::picture::{self, Layers};
@@ -36,7 +37,7 @@ impl Args {
         let inspection = progress::show("inspecting", |_| inspect(&self.model, &self.flags.options()))?;
         if let Some((path, render)) = drawing {
             let text = render(&Layers::of(&inspection));
-            let inputs = inspection.model.as_ref().map_or_else(|| vec![self.model.clone()], tfport::Model::files);
+            let inputs = inspection.model.as_ref().map_or_else(|| vec![self.model.clone()], tfport_model::Model::files);
             write_file(path, &inputs, |file| {
                 file.write_all(text.as_bytes()).map_err(|error| Error::file(path, error))
             })?;

@@ -3,7 +3,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use tfport::Error;
-use tfport::internal::write_file;
+use tfport_staging::write_file;
 use tfport_verify::{CaseResult, SuiteResult};
 
 use crate::{Outcome, progress, terminal};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytesize::ByteSize;
 use itertools::Itertools;
-use tfport::internal::{Inspection, PortSummary};
+use tfport_analyse::{Inspection, PortSummary};
 use tfport_ir::Type;
 use tfport_source::{NodeKind, OutlineNode};
 

@@ -67,7 +67,8 @@ fn a_sample_runs_at_any_batch_size() {
 #[test]
 fn a_sample_has_known_and_unknown_keys() {
     let model = load("ranker");
-    let misses = model.misses(&Feed::from(&model.ordinary_sample(20).unwrap())).unwrap();
+    let misses =
+        tfport_analyse::misses(&model, &Feed::from(&tfport_analyse::ordinary_sample(&model, 20).unwrap())).unwrap();
     assert_eq!((&*misses[0].source, misses[0].lookups, misses[0].unknown), ("genre", 20, 4));
 }
 

@@ -41,7 +41,7 @@ fn models_give_the_answers_of_tensorflow_lifted_and_unlifted() {
 #[test]
 fn what_tensorflow_spells_out_is_lifted() {
     let primitives = |name| {
-        let graph = load(name).target_graph(false, &mut Vec::new()).unwrap();
+        let graph = load(name).target_graph(false).unwrap();
         graph
             .nodes()
             .filter(|(_, node)| !matches!(node.op, Op::Const(_) | Op::Input(_)))

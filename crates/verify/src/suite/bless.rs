@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use tfport::internal::Staging;
-use tfport::{Error, Format, Outputs, Result};
+use tfport_feed::Format;
 use tfport_files::yaml;
+use tfport_model::{Error, Outputs, Result};
+use tfport_staging::Staging;
 use yaml_serde::Value;
 
 use super::edit::Layout;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use saphyr_parser::{Event, Parser, ScalarStyle};
-use tfport::{Error, Result};
+use tfport_model::{Error, Result};
 
 /// A YAML node, and the bytes that it takes without its anchor.
 struct Node {

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer};
-use tfport::{Error, Feed, Options, Result};
 use tfport_feed::Data;
 use tfport_ir::ensure;
+use tfport_model::{Error, Feed, Options, Result};
 
 use crate::compare::Tolerance;
 

@@ -1,8 +1,8 @@
 //! Results in the JUnit XML that CI servers read.
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
-use tfport::{Error, Result};
 use tfport_ir::printable;
+use tfport_model::{Error, Result};
 
 use super::SuiteResult;
 

@@ -11,8 +11,9 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use serde::Serialize;
-use tfport::{Error, Model, Outputs, Result, Tensor};
 use tfport_ir::{bail, ensure};
+use tfport_model::{Error, Model, Outputs, Result};
+use tfport_tensor::Tensor;
 
 use self::bless::Recordings;
 use self::file::{Case, Loading, SuiteFile};

@@ -11,9 +11,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tempfile::TempDir;
-use tfport::internal::Entry;
-use tfport::{DType, Error, Feed, Manifest, Outputs, Result, Size, Tensor};
+use tfport_convert::Manifest;
+use tfport_convert::manifest::Entry;
 use tfport_ir::{bail, ensure};
+use tfport_model::{Error, Feed, Outputs, Result, Size};
+use tfport_tensor::{DType, Tensor};
 
 use crate::conversion::Converted;
 
@@ -129,7 +131,7 @@ impl VespaModel {
 
     /// See [`Manifest::or_original`].
     #[must_use]
-    pub fn or_original(self, model: &tfport::Model) -> Self {
+    pub fn or_original(self, model: &tfport_model::Model) -> Self {
         Self { manifest: self.manifest.or_original(model), ..self }
     }
 

@@ -21,8 +21,8 @@ pub fn graph_of(case: &Case) -> Result<Graph> {
     let ranked = |options: Options, input: &tfport_fixtures::Named| {
         options.shape(&input.name, vec!["?"; input.tensor.rank()].join(","))
     };
-    Model::load_with(&case.graph, &case.inputs.iter().fold(options, ranked))?
-        .onnx_graph(&tfport_onnx::Options::default())
+    let model = Model::load_with(&case.graph, &case.inputs.iter().fold(options, ranked))?;
+    tfport_convert::onnx_graph(&model, &tfport_onnx::Options::default())
 }
 
 pub fn feed_of(case: &Case, graph: &Graph) -> Vec<tfport::Tensor> {

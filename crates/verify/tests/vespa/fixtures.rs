@@ -7,8 +7,8 @@ use std::fs;
 use std::path::Path;
 
 use itertools::Itertools;
-use tfport::internal::Entry;
 use tfport::{DType, Feed, Manifest, Model, Options, Result, Size, Tensor, VespaOptions};
+use tfport_convert::manifest::Entry;
 use tfport_fixtures::Case;
 use tfport_verify::vespa::{Example, Job, Values, assemble, evaluate};
 

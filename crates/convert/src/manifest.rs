@@ -1,0 +1,369 @@
+//! The file that describes a converted model, and feeding that model through it.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize, Serializer};
+use tfport_ir::{Graph, Type, bail, ensure};
+use tfport_model::cut::Cut;
+use tfport_model::port::dtype_name;
+use tfport_model::{Error, Feed, Model, Options, Outputs, Result, Size};
+use tfport_staging::Digest;
+use tfport_tensor::DType;
+use tfport_vespa::Encoding;
+
+use crate::file_set::{self, Ledger};
+use crate::vespa::{Documents, Guards, Rows};
+
+/// The version of the layout below. Keys may be added without a new one; nothing may change its meaning.
+const FORMAT: u32 = 1;
+/// The key of the digest of all the other keys.
+const SEAL: &str = "digest";
+
+/// A manifest as it is stored. Paths are relative to it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Document {
+    pub format: u32,
+    pub target: String,
+    pub source: Source,
+    /// The ONNX file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// The Vespa rank profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    /// The Vespa schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<String>,
+    /// How documents get the fields that a Vespa profile reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub documents: Option<Documents>,
+    pub preprocess: Option<String>,
+    /// A tensor of the preprocessing that is computed only so that a feed which TensorFlow rejects fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<String>,
+    /// For Vespa, what `encode` runs in order to refuse a feed that TensorFlow rejects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guards: Option<Guards>,
+    pub inputs: IndexMap<String, Entry>,
+    pub outputs: IndexMap<String, Entry>,
+    pub notes: Vec<String>,
+    /// For each of the original's tensors that a Vespa function equals, that function and its `dimensions`.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub functions: IndexMap<String, (String, Vec<Option<String>>)>,
+    /// What the conversion wrote, by paths from the package, the Triton model's folder or the ONNX file's.
+    #[serde(default)]
+    pub files: Ledger,
+}
+
+/// The original model.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Source {
+    pub signature: Option<String>,
+    pub fingerprint: String,
+    /// The inputs that are needed. `tensor` is the placeholder that takes one in the preprocessing.
+    pub inputs: IndexMap<String, Entry>,
+    /// The inputs that a feed may have, but that nothing reads.
+    pub ignored: Vec<String>,
+}
+
+/// One input or output.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    /// The type of the elements in TensorFlow.
+    #[serde(with = "dtype_name")]
+    pub dtype: DType,
+    /// The sizes in TensorFlow, unless the rank is unknown.
+    pub shape: Option<Vec<Size>>,
+    /// The original's input that gives the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
+    /// The preprocessing's tensor that gives or takes the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<String>,
+    /// An output's name in the ONNX file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// How one of the original's inputs is divided among the examples that Vespa scores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<Rows>,
+    /// The original's tensor that gives the value, which is stored with each document.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored: Option<String>,
+    /// The Vespa function that reads an input, or gives an output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// For a Vespa output, the dimension of each of TensorFlow's axes; `None` where it is dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dimensions: Option<Vec<Option<String>>>,
+    /// How the value becomes that of a Vespa feature.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<Encoding>,
+    /// The name and the type of the field that a Vespa schema needs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<(String, String)>,
+}
+
+impl Entry {
+    pub(crate) fn of(ty: &Type) -> Self {
+        Self {
+            dtype: ty.dtype,
+            shape: Size::all_of(ty.shape.as_deref()),
+            input: None,
+            tensor: None,
+            name: None,
+            rows: None,
+            stored: None,
+            function: None,
+            dimensions: None,
+            encoding: None,
+            field: None,
+        }
+    }
+
+    pub(crate) fn port(&self, name: &str) -> tfport_ir::Port {
+        let shape = self.shape.as_ref().map(|sizes| sizes.iter().map(Size::to_dim).collect());
+        tfport_ir::Port { name: name.into(), dtype: self.dtype, shape }
+    }
+}
+
+impl Document {
+    /// A manifest whose inputs and outputs are those of `converted`, under the graph's own names.
+    pub(crate) fn new(target: &str, model: &Model, converted: &Graph, cut: Option<&Cut>) -> Result<Self> {
+        let original = model.graph()?;
+        let placeholders: FxHashMap<_, _> = cut.iter().flat_map(|cut| cut.prefix.placeholders.clone()).collect();
+        let placeholder = |name: &str| placeholders.get(name).cloned();
+        let labels: FxHashMap<_, _> =
+            cut.iter().flat_map(|cut| &cut.tensors).map(|(name, _, label)| (name, label)).collect();
+        let passed_on: FxHashSet<_> = converted.inputs().iter().map(|(name, _)| name).collect();
+        let needed =
+            original.inputs().iter().filter(|(name, _)| passed_on.contains(name) || placeholder(name).is_some());
+        let needed: IndexMap<_, _> = needed
+            .map(|(name, value)| (name.clone(), Entry { tensor: placeholder(name), ..Entry::of(original.ty(*value)) }))
+            .collect();
+        let all = model.interface().inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port.name);
+        let inputs = converted.inputs().iter().map(|(name, value)| {
+            let tensor = labels.get(name).map(ToString::to_string);
+            let input = tensor.is_none().then(|| name.clone());
+            (name.clone(), Entry { input, tensor, ..Entry::of(converted.ty(*value)) })
+        });
+        Ok(Self {
+            format: FORMAT,
+            target: target.into(),
+            source: Source {
+                signature: model.signature().map(Into::into),
+                fingerprint: model.fingerprint()?,
+                ignored: all.filter(|name| !needed.contains_key(*name)).cloned().collect(),
+                inputs: needed,
+            },
+            model: None,
+            profile: None,
+            schema: None,
+            documents: None,
+            functions: IndexMap::new(),
+            preprocess: None,
+            guards: None,
+            checks: cut.and_then(|cut| cut.prefix.checks.clone()),
+            inputs: inputs.collect(),
+            outputs: converted
+                .outputs()
+                .iter()
+                .map(|(name, value)| (name.clone(), Entry::of(converted.ty(*value))))
+                .collect(),
+            notes: Vec::new(),
+            files: Ledger::new(),
+        })
+    }
+
+    /// The manifest's file, with a digest of its own content.
+    pub(crate) fn to_sealed_json(&self) -> Vec<u8> {
+        let text = serde_json::to_string(self).expect("a manifest has only strings for keys");
+        let mut json: serde_json::Value = text.parse().expect("it was just written as JSON");
+        json[SEAL] = seal_of(&json).into();
+        format!("{json:#}\n").into_bytes()
+    }
+
+    /// The manifest at `path`, if it is as a conversion wrote it. Those from before there were digests are trusted.
+    pub(crate) fn read_sealed(path: &Path) -> Option<Self> {
+        let mut json: serde_json::Value = tfport_files::read_text(path).ok()?.parse().ok()?;
+        let seal = json.as_object_mut()?.shift_remove(SEAL);
+        let is_intact = seal.is_none_or(|seal| seal == seal_of(&json));
+        serde_json::from_value(json).ok().filter(|document: &Self| is_intact && document.format <= FORMAT)
+    }
+}
+
+/// Spaces and line ends do not count.
+fn seal_of(json: &serde_json::Value) -> String {
+    Digest::of(json.to_string().as_bytes()).to_string()
+}
+
+/// What a conversion wrote.
+#[derive(Debug, Clone, Serialize)]
+pub struct Conversion {
+    #[serde(serialize_with = "paths_as_text")]
+    pub(crate) files: Vec<PathBuf>,
+    #[serde(serialize_with = "path_as_text")]
+    pub(crate) manifest: PathBuf,
+    pub(crate) notes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fields: Vec<String>,
+}
+
+/// JSON has no way to spell a name that is not Unicode, and the files are written by now.
+fn path_as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+fn paths_as_text<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
+}
+
+impl Conversion {
+    /// Every file, the manifest too.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// The manifest's file.
+    pub fn manifest(&self) -> &Path {
+        &self.manifest
+    }
+
+    /// Each known difference from TensorFlow.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The fields that a Vespa schema needs, as it declares them.
+    pub fn fields(&self) -> &[String] {
+        &self.fields
+    }
+}
+
+/// The description of a converted model. It turns feeds for the original into feeds for that one.
+#[derive(Debug)]
+pub struct Manifest {
+    pub(crate) document: Document,
+    path: PathBuf,
+    pub(crate) folder: PathBuf,
+    /// Where the original model and its vocabularies are now, if the user has said so.
+    pub(crate) original: Option<PathBuf>,
+    pub(crate) assets: Option<PathBuf>,
+    preprocess: OnceLock<Result<Model>>,
+    pub(crate) guards: OnceLock<Result<Model>>,
+    pub(crate) item_model: OnceLock<Result<Option<Model>>>,
+}
+
+impl Manifest {
+    /// Reads a manifest of this or any earlier release.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = tfport_files::read_text(path)?;
+        let parse = || {
+            let json: serde_json::Value = serde_json::from_str(&text).map_err(Error::new)?;
+            let Some(format) = json["format"].as_u64() else { bail!("this is no manifest: it has no `format`") };
+            ensure!(format <= FORMAT.into(), "its format is {format}, which only a later tfport reads");
+            serde_json::from_value(json).map_err(Error::new)
+        };
+        let document = parse().map_err(|error: Error| error.context(path.display()))?;
+        let folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        Ok(Self {
+            document,
+            path: path.to_owned(),
+            folder,
+            original: None,
+            assets: None,
+            preprocess: OnceLock::new(),
+            guards: OnceLock::new(),
+            item_model: OnceLock::new(),
+        })
+    }
+
+    /// Every file that encoding reads or that belongs to the conversion, so that no output takes the place of one.
+    #[doc(hidden)]
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        let depth = match self.target() {
+            "vespa" => "../..",
+            _ if self.document.files.contains_key("config.pbtxt") => "..",
+            _ => "",
+        };
+        let recorded = self.document.files.keys().map(|name| self.folder.join(depth).join(name));
+        let named = self.document.model.iter().chain(&self.document.preprocess).map(|name| self.folder.join(name));
+        let original = self.item_model()?.map(|model| model.files()).unwrap_or_default();
+        Ok(recorded.chain(named).chain(original).chain([self.path.clone()]).collect())
+    }
+
+    /// `onnx` or `vespa`.
+    pub fn target(&self) -> &str {
+        &self.document.target
+    }
+
+    /// Each known difference from TensorFlow.
+    pub fn notes(&self) -> &[String] {
+        &self.document.notes
+    }
+
+    #[doc(hidden)]
+    pub fn document(&self) -> &Document {
+        &self.document
+    }
+
+    /// A file that the manifest names, which lies beside or below it.
+    #[doc(hidden)]
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        tfport_files::asset_path(&self.folder, name.as_bytes())
+    }
+
+    /// The converted model's input tensors for a feed of the original's, after any preprocessing that was cut off.
+    pub fn encode(&self, feed: &Feed) -> Result<Outputs> {
+        ensure!(self.target() != "vespa", "a Vespa package takes its examples one at a time");
+        let given = self.given(feed)?;
+        let computed = self.preprocess(&given)?;
+        let inputs = self.document.inputs.iter().map(|(name, entry)| match (&entry.input, &entry.tensor) {
+            (Some(input), _) => Ok((name.clone(), given.get(input)?.clone())),
+            (None, Some(tensor)) => Ok((name.clone(), computed.get(tensor)?.clone())),
+            (None, None) => bail!("the manifest does not say where `{name}` comes from"),
+        });
+        inputs.collect()
+    }
+
+    /// The inputs of the original that are needed.
+    pub(crate) fn given(&self, feed: &Feed) -> Result<Outputs> {
+        let source = &self.document.source;
+        let ports = source.inputs.iter().map(|(name, entry)| entry.port(name)).collect_vec();
+        Ok(source.inputs.keys().cloned().zip(feed.bind(&ports, &source.ignored)?.into_iter().flatten()).collect())
+    }
+
+    /// A graph that was written with the manifest.
+    pub(crate) fn load_graph(&self, file: &str, options: &Options) -> Result<Model> {
+        let path = self.file(file)?;
+        let model = Model::load_with(&path, options);
+        let mut recorded = self.document.files.iter().filter(|(name, _)| name.rsplit('/').next() == Some(file));
+        if path.is_file() && recorded.any(|(_, digest)| !file_set::holds_any(&path, [digest])) {
+            return Err(Error::file(&path, "this is not the file that was written with the manifest")
+                .with_help("read the manifest again if the model has been converted again; or convert it"));
+        }
+        model
+    }
+
+    pub(crate) fn preprocess(&self, given: &Outputs) -> Result<Outputs> {
+        let Some(file) = &self.document.preprocess else { return Ok(Outputs::from_iter([])) };
+        let fed =
+            || self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)));
+        let model = self.preprocess.get_or_init(|| {
+            let outputs = self.document.inputs.values().filter_map(|entry| entry.tensor.as_ref());
+            let outputs = outputs.chain(&self.document.checks).unique();
+            self.load_graph(file, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs))
+        });
+        let mut feed = Feed::new();
+        for (name, tensor) in fed() {
+            feed.insert(tensor, given.get(name)?.clone());
+        }
+        model.as_ref().map_err(Clone::clone)?.session().run(&feed)
+    }
+}

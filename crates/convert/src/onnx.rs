@@ -1,0 +1,195 @@
+//! Conversion to an ONNX file, its manifest, and what was cut off.
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use tfport_ir::Graph;
+use tfport_model::cut::frontier;
+use tfport_model::{Error, Model, Result};
+use tfport_staging::{Sink, is_stream};
+
+use crate::Conversion;
+use crate::file_set::{Claim, FileSet, Ledger, UNRECORDED};
+use crate::manifest::Document;
+
+/// Hears how many bytes are written, and of how many.
+type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+/// How a model is converted to ONNX.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct OnnxOptions {
+    pub(crate) emitter: tfport_onnx::Options,
+    cut: bool,
+    progress: Option<Progress>,
+}
+
+impl OnnxOptions {
+    /// Opset 18, the whole model, and ids that are checked.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The opset, from 15 to 21.
+    pub fn opset(mut self, opset: u32) -> Self {
+        self.emitter.opset = opset;
+        self
+    }
+
+    /// Keeps feature preprocessing that ONNX cannot express out of the model, and writes it beside it as a GraphDef.
+    pub fn cut(mut self, cut: bool) -> Self {
+        self.cut = cut;
+        self
+    }
+
+    /// Drops the guards that fail a feed which TensorFlow rejects. A negative id then counts from the end.
+    pub fn unchecked_ids(mut self, unchecked: bool) -> Self {
+        self.emitter.unchecked_ids = unchecked;
+        self
+    }
+
+    /// Calls `report` with the bytes that are written so far, and their total.
+    pub fn on_progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        self.progress = Some(Arc::new(report));
+        self
+    }
+}
+
+/// Writes `path`, and its manifest beside it.
+pub fn to_onnx(model: &Model, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Conversion> {
+    let path = path.as_ref();
+    let folder = path.parent().unwrap_or(Path::new(""));
+    if is_stream(path) && (folder.starts_with("/dev") || folder.starts_with("/proc")) {
+        return Err(Error::file(path, "a conversion is several files, and the others have no place beside this one")
+            .with_help("name a file in a folder; `tfport check --to onnx` converts nothing"));
+    }
+    let names = OnnxNames::of(path)?;
+    let mut files = FileSet::new(folder, model);
+    let (document, _) = stage_onnx(model, &names, Claim::Named, options, &mut files)?;
+    files.publish(&names.manifest, document, |earlier| {
+        let Some(earlier) = earlier else { return Ok(Ledger::new()) };
+        match &earlier.model {
+            Some(model) if *model == names.model => Ok(names.ledger(folder, earlier)),
+            Some(other) if !folder.join(other).exists() => Ok(Ledger::new()),
+            _ => Err(Error::file(&folder.join(&names.manifest), "this is the manifest of another model")
+                .with_help("give the output a name that differs before its last dot")),
+        }
+    })
+}
+
+/// The graph that the emitter gets, before any cut.
+pub fn onnx_graph(model: &Model, options: &tfport_onnx::Options) -> Result<Graph> {
+    if options.unchecked_ids {
+        return model.target_graph(true);
+    }
+    model.refuse_complex_outputs()?;
+    model.pipeline().fuse(tfport_passes::lift(model.graph()?, &model.pipeline().folder)?)
+}
+
+/// Stages every file but the manifest. Also gives the graph that was written.
+pub(crate) fn stage_onnx(
+    model: &Model,
+    names: &OnnxNames,
+    claim: Claim,
+    options: &OnnxOptions,
+    files: &mut FileSet,
+) -> Result<(Document, Graph)> {
+    let emitter = tfport_onnx::Options { data_file: beside_manifest(&names.data), ..options.emitter.clone() };
+    let whole = model.guarded(|| onnx_graph(model, &emitter))?;
+    let refused = tfport_onnx::unsupported(&whole, &emitter);
+    let frontier = (!refused.is_empty()).then(|| frontier(&whole, &refused)).transpose()?;
+    let cut = frontier.filter(|_| options.cut).map(|frontier| model.cut(&whole, &frontier)).transpose()?;
+    let graph = cut.as_ref().map_or(&whole, |cut| &cut.graph);
+
+    let (emitted, mut document) = model.while_verifying(|| {
+        let emitted = tfport_onnx::emit(graph, &emitter)?;
+        let total = emitted.model_len() + emitted.data_len().unwrap_or(0);
+        let mut done = 0;
+        if emitted.data_len().is_some() {
+            files.write(&names.data, Claim::Generated, |file| {
+                emitted.write_data(&mut Counting { file, done: &mut done, total, options })
+            })?;
+        }
+        files.write(&names.model, claim, |file| {
+            emitted.write_model(&mut Counting { file, done: &mut done, total, options })
+        })?;
+        Ok((emitted, Document::new("onnx", model, graph, cut.as_ref())?))
+    })?;
+    if let Some(cut) = &cut {
+        files.write_bytes(&names.preprocess, Claim::Generated, &cut.prefix.graph_def)?;
+        document.preprocess = Some(beside_manifest(&names.preprocess));
+    }
+    document.model = Some(beside_manifest(&names.model));
+    document.inputs = emitted.inputs.into_iter().zip(std::mem::take(&mut document.inputs).into_values()).collect();
+    document.outputs.values_mut().zip(emitted.outputs).for_each(|(entry, name)| entry.name = Some(name));
+    document.notes = emitted.notes;
+    Ok((document, cut.map_or(whole, |cut| cut.graph)))
+}
+
+/// The files of one ONNX model, by their paths from the root of their set. They share a folder.
+pub(crate) struct OnnxNames {
+    model: String,
+    data: String,
+    preprocess: String,
+    pub manifest: String,
+}
+
+impl OnnxNames {
+    fn of(path: &Path) -> Result<Self> {
+        let names = path.file_name().and_then(OsStr::to_str).zip(path.file_stem().and_then(OsStr::to_str));
+        let (name, stem) = names.ok_or_else(|| Error::file(path, "the output needs a file name in UTF-8"))?;
+        Ok(Self::new(name.into(), stem))
+    }
+
+    pub fn new(model: String, stem: &str) -> Self {
+        Self {
+            data: format!("{model}.data"),
+            preprocess: format!("{stem}.preprocess.pb"),
+            manifest: format!("{stem}.manifest.json"),
+            model,
+        }
+    }
+
+    /// Which of these files, below `root`, came with the manifest `earlier`.
+    pub fn ledger(&self, root: &Path, mut earlier: Document) -> Ledger {
+        if !earlier.files.is_empty() {
+            earlier.files.retain(|name, _| [&self.model, &self.data, &self.preprocess].contains(&name));
+            return earlier.files;
+        }
+        // A model with its weights in another file is small, and names that file.
+        let names_data = || {
+            let data = beside_manifest(&self.data);
+            let model = std::fs::read(root.join(&self.model)).unwrap_or_default();
+            model.windows(data.len()).any(|window| window == data.as_bytes())
+        };
+        let data = (root.join(&self.data).exists() && names_data()).then_some(&self.data);
+        let names = [Some(&self.model), data, earlier.preprocess.and(Some(&self.preprocess))];
+        names.into_iter().flatten().map(|name| (name.clone(), UNRECORDED.into())).collect()
+    }
+}
+
+fn beside_manifest(name: &str) -> String {
+    name.rsplit('/').next().unwrap_or(name).into()
+}
+
+struct Counting<'a> {
+    file: &'a mut Sink,
+    done: &'a mut u64,
+    total: u64,
+    options: &'a OnnxOptions,
+}
+
+impl Write for Counting<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        *self.done += written as u64;
+        self.options.progress.iter().for_each(|report| report(*self.done, self.total));
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}

@@ -1,0 +1,18 @@
+//! Loads a model from any source, takes it through the [`pipeline`], and runs it in sessions.
+
+pub mod cut;
+pub mod fingerprint;
+mod model;
+mod options;
+pub mod pipeline;
+pub mod port;
+mod session;
+mod signatures;
+
+pub use model::Model;
+pub use options::Options;
+pub use port::{Port, Size};
+pub use session::{Outputs, Session};
+pub use signatures::{DeclaredPorts, signature_names};
+pub use tfport_feed::Feed;
+pub use tfport_ir::{Diagnostic as Error, Result};
