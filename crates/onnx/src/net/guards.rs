@@ -22,7 +22,8 @@ impl Net {
         self.fail_unless_zero(is_bad.cast(I32).call("ReduceSum").set("keepdims", false).done(), message);
     }
 
-    fn fail_unless_zero(&self, count: Wire<'_>, message: &str) {
+    /// Fails the run if the integer scalar `count`, which is not negative, is above 0.
+    pub fn fail_unless_zero(&self, count: Wire<'_>, message: &str) {
         if !self.checked {
             return;
         }

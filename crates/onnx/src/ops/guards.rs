@@ -25,7 +25,8 @@ pub fn input_sizes<'n>(net: &'n Net, graph: &Graph, inputs: &[Wire<'n>]) {
         if let [first, others @ ..] = &sizes[..]
             && !others.is_empty()
         {
-            net.fail_if_any(!net.concat(others, 0).equals(*first), &format!("the sizes called `{name}` differ"));
+            let distance = (net.concat(others, 0) - *first).call("ReduceL1").set("keepdims", false).done();
+            net.fail_unless_zero(distance, &format!("the sizes called `{name}` differ"));
         }
     }
 }
@@ -148,6 +149,11 @@ fn reshape(site: &Site<'_, '_>) {
     let has_gap = wanted.is_some_and(|wanted| wanted.contains(&Dim::Known(-1)));
     let is_constant = site.ty(1).known_contents().is_some();
     let counts = site.ty(0).shape.as_ref().map(Dim::product).zip(wanted.map(Dim::product));
+    let is_open = |size: &Dim| size.known().is_none() && !size.is_size();
+    if has_gap && wanted.is_some_and(|wanted| wanted.iter().any(is_open)) {
+        let negatives = site.wire(1).less(0).cast(I32).reduce("ReduceSum", &[0], false);
+        site.net.fail_unless_zero(negatives - 1, "a size is negative, beside the one that is -1");
+    }
     if has_gap || is_constant || counts.is_some_and(|(from, to)| from == to) {
         return;
     }

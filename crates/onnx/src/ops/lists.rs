@@ -144,6 +144,9 @@ fn row_dims(ty: &Type) -> Option<&[Dim]> {
 pub fn stack<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
     let (net, dims) = (site.net, row_dims(site.result()));
     let stated = stated_shape(site, 1, dims);
+    if !matches!(operand(site, 0), List::Whole(_)) {
+        guard_empty(site);
+    }
     match operand(site, 0) {
         List::Whole(rows) => rows,
         List::Scanned { rows, len } => {
@@ -161,6 +164,17 @@ pub fn stack<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
             })[0]
         }),
     }
+}
+
+/// TensorFlow stacks a list of no elements only if it is told their whole shape.
+fn guard_empty(site: &Site<'_, '_>) {
+    let is_empty = operand(site, 0).len().equals(0);
+    let is_bad = match site.optional(1).map(|stated| (stated, &site.ty(1).contents)) {
+        Some((_, Some(sizes))) if sizes.iter().all(Dim::is_size) => return,
+        Some((stated, _)) => is_empty & stated.less(0),
+        None => is_empty,
+    };
+    site.net.fail_if_any(is_bad, "an empty list of elements whose shape is not known cannot be stacked");
 }
 
 pub fn concat<'n>(site: &Site<'_, 'n>) -> Wire<'n> {

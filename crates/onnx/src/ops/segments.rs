@@ -46,30 +46,41 @@ pub fn segment_count(segments: Wire<'_>) -> Wire<'_> {
 
 pub fn embedding_bag<'n>(site: &Site<'_, 'n>, combiner: Combiner) -> Wire<'n> {
     let (net, rank) = (site.net, site.rank(0));
-    let (table, mut ids) = (site.wire(0), indexing::checked(site, 1).cast(I64));
+    let (table, ids) = (site.wire(0), indexing::checked(site, 1).cast(I64));
     let (segments, count) = (site.wire(2).cast(I64), site.wire(3));
-    let mut weights = site.optional(4).unwrap_or_else(|| ids.filled(1).cast(table.dtype));
-    if site.optional(4).is_some() && site.dims(1) != site.dims(4) {
-        (ids, weights) = (ids.broadcast(weights.shape()), weights.broadcast(ids.shape()));
-    }
-    if site.dims(1) != site.dims(2) || site.optional(4).is_some() && site.dims(4) != site.dims(2) {
-        net.fail_if(!ids.size(0).equals(segments.size(0)), "there must be one segment id for each id");
-    }
+    let weights = site.optional(4).unwrap_or_else(|| ids.filled(1).cast(table.dtype));
+    let operands = [1, 4].into_iter().filter(|&operand| site.optional(operand).is_some());
+    let uneven = operands.filter(|&operand| site.dims(operand) != site.dims(2));
+    let differ = uneven.map(|operand| !site.wire(operand).size(0).equals(segments.size(0))).reduce(|a, b| a | b);
     let scattered = || {
         let rows = table.gather(ids, 0);
-        segment(site.optional(4).map_or(rows, |_| rows * weights.as_column(rank)), rank, segments, count, Reduce::Sum)
+        let terms = site.optional(4).map_or(rows, |weights| rows * weights.as_column(rank));
+        if differ.is_some() {
+            net.fail_if(!terms.size(0).equals(segments.size(0)), "there must be one segment id for each id");
+        }
+        segment(terms, rank, segments, count, Reduce::Sum)
     };
     let sums = if rank == 2 && site.ty(0).count().is_some_and(|count| count > 0) {
         let bags = Bags::new(segments, count);
         // Padding reads row 0 with a weight of 0, which needs that row to be finite.
         let unfit = descents(segments).any() | (table.at(0) * 0.0).is_nan().any() | bags.are_uneven();
+        let unfit = differ.map_or(unfit, |differ| unfit | differ);
         net.branch(unfit, &[form(site.result())], &|unfit| {
             vec![if unfit { scattered() } else { bags.sums(table, ids, weights) }]
         })[0]
     } else {
         scattered()
     };
-    let total = |weights| segment(weights, 1, segments, count, Reduce::Sum).as_column(rank);
+    let total = |weights: Wire<'n>| {
+        segment(
+            if differ.is_some() { weights.broadcast(segments.shape()) } else { weights },
+            1,
+            segments,
+            count,
+            Reduce::Sum,
+        )
+        .as_column(rank)
+    };
     let divisor = match combiner {
         Combiner::Sum => return sums,
         Combiner::Mean => total(weights),

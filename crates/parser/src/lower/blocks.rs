@@ -14,6 +14,8 @@ pub(super) const OPS: Ops = &[
     ("SpaceToDepth DepthToSpace", space_and_depth),
 ];
 
+const UNEVEN: &str = "the blocks do not divide the tensor";
+
 /// The tensor, the block's shape and the amounts at the ends; and the number of spatial axes.
 fn operands(cx: &mut Lowering<'_>) -> Result<([Value; 3], usize)> {
     if !cx.op().ends_with("ND") {
@@ -34,6 +36,7 @@ fn space_to_batch(cx: &mut Lowering<'_>) -> Result<Outputs> {
         let padded = (0..axes).fold(x, |y, axis| y.pad(axis + 1, pads.at(axis).at(0), pads.at(axis).at(1), x.zero()));
         let (batch, rest) = ([x.size(0)], [x.shape().part(axes as i64 + 1, i64::MAX)]);
         let space = (0..axes).map(|axis| padded.size(axis + 1) / block.at(axis)).collect_vec();
+        (0..axes).for_each(|axis| (padded.size(axis + 1) % block.at(axis)).equals(0).require(UNEVEN));
         let cut = space.iter().copied().interleave((0..axes).map(|axis| block.at(axis))).collect_vec();
         let order =
             (2..=2 * axes).step_by(2).chain([0]).chain((1..=2 * axes).step_by(2)).chain(2 * axes + 1..x.rank() + axes);
@@ -46,6 +49,7 @@ fn batch_to_space(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (operands, axes) = operands(cx)?;
     outputs(cx, operands, |[x, block, crops]| {
         let (batch, crops) = (x.size(0) / block.product(), crops.cast(I64));
+        (x.size(0) % block.product()).equals(0).require(UNEVEN);
         let cut = (0..axes).map(|axis| block.at(axis)).chain([batch, x.shape().part(1, i64::MAX)]).collect_vec();
         let order =
             [axes].into_iter().chain((axes + 1..=2 * axes).interleave(0..axes)).chain(2 * axes + 1..x.rank() + axes);
@@ -70,6 +74,8 @@ fn space_and_depth(cx: &mut Lowering<'_>) -> Result<Outputs> {
             true => ([batch, height / n, n, width / n, n, depth], [batch, height / n, width / n, depth * n * n]),
             false => ([batch, height, width, n, n, depth / (n * n)], [batch, height * n, width * n, depth / (n * n)]),
         };
+        let rest = if to_depth { height % n + width % n } else { depth % (n * n) };
+        rest.equals(0).require(UNEVEN);
         [x.reshape(&cut).transpose([0, 1, 3, 2, 4, 5]).reshape(&joined)]
     })?;
     Ok(format.leave(cx, y)?.into())

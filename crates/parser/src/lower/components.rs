@@ -1,6 +1,6 @@
 //! Index arithmetic that the ragged, sparse and segment ops share. Everything here is int64.
 
-use super::checks::{require, require_below, require_same_length, require_splits};
+use super::checks::{require, require_below, require_not_negative, require_same_length, require_splits};
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Reduce, Unary};
 use tfport_ir::{Builder, Diagnostic, Op, Result, Value, ensure};
@@ -105,6 +105,7 @@ impl Sparse {
         let indices = b.with_rank(indices, 2).and_then(|indices| b.to_i64(indices))?;
         let sparse = Self { indices, values: b.with_rank(values, 1)?, shape: index_vector(b, shape)? };
         require_same_length(b, indices, sparse.values, "a sparse tensor needs one value for each of its indices")?;
+        require_not_negative(b, sparse.shape, "a size of a sparse tensor is negative")?;
         Ok(sparse)
     }
 

@@ -86,11 +86,12 @@ fn ragged_bincount(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn sparse_bincount(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (x, [.., size, _]) = (sparse_input(cx, 0)?, cx.inputs::<5>()?);
     let size = index_scalar(cx, size)?;
+    require_below(cx, x.indices, x.shape, "a sparse index is out of bounds")?;
     if x.rank(cx)? == 1 {
         return Ok(count_all(cx, x.values, size)?.into());
     }
     let (rows, height) = (x.column(cx, 0)?, cx.element(x.shape, 0)?);
-    require_below(cx, rows, height, "a sparse index is out of bounds")?;
+
     Ok(count_by_row(cx, x.values, size, rows, height)?.into())
 }
 

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use tfport_ir::op::Reduce;
 use tfport_ir::{Op, Result, bail, ensure};
 
+use super::checks::require_equal;
 use super::formula::{Term, outputs};
 use super::{Lowering, Ops, Outputs};
 
@@ -41,6 +42,15 @@ fn einsum(cx: &mut Lowering<'_>) -> Result<Outputs> {
         *operand = cx.with_rank(*operand, labels(subscript, dots).len())?;
         most_dots = most_dots.max(dots);
         given.push(labels(subscript, dots));
+    }
+    if let [of_first, of_second] = &given[..] {
+        // Only the axes of an ellipsis broadcast.
+        for (axis, label) in of_first.iter().enumerate().filter(|(_, label)| matches!(label, Label::Letter(_))) {
+            if let Some(other) = of_second.iter().position(|other| other == label) {
+                let sizes = [cx.size(operands[0], axis)?, cx.size(operands[1], other)?];
+                require_equal(cx, sizes[0], sizes[1], "the axes of one label differ in size")?;
+            }
+        }
     }
     let wanted = labels(result, most_dots);
     let is_sound =

@@ -110,7 +110,8 @@ impl<'a> Band<'a> {
         let places =
             (self.highest - heights) * self.longest() + self.indent(heights) + self.columns.iota() - heights.max(0);
         let cells =
-            packed.reshape(&[batch.product(), self.count() * self.longest()]).gather(places.unless(outside, 0), 1);
+            // The spare cell is for a band that has none.
+packed.reshape(&[batch.product(), self.count() * self.longest()]).pad(1, packed.int(0), packed.int(1), packed.zero()).gather(places.unless(outside, 0), 1);
         cells.reshape(&[batch, self.rows, self.columns]).unless(outside, background)
     }
 }

@@ -58,6 +58,7 @@ fn with_arg_max(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (with_batch, dtype) = (cx.attr_or("include_batch_in_index", false)?, cx.attr_or("Targmax", DType::I64)?);
     outputs(cx, [x], |[x]| {
         let (x, cells) = (x.with_rank(4), cells.iter().map(|&size| x.int(size as i64)).collect_vec());
+        x.shape().greater(0).require("the input is empty");
         let (all, each) = (x.shape().product(), x.shape().part(1, 4).product());
         let positions = if with_batch { all.iota() } else { all.iota() % each.max(1) }.reshape(&[x.shape()]);
         let [values, positions] = [x, positions].map(|x| patches(x, &window, &cells, None).move_axis(3, 4));

@@ -32,12 +32,16 @@ fn with_range(cx: &mut Lowering<'_>, attributes: [(&str, f32); 2]) -> Result<[tf
 fn fake_quant(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (operands, bits) = (with_range(cx, [("min", -6.0), ("max", 6.0)])?, cx.attr_or("num_bits", 8i64)?);
     ensure!((2..=16).contains(&bits), "num_bits must be from 2 to 16, not {bits}");
+    // The kernels round a tie differently.
+    let divides = cx.op() == "FakeQuantWithMinMaxVars";
     let (first, last) = (i32::from(cx.attr_or("narrow_range", false)?), (1i32 << bits) - 1);
     outputs(cx, operands, |[x, low, high]| {
         let (step, inverse) = ((high - low) / (last - first), x.number(last - first) / (high - low));
         let zero = round_half_up(x.number(first) - low / step).max(first).min(last);
         let [least, most] = [first, last].map(|end| (x.number(end) - zero) * step);
-        let steps = round_half_up((x.min(most).max(least) - least) * inverse - round_half_up(-least * inverse));
+        let shifted = x.min(most).max(least) - least;
+        let steps =
+            round_half_up(if divides { shifted / step } else { shifted * inverse } - round_half_up(-least * inverse));
         [(steps * step).unless(low.equals(0) & high.equals(0), 0)]
     })
 }

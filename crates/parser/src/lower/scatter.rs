@@ -33,6 +33,7 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
     };
     ensure!(depth >= 0, "the updates have more axes than the indices leave");
     require_updates_fit(cx, operands, depth)?;
+    operands[2] = without_nan(cx, operands[2], reduce)?;
     // Booleans add up to whether any is true.
     let reduce = reduce
         .map(|reduce| if (reduce, cx.dtype(operands[0])) == (Reduce::Sum, DType::Bool) { Reduce::Max } else { reduce });
@@ -54,4 +55,15 @@ pub(super) fn require_updates_fit(b: &mut Builder, [x, indices, updates]: [Value
     let row = b.shape(x).and_then(|shape| b.slice_at(shape, 0, depth, i64::MAX))?;
     let shapes = [b.shape(updates)?, b.concat(&[places, row], 0)?];
     require_same_sizes(b, shapes[0], shapes[1], "the shape of the updates does not fit the indices")
+}
+
+/// A scattered minimum or maximum passes over an update that is NaN, where the primitive would let it win.
+pub(super) fn without_nan(b: &mut Builder, updates: Value, reduce: Option<Reduce>) -> Result<Value> {
+    let harmless = match reduce.filter(|_| b.dtype(updates).is_float()) {
+        Some(Reduce::Min) => b.scalar_like(updates, f64::INFINITY)?,
+        Some(Reduce::Max) => b.scalar_like(updates, f64::NEG_INFINITY)?,
+        Some(Reduce::Sum | Reduce::Mean | Reduce::Prod) | None => return Ok(updates),
+    };
+    let is_number = b.equal(updates, updates)?;
+    b.select(is_number, updates, harmless)
 }

@@ -14,6 +14,8 @@ pub(super) const OPS: Ops = &[
     ("CTCGreedyDecoder", greedy_decoder),
 ];
 
+const ROW_FOR_EACH: &str = "the states must have a row for each example";
+
 /// The `N` equal parts of `[x, h] · weights + bias`.
 fn gates<'a, const N: usize>([x, h, weights, bias]: [Term<'a>; 4]) -> [Term<'a>; N] {
     let all = x.with_rank(2).concat(&[h.with_rank(2)], 1).matmul(weights.with_rank(2)) + bias;
@@ -57,9 +59,7 @@ fn lstm_cell(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (operands, lstm) = (cx.inputs()?, Lstm::of(cx)?);
     outputs(cx, operands, |operands @ [x, cell, h, _, _, _, _, _]| {
         x.shape().greater(0).require("the input is empty");
-        [cell, h]
-            .into_iter()
-            .for_each(|state| state.size(0).equals(x.size(0)).require("the states must have a row for each example"));
+        [cell, h].into_iter().for_each(|state| state.size(0).equals(x.size(0)).require(ROW_FOR_EACH));
         lstm.step(operands)
     })
 }
@@ -69,6 +69,7 @@ fn block_lstm(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (operands, lstm) = (cx.inputs()?, Lstm::of(cx)?);
     outputs(cx, operands, |[length, x, cell, h, weights, peep_i, peep_f, peep_o, bias]| {
         let (x, cell, h) = (x.with_rank(3), cell.with_rank(2), h.with_rank(2));
+        [cell, h].into_iter().for_each(|state| state.size(0).equals(x.size(1)).require(ROW_FOR_EACH));
         let mut initial = [x.size(0).op(Op::ListReserve(x.dtype()), &[]); 9];
         initial[7..].copy_from_slice(&[cell, h]);
         let last = length.reshape(&[]).cast(I64).times(initial, |turn, mut state| {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Builder, Op, Result, Value, ensure};
 
-use super::checks::{require_equal, require_not_negative};
+use super::checks::{require_at_most, require_below, require_equal, require_not_negative};
 use super::components::{Sparse, index_vector};
 use super::{Lowering, Ops, Outputs, axis};
 
@@ -67,6 +67,9 @@ fn concat(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let along = axis(cx.attr("concat_dim")?, rank).map(|along| unit_vector(cx, rank, along))?;
     let (mut offset, mut indices, mut others) = (cx.int_vector(&vec![0; rank]), Vec::new(), Vec::new());
     for part in &parts {
+        // Sizes are at least 1 if there is any entry.
+        let least = cx.size(part.values, 0).and_then(|entries| cx.with_number(Binary::Min, entries, 1))?;
+        require_at_most(cx, least, part.shape, "a sparse tensor's shape has no room for its entries")?;
         let length = cx.mul(part.shape, along)?;
         others.push(cx.sub(part.shape, length)?);
         require_equal(cx, others[0], others[others.len() - 1], "the shapes to join differ on another axis")?;
@@ -90,6 +93,7 @@ fn window(b: &mut Builder, x: Sparse, start: Value, size: Value) -> Result<Spars
 fn slice(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let (x, [.., start, size]) = (sparse_input(cx, 0)?, cx.inputs::<5>()?);
     let (start, size) = (index_vector(cx, start)?, index_vector(cx, size)?);
+
     require_not_negative(cx, start, "a slice cannot start before 0")?;
     require_not_negative(cx, size, "a slice cannot have a negative size")?;
     Ok(window(cx, x, start, size)?.parts().into())
@@ -100,6 +104,7 @@ fn split(cx: &mut Lowering<'_>) -> Result<Outputs> {
     const MOST_PARTS: usize = 1 << 16;
     let (named, x, count) = (cx.input(0)?, sparse_input(cx, 1)?, cx.attr::<usize>("num_split")?);
     ensure!((1..=MOST_PARTS).contains(&count), "a sparse tensor cannot be split into {count} parts");
+    require_below(cx, x.indices, x.shape, "a sparse index is out of bounds")?;
     let (rank, parts) = (x.rank(cx)?, cx.int(count as i64));
     cx.on_axis(named, rank, &mut |b, along| {
         let (unit, length) = (unit_vector(b, rank, along), b.element(x.shape, along)?);

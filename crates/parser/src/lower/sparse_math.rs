@@ -4,7 +4,7 @@ use itertools::Itertools;
 use tfport_ir::op::{Binary, Combiner, Reduce, Unary};
 use tfport_ir::{Builder, Op, Result, Value, ensure};
 
-use super::checks::{require, require_below, require_equal, require_not_negative};
+use super::checks::{require, require_at_most, require_below, require_equal, require_not_negative};
 use super::components::{Sparse, occurrences, sorted_distinct};
 use super::sparse::sparse_input;
 use super::{Lowering, Ops, Outputs, axis};
@@ -117,10 +117,16 @@ fn with_dense(cx: &mut Lowering<'_>, binary: Binary) -> Result<Outputs> {
     let (repeats, trailing) =
         (cx.equal(shape, one)?, cx.slice_at(x.indices, 1, (rank - dense_rank) as i64, rank as i64)?);
     let covered = cx.slice_at(x.shape, 0, (rank - dense_rank) as i64, rank as i64)?;
+    // The sparse tensor is never stretched, so it has at least the sizes of the dense one.
+    require_at_most(cx, shape, covered, "the dense tensor is larger than the sparse one")?;
     let fits = cx.equal(shape, covered).and_then(|same| cx.or(same, repeats))?;
     require(cx, fits, "the dense tensor does not broadcast to the sparse one's shape")?;
     require_below(cx, trailing, covered, "a sparse index is out of bounds")?;
     let indices = cx.select(repeats, zero, trailing)?;
+    if binary == Binary::Div {
+        let is_zero = cx.scalar_like(dense, 0).and_then(|zero| cx.equal(dense, zero))?;
+        cx.not(is_zero).and_then(|divides| require(cx, divides, "the dense divisor has a zero"))?;
+    }
     let other = if dense_rank == 0 { dense } else { cx.emit(Op::GatherNd, &[dense, indices])? };
     Ok(cx.binary(binary, x.values, other)?.into())
 }

@@ -29,6 +29,7 @@ fn suppress(cx: &mut Lowering<'_>) -> Result<Outputs> {
     outputs(cx, operands, |[boxes, given, most, overlap, least, sigma]| {
         let (boxes, scores, most) =
             (boxes.with_rank(2).cast(F32), given.with_rank(1).cast(F32), most.reshape(&[]).cast(I64));
+        boxes.size(0).equals(scores.size(0)).require("the boxes and the scores differ in number");
         let [overlap, least, sigma] = [overlap, least, sigma].map(|x| x.reshape(&[]).cast(F32));
         let [kept, scores] = if is_hard {
             let kept = boxes.op(Op::NonMaxSuppression, &[scores, most, overlap, least]);
@@ -81,6 +82,7 @@ fn combined(cx: &mut Lowering<'_>) -> Result<Outputs> {
     outputs(cx, operands, |[boxes, scores, per_class, total, overlap, least]| {
         let (scores, per_class, total) = (scores.with_rank(3).move_axis(2, 1), per_class.cast(I64), total.cast(I64));
         let ([batch, classes, count], four) = (scores.sizes(), scores.int(4));
+        boxes.shape().part(0, 2).equals(batch.stack(&[count], 0)).require("the boxes and the scores differ in number");
         let boxes = boxes.with_rank(4).move_axis(2, 1).broadcast(&[scores.shape(), four]);
         let none = scores.zero().cast(Bool).broadcast(&[batch * classes * count]);
         let [is_kept] = (batch * classes).times([none], |turn, [is_kept]| {

@@ -5,7 +5,7 @@ use tfport_ir::{Diagnostic, Dim, Op, Result, Value, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
 use super::checks::require_leading_shape;
-use super::scatter::require_updates_fit;
+use super::scatter::{require_updates_fit, without_nan};
 use super::{Lowering, Ops, Outputs};
 use crate::import::resources::{Resource, ResourceId, ResourceKind};
 use crate::import::val::Val;
@@ -117,7 +117,7 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
     let (places, rows) = (cx.emit(Op::GatherNd, &[old, indices])?, cx.int(-1));
     let (updates, indices) = (cx.broadcast_like(updates, places)?, cx.reshape_from(indices, &[rows, depth])?);
     let shape = cx.emit(Op::GatherNd, &[old, indices]).and_then(|flat| cx.shape(flat))?;
-    let updates = cx.reshape(updates, shape)?;
+    let updates = cx.reshape(updates, shape).and_then(|updates| without_nan(cx, updates, reduce))?;
     let new = cx.emit(Op::ScatterNd(reduce), &[old, indices, updates])?;
     store(cx, new)
 }

@@ -107,7 +107,10 @@ impl Rewriter<'_, '_> {
             "ArgMin" => "ArgMax",
             _ => return None,
         };
-        operands[0] = x;
+        // TensorFlow forgets which of its node's results `x` is, and takes the first. That is a fault, but it is the
+        // answer that the model gives.
+        let dtype = |term: TermId| self.builder.dtype(self.term(term).value);
+        operands[0] = self.term(x).first_result.filter(|&first| dtype(first) == dtype(x)).unwrap_or(x);
         let mut swapped = || {
             let extreme = self.node(extreme_op, term, &operands)?;
             let extreme = self.extreme_of_function(extreme, depth - 1).unwrap_or(Ok(extreme))?;

@@ -53,6 +53,8 @@ struct Term<'m> {
     /// Whether it comes after one of the [`PRODUCTS`]. A rewrite that only rounds differently is then not worth
     /// hiding a layer from the patterns that engines fuse.
     is_approximate: bool,
+    /// The first result of the same node, if this is a later one.
+    first_result: Option<TermId>,
 }
 
 /// What is known of the nodes that have been lowered.
@@ -127,7 +129,9 @@ impl<'m> Optimiser<'m> {
             let rewritten = if port == 0 { rewriter.rewrite(original)? } else { original };
             // A rule may answer with an operand, whose own readers must not be confused with this node's.
             let is_shared = rewriter.optimiser.readers.are_several(tensor);
-            let term = Term { is_shared, ..rewriter.term(rewritten).clone() };
+            let first_result =
+                rewriter.optimiser.by_tensor.get(&Ref { node: id, port: 0 }).copied().filter(|_| port > 0);
+            let term = Term { is_shared, first_result, ..rewriter.term(rewritten).clone() };
             *value = term.value;
             let term = rewriter.optimiser.add(term);
             rewriter.optimiser.by_tensor.insert(tensor, term);
@@ -147,6 +151,7 @@ impl<'m> Optimiser<'m> {
             is_literal: false,
             is_shared: true,
             is_approximate: false,
+            first_result: None,
         };
         Some(known.unwrap_or_else(|| self.add(opaque)))
     }
@@ -192,7 +197,16 @@ impl<'m> Rewriter<'_, 'm> {
             is_foldable && self.builder.as_constant(value).is_some() && !def.attr.contains_key(WAS_VARIABLE);
         let is_approximate = !is_literal && (PRODUCTS.contains(&op) || terms().any(|term| term.is_approximate));
         let operands = operands.into();
-        self.optimiser.add(Term { value, op, def, operands, is_literal, is_shared: false, is_approximate })
+        self.optimiser.add(Term {
+            value,
+            op,
+            def,
+            operands,
+            is_literal,
+            is_shared: false,
+            is_approximate,
+            first_result: None,
+        })
     }
 
     /// A new node of type `op`, with the attributes of the node `like`.
