@@ -26,7 +26,7 @@ def slices(family: Family) -> None:
         family.case(f"strided_{name}", lambda a, b, i=index: (a[i], b[i], tf.shape(b[i])), fixed(x), loose(x))
     for step in (2, -2):
         family.case(f"strided_fed_{step}", lambda x, a, b: (x[:, a::b], x[a - 2]), x, 1, step)
-    family.case("shrink_outside", lambda x: x[2], x, error="2")
+    family.case("shrink_outside", lambda x: x[2], x, error="outside the axis")
     family.case(
         "slice",
         lambda x, at, size: (tf.slice(x, at, size), tf.slice(x, [1, 0, 1], [-1, 2, 2])),

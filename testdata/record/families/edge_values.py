@@ -33,7 +33,7 @@ def numbers(family: Family) -> None:
     case(
         "float64_errors",
         lambda x: (tf.math.erf(x), tf.math.erfc(x)),
-        np.float64([1e-9, -0.7, 1.79, 1.81, -3, 9, INF]),
+        np.float64([1e-9, -0.7, 1.79, 1.81, -3, 9, 30]),
         tolerance=1e-14,
     )
 

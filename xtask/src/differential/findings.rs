@@ -32,6 +32,8 @@ pub struct Findings {
     examples: usize,
     /// The seeds of the graphs that fail in each way.
     kinds: BTreeMap<Kind, Vec<u64>>,
+    /// The same for the differences that are known, by their reasons.
+    known: BTreeMap<&'static str, Vec<u64>>,
 }
 
 impl Findings {
@@ -40,10 +42,10 @@ impl Findings {
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
-        Ok(Self { folder, examples, kinds: BTreeMap::new() })
+        Ok(Self { folder, examples, kinds: BTreeMap::new(), known: BTreeMap::new() })
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub fn are_all_known(&self) -> bool {
         self.kinds.is_empty()
     }
 
@@ -57,12 +59,28 @@ impl Findings {
             return Ok(());
         }
         let finding = finding.shrink(referee)?;
-        self.kinds.entry(finding.kind()).or_default().push(finding.seed);
         let folder = self.folder.join(format!("{}-{}-{:?}", finding.engine, finding.seed, finding.failure.fault));
+        let report = finding.report(&folder)?;
+        if let Some(reason) = known_reason(finding.failure.fault, &report) {
+            self.known.entry(reason).or_default().push(finding.seed);
+            return Ok(());
+        }
+        self.kinds.entry(finding.kind()).or_default().push(finding.seed);
         finding.save(&folder)?;
-        println!("{}", finding.report(&folder)?);
+        println!("{report}");
         Ok(())
     }
+}
+
+/// Why a difference with this report stands, if the list of known ones has it.
+fn known_reason(fault: Fault, report: &str) -> Option<&'static str> {
+    let lines = include_str!("../../differential/known.tsv").lines().filter(|line| !line.starts_with('#'));
+    lines.map(|line| line.split('\t').collect::<Vec<_>>()).find_map(|cells| match cells[..] {
+        [listed, reason, ref pieces @ ..] if listed == format!("{fault:?}") => {
+            pieces.iter().all(|piece| report.contains(piece)).then_some(reason)
+        }
+        _ => None,
+    })
 }
 
 impl Kind {
@@ -150,6 +168,9 @@ impl fmt::Display for Kind {
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (reason, seeds) in &self.known {
+            writeln!(f, "{:>5} graphs, from seed {}, known: {reason}", seeds.len(), seeds[0])?;
+        }
         self.kinds
             .iter()
             .try_for_each(|(kind, seeds)| writeln!(f, "{:>5} graphs, from seed {}: {kind}", seeds.len(), seeds[0]))

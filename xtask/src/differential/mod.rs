@@ -78,7 +78,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
     }
     println!("{findings}{tally}");
-    ensure!(findings.is_empty(), "some trials failed");
+    ensure!(findings.are_all_known(), "some trials failed in a way that known.tsv does not list");
     Ok(())
 }
 

@@ -119,18 +119,20 @@ fn broadcasts(operand: &Type, result: &Type) -> bool {
 }
 
 impl Builder {
-    /// Keeps the nodes that can fail, and that a tensor of the user's model needs though `outputs` do not. That happens
-    /// where only the tensor's shape is read, and is known: TensorFlow still computes it.
-    pub fn keep_failures(&mut self, outputs: &[Value]) -> Result<()> {
+    /// Keeps the nodes that can fail, and that `computed` needs though `outputs` do not. That happens where only a
+    /// tensor's shape is read, and is known: TensorFlow still computes the tensor.
+    pub fn keep_failures(&mut self, outputs: &[Value], computed: &[Value]) -> Result<()> {
         let graph = &self.scope().graph;
         let mut is_live = graph.ancestors(outputs.iter().map(|value| value.node).chain(graph.effects()));
-        let labelled = graph.nodes().filter(|(_, node)| node.labels.iter().any(Option::is_some));
-        let is_computed = graph.ancestors(labelled.map(|(id, _)| id));
+        let is_computed = graph.ancestors(computed.iter().map(|value| value.node));
         let mut kept = Vec::new();
         for (id, node) in graph.nodes().rev() {
             let gives_tensor = node.types.first().is_some_and(Type::is_tensor);
             if is_computed[id.index()] && !is_live[id.index()] && gives_tensor && graph.can_fail(node) {
-                kept.push((Value::new(id, 0), node.origin.clone()));
+                // A body loses whatever only its unused results need.
+                let ports = if node.op.bodies().is_empty() { 1 } else { node.types.len() };
+                let tensors = (0..ports).filter(|&port| node.types[port].is_tensor());
+                kept.extend(tensors.map(|port| (Value::new(id, port), node.origin.clone())));
                 is_live[id.index()] = true;
             }
             if is_live[id.index()] {

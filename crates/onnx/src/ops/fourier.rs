@@ -28,7 +28,7 @@ fn by_products<'n>(site: &Site<'_, 'n>, inverse: bool) -> [Wire<'n>; 2] {
     let period = period.max(1);
     let steps = (width.iota().unsqueeze_last() * count.iota()).call("Mod").data(period).done();
     let angles = steps.cast(F64) / period.cast(F64) * if inverse { TAU } else { -TAU };
-    let [cos, sin] = ["Cos", "Sin"].map(|wave| angles.apply(wave).cast(real.dtype));
+    let [cos, sin] = [super::unary::cos(angles), angles.apply("Sin")].map(|wave| wave.cast(real.dtype));
     match site.optional(3) {
         Some(imaginary) => [real.matmul(cos) - imaginary.matmul(sin), real.matmul(sin) + imaginary.matmul(cos)],
         None => [real.matmul(cos), real.matmul(sin)],

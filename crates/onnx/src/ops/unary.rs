@@ -61,7 +61,8 @@ fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {
         Unary::Gelu if !has_gelu => return x * (erf(x / SQRT_2) + 1) * 0.5,
 
         // onnxruntime has these in float32 only.
-        Unary::Tan if double => return x.apply("Sin") / x.apply("Cos"),
+        Unary::Cos if double => return cos(x),
+        Unary::Tan if double => return x.apply("Sin") / cos(x),
         Unary::Atan if double => return atan(x),
         Unary::Asin if double => return atan(x / ((x.like(1) - x) * (x + 1)).apply("Sqrt")),
         Unary::Acos if double => return atan(((x.like(1) - x) / (x + 1)).apply("Sqrt")) * 2,
@@ -107,6 +108,14 @@ fn of_same_type(unary: Unary, x: Wire<'_>) -> Wire<'_> {
     x.apply(op)
 }
 
+/// The onnxruntime in Vespa has only the sine in float64. Doubling is exact, so this quotient keeps every digit.
+pub fn cos(x: Wire<'_>) -> Wire<'_> {
+    let sine = x.apply("Sin");
+    let from_halves = x.like(1) - (x * 0.5).apply("Sin") * (x * 0.5).apply("Sin") * 2;
+    let cannot_divide = sine.equals(0) | x.apply("Abs").greater(1e300);
+    ((x * 2).apply("Sin") / (sine * 2)).unless(cannot_divide, from_halves)
+}
+
 /// In float64, the float32 angle is corrected by the tangent of its error, which is too small to differ from it.
 pub fn atan(x: Wire<'_>) -> Wire<'_> {
     if x.dtype != F64 {
@@ -115,7 +124,7 @@ pub fn atan(x: Wire<'_>) -> Wire<'_> {
     // Past this the angle no longer changes, and an infinity would give NaN below.
     let x = x.unless(x.apply("Abs").greater(1e30), x.apply("Sign") * 1e30);
     let rough = x.cast(F32).apply("Atan").cast(F64);
-    let (sine, cosine) = (rough.apply("Sin"), rough.apply("Cos"));
+    let (sine, cosine) = (rough.apply("Sin"), cos(rough));
     rough + (x * cosine - sine) / (cosine + x * sine)
 }
 

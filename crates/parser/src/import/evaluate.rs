@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-use tfport_ir::{Builder, Diagnostic, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_ir::{Builder, Diagnostic, Result, Value};
 
 use super::frames::Frames;
 use super::optimiser::{Lowered, Optimiser};
@@ -106,6 +106,26 @@ impl<'a, 'm> Evaluator<'a, 'm> {
             }
         }
         tensors.iter().map(|&tensor| self.val(tensor)).collect::<Vec<_>>().into_iter().map(|v| self.read(v)).collect()
+    }
+
+    /// The values that `tensors` are computed from, however far back. What they only wait for is not among them:
+    /// TensorFlow does not run a read whose result nothing uses.
+    pub fn values_behind(&mut self, tensors: &[Ref]) -> Vec<Value> {
+        let mut values = Vec::new();
+        let mut seen = FxHashSet::default();
+        let mut pending = tensors.to_vec();
+        while let Some(tensor) = pending.pop() {
+            if self.fed.contains_key(&tensor) || !seen.insert(tensor) {
+                continue;
+            }
+            if let Slot::Lowered(vals) = self.slot(tensor.node)
+                && let Some(Val::Value(value)) = vals.get(tensor.port)
+            {
+                values.push(*value);
+            }
+            pending.extend(self.flat.edges(tensor.node).iter().flat_map(|edges| &edges.inputs));
+        }
+        values
     }
 
     fn needed(&self, edges: &Edges) -> Vec<Id> {

@@ -75,6 +75,7 @@ impl Importer<'_> {
             world.written.insert(resource, Val::Value(states[slot]));
         }
         let results = evaluator.evaluate(&outputs, &[]);
+        let computed = evaluator.values_behind(&outputs);
         let Evaluator { mut builder, world, lost_checks, .. } = evaluator;
 
         // A check on a placeholder that is not fed is about a part of the model that was left out.
@@ -99,7 +100,7 @@ impl Importer<'_> {
             _ => bail!("the output `{}` is a list, a variant or a handle, not a tensor", output.name),
         });
         let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
-        builder.keep_failures(&outputs.iter().map(|(_, value)| *value).collect_vec())?;
+        builder.keep_failures(&outputs.iter().map(|(_, value)| *value).collect_vec(), &computed)?;
         let keeps_a_value = |id: &&ResourceId| matches!(world.resources[id.0].initial, Some(Ok(_)));
         Ok((builder.finish(outputs), world.written.keys().filter(keeps_a_value).copied().collect()))
     }

@@ -72,7 +72,9 @@ fn round_trip(cx: &mut Lowering<'_>) -> Result<Outputs> {
             (false, None) => x.map(|b, x| b.reduce_all_axes(reduce, x)),
             (false, Some(axis)) => x.reduce(reduce, &(0..x.rank()).filter(|&other| other != axis).collect_vec(), true),
         });
-        (!high.less(low)).require("the range ends before it starts");
+        if given {
+            (!high.less(low)).require("the range ends before it starts");
+        }
         let levels = x.int(1).op(Op::Binary(Binary::ShiftLeft), &[x.int(0) + bits - i32::from(signed)]);
         let (first, last) =
             (x.number(if signed { -levels + i32::from(narrow) } else { x.int(0) }), x.number(levels - 1));

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Combiner, Reduce, Unary};
 use tfport_ir::{Builder, Op, Result, Value, ensure};
+use tfport_tensor::DType;
 
 use super::checks::{require, require_at_most, require_below, require_equal, require_not_negative};
 use super::components::{Sparse, occurrences, sorted_distinct};
@@ -64,7 +65,7 @@ fn reduce(cx: &mut Lowering<'_>, reduce: Reduce) -> Result<Outputs> {
         [x.keys(cx, kept)?, x.values]
     } else {
         let [keys, groups, count] = groups(cx, x, kept)?;
-        [keys, cx.emit(Op::Segment(reduce), &[x.values, groups, count])?]
+        [keys, reduce_groups(cx, reduce, [x.values, groups, count])?]
     };
     if cx.op().ends_with("Sparse") {
         return Ok(Sparse::from_keys(cx, keys, values, &sizes)?.parts().into());
@@ -73,6 +74,19 @@ fn reduce(cx: &mut Lowering<'_>, reduce: Reduce) -> Result<Outputs> {
     let total = cx.reduce(Reduce::Prod, shape, &[0], false)?;
     let flat = cx.emit(Op::Segment(Reduce::Sum), &[values, keys, total])?;
     Ok(cx.reshape(flat, shape)?.into())
+}
+
+/// A segment's maximum starts from the lowest finite number, where that of a sparse tensor can be minus infinity.
+fn reduce_groups(b: &mut Builder, reduce: Reduce, [values, groups, count]: [Value; 3]) -> Result<Value> {
+    let reduced = b.emit(Op::Segment(reduce), &[values, groups, count])?;
+    if reduce != Reduce::Max || !b.dtype(values).is_float() {
+        return Ok(reduced);
+    }
+    let bottom = b.scalar_like(values, f64::NEG_INFINITY)?;
+    let is_above = b.equal(values, bottom).and_then(|same| b.not(same)).and_then(|above| b.cast(above, DType::I64))?;
+    let above = b.emit(Op::Segment(Reduce::Sum), &[is_above, groups, count])?;
+    let has_some = b.cast(above, DType::Bool)?;
+    b.select(has_some, reduced, bottom)
 }
 
 /// Applies `binary` wherever either of two sparse operands has an entry, and says where both have one.

@@ -146,7 +146,7 @@ fn a_corrected_variance_and_a_shifted_softmax_are_seen_through() {
 
 #[test]
 fn a_dense_layer_reads_one_triangle_of_the_pairwise_products() {
-    check("Reshape MatMul Reshape Gather Concat Dense", |b, x| {
+    check("Reshape MatMul Reshape Gather Concat Reduce Abs Less Case", |b, x| {
         let other = b.reshape_to(x, &[-1, 12])?;
         let pairs = b.emit(Op::MatMul { transpose_a: false, transpose_b: true }, &[x, x])?;
         let parts = [other, b.reshape_to(pairs, &[-1, 16])?, other];
