@@ -138,8 +138,6 @@ impl Document {
         let original = model.graph()?;
         let placeholders: FxHashMap<_, _> = cut.iter().flat_map(|cut| cut.prefix.placeholders.clone()).collect();
         let placeholder = |name: &str| placeholders.get(name).cloned();
-        let labels: FxHashMap<_, _> =
-            cut.iter().flat_map(|cut| &cut.tensors).map(|(name, _, label)| (name, label)).collect();
         let passed_on: FxHashSet<_> = converted.inputs().iter().map(|(name, _)| name).collect();
         let needed =
             original.inputs().iter().filter(|(name, _)| passed_on.contains(name) || placeholder(name).is_some());
@@ -148,7 +146,7 @@ impl Document {
             .collect();
         let all = model.interface().inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port.name);
         let inputs = converted.inputs().iter().map(|(name, value)| {
-            let tensor = labels.get(name).map(ToString::to_string);
+            let tensor = cut.and_then(|cut| cut.tensors.get(name)).map(ToString::to_string);
             let input = tensor.is_none().then(|| name.clone());
             (name.clone(), Entry { input, tensor, ..Entry::of(converted.ty(*value)) })
         });

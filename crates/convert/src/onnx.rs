@@ -100,7 +100,7 @@ pub(crate) fn stage_onnx(
     let whole = model.guarded(|| onnx_graph(model, &emitter))?;
     let refused = tfport_onnx::unsupported(&whole, &emitter);
     let frontier = (!refused.is_empty()).then(|| frontier(&whole, &refused)).transpose()?;
-    let cut = frontier.filter(|_| options.cut).map(|frontier| model.cut(&whole, &frontier)).transpose()?;
+    let cut = frontier.filter(|_| options.cut).map(|frontier| model.cut(&frontier)).transpose()?;
     let graph = cut.as_ref().map_or(&whole, |cut| &cut.graph);
 
     let (emitted, mut document) = model.while_verifying(|| {

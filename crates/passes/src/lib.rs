@@ -6,6 +6,7 @@ mod fourier;
 mod fuse;
 pub mod idioms;
 mod lift;
+pub mod partition;
 mod pattern;
 pub mod recurrent;
 mod trim;

@@ -15,6 +15,7 @@ mod profile;
 
 use tfport_ir::facts::ranges::Range;
 use tfport_ir::{Diagnostic, Fold, Graph, NodeId, Op, Result, Value};
+use tfport_passes::partition::Partition;
 
 pub use constant::{ConstantFile, ConstantFormat};
 pub use feature::{Encoder, Encoding, Form};
@@ -59,8 +60,8 @@ pub struct RawIds {
 
 impl RawIds {
     pub fn of(graph: &Graph) -> Self {
-        let outside = vec![false; graph.len()];
-        let integers = lower::Integers::of(graph, &outside);
+        let undivided = Partition::undivided(graph);
+        let integers = lower::Integers::of(&undivided);
         let reads_input = |node| integers.sources(node).iter().any(|x| matches!(graph.node(x.node).op, Op::Input(_)));
         let needs_digits = |(id, node)| integers.check(id, node).is_err() && reads_input(node);
         let limit = |(index, (_, value)): (usize, &(String, Value))| Some((index, integers.limit(*value)?));
@@ -72,13 +73,14 @@ impl RawIds {
     }
 }
 
-/// The nodes that Vespa cannot express, though it has their operands. It is given the results of those `outside`.
-pub fn unsupported(graph: &Graph, folder: &dyn Fold, outside: &[bool]) -> Vec<(NodeId, Diagnostic)> {
-    lower::lower(graph, folder, outside, &lower::Given::default()).failures
+/// The nodes that Vespa cannot express, though it has their operands. It is given the results of the first part.
+pub fn unsupported(partition: &Partition<'_>, folder: &dyn Fold) -> Vec<(NodeId, Diagnostic)> {
+    lower::lower(partition, folder, &lower::Given::default()).failures
 }
 
-/// The profile for a graph in which nothing is [`unsupported`]. No weights are read until its constants are written.
-pub fn emit(graph: &Graph, folder: &dyn Fold, outside: &[bool], options: &Options) -> Result<Profile> {
+/// The profile for a second part in which nothing is [`unsupported`]. No weights are read until its constants are written.
+pub fn emit(partition: &Partition<'_>, folder: &dyn Fold, options: &Options) -> Result<Profile> {
+    let graph = partition.graph();
     let mut given = lower::Given { feeds_onnx: options.onnx.is_some(), ..lower::Given::default() };
     for (value, expression) in &options.bindings {
         if argument_of("attribute", expression).is_some() {
@@ -89,7 +91,7 @@ pub fn emit(graph: &Graph, folder: &dyn Fold, outside: &[bool], options: &Option
     }
     let limits = options.onnx.iter().flat_map(|model| &model.limits);
     given.limits = limits.map(|&(input, limit)| (graph.inputs()[input].1, limit)).collect();
-    let lowered = lower::lower(graph, folder, outside, &given);
+    let lowered = lower::lower(partition, folder, &given);
     match Diagnostic::all(lowered.failures.iter().map(|(_, problem)| problem.clone())) {
         Some(problems) => Err(problems),
         None => profile::write(graph, &lowered, options),

@@ -2,20 +2,99 @@
 
 use itertools::Itertools;
 use tfport_ir::{Fold, Graph, Node, NodeId, Op, Value, ensure};
-use tfport_model::cut::is_trained;
 use tfport_model::{Error, Result};
+use tfport_passes::partition::{self, NodeSet, Partition};
 use tfport_passes::unbatch::Part;
 use tfport_vespa::{ConstantFormat, OnnxModel, Profile};
 
 use super::VespaOptions;
 
 pub(super) struct Division<'a> {
-    graph: &'a Graph,
+    /// Something other than Vespa computes the first part.
+    partition: Partition<'a>,
     bindings: Vec<(Value, String)>,
-    /// Per node, whether something other than Vespa computes it.
-    outside: Vec<bool>,
-    /// Per node, whether it depends on attributes, and on no other input.
-    of_document: Vec<bool>,
+    rule: Rule<'a>,
+}
+
+/// Where a node that Vespa cannot express is computed.
+enum Place {
+    /// When a document is fed, into a field.
+    Field,
+    /// In the preprocessing that is cut off.
+    Preprocessing,
+    Nowhere,
+}
+
+/// What a node depends on, which decides its place.
+struct Rule<'a> {
+    graph: &'a Graph,
+    precompute: bool,
+    trained: NodeSet,
+    reads_field: NodeSet,
+    /// Those that need an input which is no field.
+    reads_other: NodeSet,
+    /// Those that need an input which the query does not give.
+    reads_bound: NodeSet,
+}
+
+impl<'a> Rule<'a> {
+    fn new(graph: &'a Graph, bindings: &[(Value, String)], precompute: bool) -> Self {
+        let feature = |id: NodeId| bindings.iter().find(|(value, _)| value.node == id).map(|(_, name)| name.as_str());
+        let is_field = |id: NodeId| feature(id).is_some_and(is_attribute);
+        let is_bound = |id: NodeId| feature(id).is_some_and(|name| tfport_vespa::argument_of("query", name).is_none());
+        Self {
+            graph,
+            precompute,
+            trained: partition::trained(graph),
+            reads_field: NodeSet::descendants(graph, |id, _| is_field(id)),
+            reads_other: NodeSet::descendants(graph, |id, node| matches!(node.op, Op::Input(_)) && !is_field(id)),
+            reads_bound: NodeSet::descendants(graph, |id, _| is_bound(id)),
+        }
+    }
+
+    /// Whether the node depends on fields, and on no other input.
+    fn is_of_document(&self, id: NodeId) -> bool {
+        self.reads_field.contains(id) && !self.reads_other.contains(id)
+    }
+
+    /// The layers that are stored in fields although Vespa could compute them.
+    fn precomputed(&self) -> Result<Vec<NodeId>> {
+        if !self.precompute {
+            return Ok(Vec::new());
+        }
+        let is_stored =
+            |&(id, node): &(NodeId, &Node)| self.is_of_document(id) && self.trained.contains(id) && can_store(node);
+        let stored = self.graph.nodes().filter(is_stored).map(|(id, _)| id).collect_vec();
+        if stored.is_empty() {
+            return Err(Error::new("no layer depends on document fields alone, so there is nothing to precompute")
+                .with_help("name the document's inputs with --bind PORT=attribute(FIELD)"));
+        }
+        Ok(stored)
+    }
+
+    fn place(&self, id: NodeId) -> Place {
+        if self.graph.is_output(id) && !self.graph.node(id).types[0].dtype.is_number() {
+            Place::Nowhere
+        } else if self.precompute && self.is_of_document(id) {
+            Place::Field
+        } else if !self.trained.contains(id) && (self.is_of_document(id) || !self.reads_bound.contains(id)) {
+            Place::Preprocessing
+        } else {
+            Place::Nowhere
+        }
+    }
+
+    /// The refusal of a node that has no place, with a way out.
+    fn blocked(&self, id: NodeId, problem: Error) -> Error {
+        if problem.help().is_some() {
+            problem
+        } else if self.reads_bound.contains(id) && !self.trained.contains(id) {
+            problem
+                .with_help("this needs both the query and the document, so --cut cannot keep it out: bind fewer inputs")
+        } else {
+            problem.with_help("--cut keeps out only what comes before the trained weights: choose earlier --outputs, or --engine onnx")
+        }
+    }
 }
 
 fn is_attribute(feature: &str) -> bool {
@@ -45,59 +124,34 @@ impl<'a> Division<'a> {
     /// Fails with what Vespa cannot express, unless the options allow it to be computed elsewhere.
     pub fn of(graph: &'a Graph, folder: &dyn Fold, options: &VespaOptions, parts: &[Part]) -> Result<Self> {
         let bindings = find_bindings(graph, options, parts)?;
-        let is_field = |id: NodeId| bindings.iter().any(|(value, feature)| value.node == id && is_attribute(feature));
-        let is_fixed = |id: NodeId| {
-            bindings.iter().any(|(value, f)| value.node == id && tfport_vespa::argument_of("query", f).is_none())
-        };
-        let (reads_field, reads_bound) =
-            (graph.descendants(|id, _| is_field(id)), graph.descendants(|id, _| is_fixed(id)));
-        let reads_other = graph.descendants(|id, node| matches!(node.op, Op::Input(_)) && !is_field(id));
-        let of_document = reads_field.iter().zip(&reads_other).map(|(field, other)| *field && !other).collect_vec();
-        let trained = graph.descendants(|_, node| is_trained(graph, node));
-
-        let mut roots = Vec::new();
-        if options.precompute {
-            let is_stored =
-                |(id, node): &(NodeId, &Node)| of_document[id.index()] && trained[id.index()] && can_store(node);
-            roots.extend(graph.nodes().filter(is_stored).map(|(id, _)| id));
-            if roots.is_empty() {
-                return Err(Error::new("no layer depends on document fields alone, so there is nothing to precompute")
-                    .with_help("name the document's inputs with --bind PORT=attribute(FIELD)"));
-            }
-        }
-        let mut first_problems = None;
+        let rule = Rule::new(graph, &bindings, options.precompute);
+        let mut roots = rule.precomputed()?;
+        let mut needs_cut = None;
+        // Vespa refuses only nodes whose operands it has, so each round may show more.
         loop {
             // What a node outside needs is computed there too, so that entries are numbered alike on both sides.
-            let outside = graph.ancestors(roots.iter().copied());
-            let refused = tfport_vespa::unsupported(graph, folder, &outside);
+            let partition = Partition::up_to(graph, roots.iter().copied());
+            let refused = tfport_vespa::unsupported(&partition, folder);
             if refused.is_empty() {
-                return first_problems.map_or(Ok(Self { graph, bindings, outside, of_document }), Err);
+                return needs_cut.map_or(Ok(Self { partition, bindings, rule }), Err);
             }
-            let is_stored = |id: NodeId| of_document[id.index()] && options.precompute;
-            let can_cut = |id: NodeId| !trained[id.index()] && (of_document[id.index()] || !reads_bound[id.index()]);
-            let is_stuck = |id: NodeId| {
-                outside[id.index()]
-                    || graph.is_output(id) && !graph.node(id).types[0].dtype.is_number()
-                    || !(is_stored(id) || can_cut(id))
-            };
-            if let Some(stuck) = Error::all(
-                refused
-                    .iter()
-                    .filter(|(id, _)| is_stuck(*id))
-                    .map(|(id, problem)| blocked(problem, reads_bound[id.index()] && !trained[id.index()])),
-            ) {
-                return Err(stuck);
+            let mut blocked = Vec::new();
+            let mut cut_off = Vec::new();
+            for (id, problem) in refused {
+                roots.push(id);
+                let place = if partition.is_first(id) { Place::Nowhere } else { rule.place(id) };
+                match place {
+                    Place::Field => {}
+                    Place::Preprocessing => cut_off.push(problem),
+                    Place::Nowhere => blocked.push(rule.blocked(id, problem)),
+                }
             }
-            if !options.cut && first_problems.is_none() {
-                let help = "give --cut to keep this preprocessing out of Vespa; `tfport encode` then runs it";
-                first_problems = Error::all(
-                    refused
-                        .iter()
-                        .filter(|(id, _)| !is_stored(*id))
-                        .map(|(_, problem)| problem.clone().with_help(help)),
-                );
+            if let Some(problems) = Error::all(blocked) {
+                return Err(problems);
             }
-            roots.extend(refused.iter().map(|(id, _)| *id));
+            if !options.cut && needs_cut.is_none() {
+                needs_cut = Error::all(cut_off.into_iter().map(ask_for_cut));
+            }
         }
     }
 
@@ -112,9 +166,9 @@ impl<'a> Division<'a> {
         let format = if options.json_constants { ConstantFormat::Json } else { ConstantFormat::Binary };
         let mut emitter =
             tfport_vespa::Options { name: options.name.clone(), format, bindings: self.bindings.clone(), onnx };
-        let profile = tfport_vespa::emit(self.graph, folder, &self.outside, &emitter)?;
+        let profile = tfport_vespa::emit(&self.partition, folder, &emitter)?;
         let is_stored =
-            |value: &Value| self.of_document[value.node.index()] && super::computed(self.graph, *value).is_some();
+            |value: &Value| self.rule.is_of_document(value.node) && super::computed(self.rule.graph, *value).is_some();
         for (number, value) in (1..).zip(profile.inputs.iter().map(|input| input.value).filter(is_stored).unique()) {
             emitter.bindings.push((
                 value,
@@ -124,7 +178,7 @@ impl<'a> Division<'a> {
         if emitter.bindings.len() == self.bindings.len() {
             Ok(profile)
         } else {
-            tfport_vespa::emit(self.graph, folder, &self.outside, &emitter)
+            tfport_vespa::emit(&self.partition, folder, &emitter)
         }
     }
 }
@@ -134,15 +188,6 @@ fn can_store(node: &Node) -> bool {
     matches!((&node.types[..], &node.labels[..]), ([ty], [Some(_)]) if ty.dtype.is_float() && ty.sizes().is_some())
 }
 
-fn blocked(problem: &Error, is_per_document: bool) -> Error {
-    let help = match problem.help() {
-        Some(help) => help,
-        None if is_per_document => {
-            "this needs both the query and the document, so --cut cannot keep it out: bind fewer inputs"
-        }
-        None => {
-            "--cut keeps out only what comes before the trained weights: choose earlier --outputs, or --engine onnx"
-        }
-    };
-    problem.clone().with_help(help)
+fn ask_for_cut(problem: Error) -> Error {
+    problem.with_help("give --cut to keep this preprocessing out of Vespa; `tfport encode` then runs it")
 }

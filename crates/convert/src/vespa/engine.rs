@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tfport_ir::{Builder, Fold, Graph, Op, Type, Value};
+use tfport_ir::{Builder, Fold, Graph, Node, NodeId, Op, Type, Value};
 use tfport_model::{Error, Result};
+use tfport_passes::partition::Partition;
 use tfport_runtime::{Limits, Plan, Session};
 use tfport_tensor::{DType, Tensor};
 use tfport_vespa::{OnnxModel, RawIds, identifier};
@@ -26,29 +27,15 @@ fn is_fixed(ty: &Type) -> bool {
     ty.is_tensor() && ty.dtype != DType::String && ty.sizes().is_some_and(|sizes| sizes.len() <= MAX_RANK)
 }
 
-/// The values at which the native part ends: inputs that can pass as they are, and the first floats after the others.
-fn boundary(graph: &Graph, ids: &RawIds) -> Vec<Value> {
-    let mut stays = vec![false; graph.len()];
-    for (id, node) in graph.nodes() {
-        let must_stay = |input: &Value| {
-            stays[input.node.index()] && !(is_fixed(graph.ty(*input)) && graph.ty(*input).dtype.is_float())
-        };
-        stays[id.index()] = if matches!(node.op, Op::Input(_)) {
-            !is_fixed(&node.types[0])
-        } else {
-            node.op == Op::TableLookup || ids.needs_digits[id.index()] || node.inputs.iter().any(must_stay)
-        };
-    }
-    let is_given = |value: &Value| stays[value.node.index()] || matches!(graph.node(value.node).op, Op::Input(_));
-    let (mut reached, mut pending, mut found) = (vec![false; graph.len()], graph.output_values(), Vec::new());
-    while let Some(value) = pending.pop() {
-        if is_given(&value) {
-            found.push(value);
-        } else if !std::mem::replace(&mut reached[value.node.index()], true) {
-            pending.extend(&graph.node(value.node).inputs);
-        }
-    }
-    found.into_iter().sorted().dedup().collect()
+/// The native part comes first. It hands on the inputs that can pass as they are, and the first floats after the others.
+fn divide<'a>(graph: &'a Graph, ids: &RawIds) -> Partition<'a> {
+    let is_native =
+        |id: NodeId, node: &Node| matches!(node.op, Op::Input(_) | Op::TableLookup) || ids.needs_digits[id.index()];
+    let can_pass = |value: Value, _| {
+        let is_input = matches!(graph.node(value.node).op, Op::Input(_));
+        is_fixed(graph.ty(value)) && (is_input || graph.ty(value).dtype.is_float())
+    };
+    Partition::by_rule(graph, is_native, can_pass)
 }
 
 pub(super) fn split(graph: &Graph, folder: &Arc<dyn Fold>, file: &str) -> Result<Engine> {
@@ -57,7 +44,8 @@ pub(super) fn split(graph: &Graph, folder: &Arc<dyn Fold>, file: &str) -> Result
         let problem = Error::new(format_args!("output `{key}` can pass 2^53, where Vespa's numbers are not exact"));
         return Err(problem.at(&graph.node(value.node).origin).with_help("leave it out with --outputs"));
     }
-    let boundary = boundary(graph, &ids);
+    let partition = divide(graph, &ids);
+    let boundary = partition.crossing();
     let varying = graph.inputs().iter().find(|(_, value)| graph.ty(*value).sizes().is_none());
     let unfit = graph
         .outputs()
@@ -91,7 +79,7 @@ pub(super) fn split(graph: &Graph, folder: &Arc<dyn Fold>, file: &str) -> Result
         finished: emitted.outputs.get(graph.outputs().len()).cloned(),
         limits: ids.limits,
     };
-    Ok(Engine { native: native(graph, folder, &boundary, names)?, emitted, model })
+    Ok(Engine { native: partition.first_graph(folder, &names, as_floats)?, emitted, model })
 }
 
 /// The other types travel as floats that hold them, since Vespa's evaluators do not both pass them.
@@ -103,7 +91,15 @@ fn passed(dtype: DType) -> DType {
     }
 }
 
+/// Vespa's cells are doubles at best. It converts them to a model's integers itself, but Java would take integers back
+/// as float32s.
+fn as_floats(builder: &mut Builder, value: Value) -> Result<Value> {
+    let dtype = passed(builder.dtype(value));
+    builder.cast(value, if dtype.is_integer() { DType::F64 } else { dtype })
+}
+
 /// Every port has an axis, since Vespa's C++ loads no other. Every result is floats, which are NaN for a bad feed.
+/// It is copied from the whole graph, where the ranges of the native part's values show which guards are needless.
 fn network(graph: &Graph, folder: &Arc<dyn Fold>, boundary: &[Value], names: &[String]) -> Result<Graph> {
     let mut builder = Builder::new(folder.clone());
     let mut given = FxHashMap::default();
@@ -120,9 +116,7 @@ fn network(graph: &Graph, folder: &Arc<dyn Fold>, boundary: &[Value], names: &[S
     let guarded = harmless::copy(&mut builder, graph, &given)?;
     let mut outputs = Vec::new();
     for result in guarded.results {
-        // Java would take integers back as float32s.
-        let dtype = passed(builder.dtype(result));
-        let mut result = builder.cast(result, if dtype.is_integer() { DType::F64 } else { dtype })?;
+        let mut result = as_floats(&mut builder, result)?;
         if let Some(is_sound) = guarded.is_sound {
             let nan = builder.scalar_like(result, f64::NAN)?;
             result = builder.select(is_sound, result, nan)?;
@@ -158,19 +152,4 @@ fn try_on_zeros(network: &Graph) -> Result<()> {
         let error = error.context("Vespa deploys only an ONNX model that runs on inputs of zeros");
         error.with_help("choose --outputs that come before this node, or leave out --engine onnx")
     })
-}
-
-fn native(graph: &Graph, folder: &Arc<dyn Fold>, boundary: &[Value], names: Vec<String>) -> Result<Graph> {
-    let (mut builder, mut given) = (Builder::new(folder.clone()), FxHashMap::default());
-    for (name, value) in graph.inputs() {
-        builder.set_origin(graph.node(value.node).origin.clone());
-        given.insert(*value, builder.input(name, graph.ty(*value).clone()));
-    }
-    let mut results = builder.copy(graph, &given, boundary, &mut |_, _| Ok(None))?;
-    // Vespa's cells are doubles at best, and it converts them to the model's integers itself.
-    for result in &mut results {
-        let dtype = passed(builder.dtype(*result));
-        *result = builder.cast(*result, if dtype.is_integer() { DType::F64 } else { dtype })?;
-    }
-    Ok(builder.finish(names.into_iter().zip(results).collect()))
 }

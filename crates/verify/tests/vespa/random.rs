@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tfport_ir::{Builder, Graph, Op, Value};
+use tfport_passes::partition::Partition;
 use tfport_runtime::{Limits, Plan, Session};
 use tfport_tensor::{DType, Tensor};
 use tfport_verify::vespa::{Job, assemble, evaluate};
@@ -35,7 +36,7 @@ fn with_outputs(graph: &Graph, is_kept: impl Fn(&Value) -> bool) -> Graph {
 /// The part of `graph` that Vespa can express. Only its ends are outputs, so that the steps between are inlined.
 fn convertible(mut graph: Graph) -> Graph {
     loop {
-        let failures = tfport_vespa::unsupported(&graph, &*folder(), &vec![false; graph.len()]);
+        let failures = tfport_vespa::unsupported(&Partition::undivided(&graph), &*folder());
         if failures.is_empty() {
             return with_outputs(&graph, |x| graph.users(x.node).next().is_none() && graph.constant(*x).is_none());
         }
@@ -54,7 +55,7 @@ fn case(seed: u64) -> Option<Case> {
     let (graph, feed) = generator.finish();
     let graph = Some(convertible(graph)).filter(|graph| !graph.outputs().is_empty())?;
     let options = Options { name: format!("g{seed}"), ..Options::default() };
-    let profile = tfport_vespa::emit(&graph, &*folder(), &vec![false; graph.len()], &options);
+    let profile = tfport_vespa::emit(&Partition::undivided(&graph), &*folder(), &options);
     Some(Case { profile: profile.unwrap_or_else(|error| panic!("seed {seed}: {error}\n{graph}")), graph, feed })
 }
 

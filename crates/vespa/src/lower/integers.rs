@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::facts::ranges::{Assumptions, Range, Ranges};
 use tfport_ir::op::{Binary, Reduce, Unary};
 use tfport_ir::{Graph, Node, NodeId, Op, Result, Value, ensure};
+use tfport_passes::partition::Partition;
 use tfport_tensor::DType;
 
 /// Doubles hold every integer below this, and no other integer is rounded to one of those.
@@ -25,7 +26,7 @@ const fn limit(bits: u32) -> Range {
 
 pub(crate) struct Integers<'a> {
     graph: &'a Graph,
-    outside: &'a [bool],
+    partition: &'a Partition<'a>,
     /// With the limits in force.
     ranges: Ranges<'a>,
     /// The values that, for all the graph says, may be 64-bit ids, or be what is left of such in a narrower type.
@@ -39,10 +40,12 @@ fn ranges_with<'a>(graph: &'a Graph, bounds: &FxHashMap<Value, Range>) -> Ranges
 }
 
 impl<'a> Integers<'a> {
-    /// Vespa is given the results of the nodes that are `outside`.
-    pub fn of(graph: &'a Graph, outside: &'a [bool]) -> Self {
+    /// Vespa is given the results of the first part.
+    pub fn of(partition: &'a Partition<'a>) -> Self {
+        let graph = partition.graph();
         let limits = FxHashMap::default();
-        let mut found = Self { graph, outside, ranges: ranges_with(graph, &limits), raw: FxHashSet::default(), limits };
+        let mut found =
+            Self { graph, partition, ranges: ranges_with(graph, &limits), raw: FxHashSet::default(), limits };
         found.find_raw();
         found.choose_limits();
         found
@@ -118,7 +121,7 @@ impl<'a> Integers<'a> {
 
     fn is_given(&self, id: NodeId) -> bool {
         let op = &self.graph.node(id).op;
-        matches!(op, Op::Input(_)) || self.outside[id.index()] && !matches!(op, Op::Const(_) | Op::Table(_))
+        matches!(op, Op::Input(_)) || self.partition.is_first(id) && !matches!(op, Op::Const(_) | Op::Table(_))
     }
 
     fn is_cast_from_float(&self, node: &Node) -> bool {

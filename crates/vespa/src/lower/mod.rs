@@ -18,6 +18,7 @@ use tfport_ir::facts::Role;
 use tfport_ir::facts::ranges::Range;
 use tfport_ir::{Diagnostic, Dim, Fold, Graph, Label, Node, NodeId, Op, Result, Type, Value, bail};
 use tfport_ordered_type::CellType;
+use tfport_passes::partition::Partition;
 use tfport_tensor::{Constant, DType};
 
 use crate::constant::{Data, cell_type};
@@ -58,14 +59,15 @@ pub(crate) struct Lowered {
     pub notes: BTreeSet<&'static str>,
 }
 
-/// Lowers what the outputs need. The results of nodes that are `outside` are given to Vespa, as inputs are.
-pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool], given: &Given) -> Lowered {
+/// Lowers what the outputs need. The results of the first part are given to Vespa, as inputs are.
+pub(crate) fn lower(partition: &Partition<'_>, folder: &dyn Fold, given: &Given) -> Lowered {
+    let graph = partition.graph();
     let mut lowering = Lowering {
         graph,
         folder,
         plan: Plan::default(),
         given,
-        integers: Integers::of(graph, outside),
+        integers: Integers::of(partition),
         decisive: steps::decisive_values(graph),
         current: NodeId::new(0),
         faults: Vec::new(),
@@ -80,7 +82,7 @@ pub(crate) fn lower(graph: &Graph, folder: &dyn Fold, outside: &[bool], given: &
     for (id, node) in graph.nodes() {
         lowering.plan.origin = node.origin.clone();
         lowering.current = id;
-        let results = lowering.node(id, node, outside[id.index()]).unwrap_or_else(|problem| {
+        let results = lowering.node(id, node, partition.is_first(id)).unwrap_or_else(|problem| {
             failures.push((id, problem.at(&node.origin)));
             vec![Val::Failed; node.types.len()]
         });
