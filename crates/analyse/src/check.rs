@@ -5,7 +5,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 use tfport_convert::{OnnxOptions, Planned, Target, TritonOptions, VespaOptions, rehearse};
 use tfport_ir::op::{Binary, Compare};
-use tfport_ir::{Graph, Node, Op, Origin, Table, Value};
+use tfport_ir::{ErrorKind, Graph, Node, Op, Origin, Table, Value};
 use tfport_model::pipeline::Pipeline;
 use tfport_model::{Error, Model, Options, Result, Size};
 use tfport_tensor::{Constant, Element, with_element};
@@ -68,7 +68,7 @@ pub fn check(path: impl AsRef<Path>, options: &Options, checks: &Checks) -> Vec<
     if let Err(fatal) = find_problems(path.as_ref(), options, checks, &mut problems) {
         problems.splice(0..0, fatal.split());
     }
-    problems
+    problems.into_iter().map(|problem| problem.or_kind(ErrorKind::Model)).collect()
 }
 
 fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut Vec<Error>) -> Result<()> {
@@ -91,8 +91,9 @@ fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut
         }
     }
     let refusal = checks.conversion.as_ref().and_then(|planned| rehearse(&model, planned, checks.cut).err());
-    let reasons: Vec<_> =
-        refusal.into_iter().flat_map(Error::split).filter(|reason| !problems.contains(reason)).collect();
+    let refusal = refusal.map(|refusal| refusal.or_kind(ErrorKind::Conversion));
+    let is_new = |reason: &Error| !problems.iter().any(|known| known.clone().with_kind(reason.kind()) == *reason);
+    let reasons: Vec<_> = refusal.into_iter().flat_map(Error::split).filter(is_new).collect();
     problems.extend(reasons);
     Ok(())
 }

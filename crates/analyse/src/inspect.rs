@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::Serialize;
 use tfport_convert::{Target, Verdict};
-use tfport_ir::{Graph, Origin};
+use tfport_ir::{Graph, Origin, Wording};
 use tfport_model::pipeline::Pipeline;
 use tfport_model::{Error, Model, Options, Port, Result, Size};
 use tfport_source::{Declared, Outline, Source};
@@ -85,8 +85,8 @@ pub struct OpSummary {
 #[allow(missing_docs)]
 pub struct TargetSummary {
     pub target: Target,
-    /// `whole`, `needs --cut` or `blocked`.
-    pub verdict: &'static str,
+    /// `whole`, `blocked`, or `needs` and the option that cuts.
+    pub verdict: String,
     pub reasons: Vec<Problem>,
 }
 
@@ -102,14 +102,14 @@ pub struct Problem {
 
 impl Problem {
     /// Each problem that `error` carries.
-    pub fn all_of(error: &Error) -> Vec<Self> {
+    pub fn all_of(error: &Error, wording: Wording) -> Vec<Self> {
         let problem = |error: Error| Self {
             message: error.message().into(),
             node: error.node().map(|origin| origin.name.to_string()),
             op: error.node().map(|origin| origin.op.to_string()),
             help: error.help().map(Into::into),
         };
-        error.clone().split().into_iter().map(problem).collect()
+        error.clone().worded(wording).split().into_iter().map(problem).collect()
     }
 }
 
@@ -133,14 +133,14 @@ impl PortSummary {
 }
 
 /// Fails only if the files cannot be read, or if `options` ask for something that the model lacks.
-pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
+pub fn inspect(path: &Path, options: &Options, wording: Wording) -> Result<Inspection> {
     let pipeline = Pipeline::open(path, options)?;
     let mut inspection = Inspection::of_source(&*pipeline.source);
     let mut importer = pipeline.importer()?;
     let mut interface = match pipeline.interface(&mut *importer) {
         Ok(interface) => interface,
         Err(problem) if options.chooses_nothing() => {
-            return Ok(Inspection { problems: Problem::all_of(&problem), ..inspection });
+            return Ok(Inspection { problems: Problem::all_of(&problem, wording), ..inspection });
         }
         Err(problem) => return Err(problem),
     };
@@ -169,18 +169,18 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
         inferred.map(|port| PortSummary::typed(port, &output.tensor)).or_else(declared).unwrap_or(untyped)
     });
     inspection.outputs = outputs.collect();
-    inspection.targets = Target::ALL.iter().map(|&target| summarise(target, loaded.as_ref().ok())).collect();
+    inspection.targets = Target::ALL.iter().map(|&target| summarise(target, loaded.as_ref().ok(), wording)).collect();
     match loaded.and_then(|model| inspection.add_contents(&model).map(|()| model)) {
         Ok(model) => inspection.model = Some(model),
-        Err(problems) => inspection.problems = Problem::all_of(&problems),
+        Err(problems) => inspection.problems = Problem::all_of(&problems, wording),
     }
     Ok(inspection)
 }
 
-fn summarise(target: Target, model: Option<&Model>) -> TargetSummary {
+fn summarise(target: Target, model: Option<&Model>, wording: Wording) -> TargetSummary {
     let verdict = model.map(|model| tfport_convert::verdict(model, target));
-    let reasons = verdict.iter().filter_map(Verdict::reasons).flat_map(Problem::all_of).collect();
-    let verdict = verdict.as_ref().map_or("blocked", Verdict::summary);
+    let reasons = verdict.iter().filter_map(Verdict::reasons).flat_map(|why| Problem::all_of(why, wording)).collect();
+    let verdict = verdict.as_ref().map_or("blocked".into(), |verdict| verdict.summary(wording));
     TargetSummary { target, verdict, reasons }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tfport_ir::{
-    Builder, Diagnostic, Dim, Fold, Graph, Input, Interface, Label, Origin, Port, Result, Type, Value, ensure,
+    Builder, Diagnostic, Dim, Fold, Graph, Input, Interface, Label, Origin, Port, Result, Setting, Type, Value, ensure,
+    phrase,
 };
 use tfport_source::{Declared, Import, NodeKind, Outline, OutlineNode, Prefix, no_such_tensor, with_symbols};
 use tfport_tensor::DType;
@@ -119,7 +120,11 @@ impl<'s> Importer<'s> {
         }
         let Node::Channel(channel) = node else {
             let problem = Diagnostic::new("the outputs need these features, but they are not among the inputs");
-            return Err(problem.at(&origin).with_help("add them to --inputs, or fix them with --set"));
+            return Err(problem.at(&origin).with_help(phrase!(
+                "add them to {}, or fix them with {}",
+                Setting::Inputs,
+                Setting::Set
+            )));
         };
         let inputs = self.reach_all(draft, channel.inputs().iter().map(|input| &input.tensor))?;
         draft.builder.set_origin(origin);

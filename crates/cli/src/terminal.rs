@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use itertools::Itertools;
 use serde::Serialize;
+use tfport::{Error, ErrorKind, Mention};
 use tfport_ir::printable;
 
 use crate::{Failure, Outcome};
@@ -16,12 +17,24 @@ pub fn report(failure: &Failure) -> u8 {
             let plain =
                 std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) || !io::stderr().is_terminal();
             let title = if plain { "error:" } else { "\x1b[1;31merror:\x1b[0m" };
-            for problem in problem.clone().split() {
+            for problem in problem.clone().split().into_iter().map(for_command_line) {
                 // If stderr is gone, the status is all that can be said.
                 let _ = writeln!(io::stderr(), "{title} {problem}");
             }
             1
         }
+    }
+}
+
+/// Names options as flags, and adds the ways out that only commands have.
+fn for_command_line(problem: Error) -> Error {
+    let problem = problem.worded(Mention::as_flag);
+    match (problem.kind(), problem.help()) {
+        (ErrorKind::NoSample, Some(help)) => {
+            let help = format!("{help}; `verify` and `bench` also take a --feed");
+            problem.with_help(help)
+        }
+        _ => problem,
     }
 }
 
@@ -41,13 +54,13 @@ pub fn print_with(write: impl FnOnce(&mut dyn Write) -> tfport::Result<()>) -> O
     }
     let mut out = io::BufWriter::new(Stdout(io::stdout().lock()));
     write(&mut out)?;
-    Ok(out.flush().map_err(tfport::Error::new)?)
+    Ok(out.flush().map_err(Error::new)?)
 }
 
 /// Prints each line, with escapes for any control characters in it.
 pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Outcome {
     print_with(|out| {
-        lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(line.as_ref()))).map_err(tfport::Error::new)
+        lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(line.as_ref()))).map_err(Error::new)
     })
 }
 
@@ -56,7 +69,7 @@ pub fn print_json(value: &impl Serialize) -> Outcome {
         serde_json::to_writer_pretty(&mut *out, value)
             .map_err(io::Error::from)
             .and_then(|()| writeln!(out))
-            .map_err(tfport::Error::new)
+            .map_err(Error::new)
     })
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use tfport_ir::{ErrorKind, Setting, Wording};
 use tfport_model::cut::frontier;
 use tfport_model::{Error, Model, Result};
 
@@ -48,11 +49,11 @@ pub enum Verdict {
 
 impl Verdict {
     /// The verdict as reports word it.
-    pub fn summary(&self) -> &'static str {
+    pub fn summary(&self, wording: Wording) -> String {
         match self {
-            Self::Whole => "whole",
-            Self::NeedsCut(_) => "needs --cut",
-            Self::Blocked(_) => "blocked",
+            Self::Whole => "whole".into(),
+            Self::NeedsCut(_) => format!("needs {}", wording(&Setting::Cut.with([]))),
+            Self::Blocked(_) => "blocked".into(),
         }
     }
 
@@ -67,7 +68,7 @@ impl Verdict {
 
 /// Whether the model converts with the target's default options. Nothing is written, and no weight is read.
 pub fn verdict(model: &Model, target: Target) -> Verdict {
-    find_verdict(model, target).unwrap_or_else(Verdict::Blocked)
+    find_verdict(model, target).unwrap_or_else(|reasons| Verdict::Blocked(reasons.or_kind(ErrorKind::Conversion)))
 }
 
 fn find_verdict(model: &Model, target: Target) -> Result<Verdict> {

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use indexmap::IndexMap;
 use itertools::Itertools;
-use tfport_ir::{Diagnostic, Dim, Result, bail, ensure};
+use tfport_ir::{Diagnostic, Dim, ErrorKind, Result, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
 use crate::format::extension;
@@ -65,7 +65,7 @@ impl Feed {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let (name, path) = name_and_file(path.as_ref());
         Self::parse(tfport_files::read(path)?.into(), &extension(path), name)
-            .map_err(|error| error.context(path.display()))
+            .map_err(|error| error.context(path.display()).or_kind(ErrorKind::Feed))
     }
 
     /// Reads several files as one feed. A file either gives further inputs, or further examples for the same inputs as
@@ -73,7 +73,8 @@ impl Feed {
     pub fn read_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let mut all = parts::Joiner::default();
         for path in paths {
-            all.add(Self::read(&path)?).map_err(|error| error.context(path.as_ref().display()))?;
+            all.add(Self::read(&path)?)
+                .map_err(|error| error.context(path.as_ref().display()).or_kind(ErrorKind::Feed))?;
         }
         Ok(all.finish())
     }
@@ -114,7 +115,7 @@ impl Feed {
 
     /// Parses plain JSON, or a request to TF Serving's REST interface.
     pub fn from_json(text: &str) -> Result<Self> {
-        Self::from_value(Data::from_json(text)?)
+        Data::from_json(text).and_then(Self::from_value).map_err(|error| error.or_kind(ErrorKind::Feed))
     }
 
     fn from_json_lines(text: &str) -> Result<Self> {

@@ -17,7 +17,7 @@ pub mod yaml;
 use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 
-use tfport_ir::{Diagnostic, Result};
+use tfport_ir::{Diagnostic, ErrorKind, Result};
 
 pub use checkpoint::Checkpoint;
 pub use foreign::{refuse_foreign, refuse_pointer, refuse_pointer_at};
@@ -79,11 +79,12 @@ pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
 
 /// The error for a failure to read `path`.
 pub fn cannot_read(path: &Path) -> impl Fn(std::io::Error) -> Diagnostic {
-    move |error| Diagnostic::new(format!("cannot read {}: {error}", path.display()))
+    move |error| Diagnostic::new(format!("cannot read {}: {error}", path.display())).with_kind(ErrorKind::File)
 }
 
 /// The error for a model's file that does not hold what it should.
 pub fn damaged(path: &Path, problem: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::new(format!("cannot use {}: {problem}", path.display()))
+        .with_kind(ErrorKind::File)
         .with_help("the file is damaged, cut short or of another kind; copy or export the model again")
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 use bytes::Bytes;
-use tfport_ir::{Diagnostic, Result};
+use tfport_ir::{Diagnostic, ErrorKind, Result};
 
 use super::mapping::Mapping;
 use super::stamp::Stamp;
@@ -172,5 +172,6 @@ impl Watched {
 
 fn changed(path: &Path) -> Diagnostic {
     Diagnostic::new(format_args!("{} has changed since the model was loaded", path.display()))
+        .with_kind(ErrorKind::File)
         .with_help("load the model again; to replace one that is in use, write the new files elsewhere and rename them")
 }

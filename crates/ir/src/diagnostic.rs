@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use tfport_tensor::TensorError;
 
+use crate::{Phrase, Setting, Wording, phrase};
+
 /// A result whose error is for the user.
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
@@ -29,44 +31,103 @@ impl Origin {
     }
 }
 
+/// What sort of thing is wrong, for a caller that acts on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file cannot be read or written, or is damaged.
+    File,
+    /// The model, or the part that the options choose, is unsupported or unsound.
+    Model,
+    /// The problem may go away once the shapes of the inputs are known.
+    NeedsSizes,
+    /// The feed is malformed, or the model rejects it.
+    Feed,
+    /// A run reached the limit on memory or on iterations.
+    Limit,
+    /// No feed that the model accepts could be made up.
+    NoSample,
+    /// The target cannot express some feature preprocessing, which a cut keeps out.
+    NeedsCut,
+    /// The model cannot be converted with these options.
+    Conversion,
+    /// None of the above, such as a bad argument.
+    #[default]
+    Other,
+}
+
+impl ErrorKind {
+    /// Its name in snake case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Model => "model",
+            Self::NeedsSizes => "needs_sizes",
+            Self::Feed => "feed",
+            Self::Limit => "limit",
+            Self::NoSample => "no_sample",
+            Self::NeedsCut => "needs_cut",
+            Self::Conversion => "conversion",
+            Self::Other => "other",
+        }
+    }
+}
+
 /// What is wrong, at which of the user's nodes, and the way out. It may carry further problems.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Diagnostic(Box<Parts>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 struct Parts {
-    message: String,
+    kind: ErrorKind,
+    message: Phrase,
     node: Option<Origin>,
     from: Option<String>,
-    help: Option<String>,
+    help: Option<Phrase>,
     more: Vec<Diagnostic>,
-    needs_sizes: bool,
 }
 
 impl Diagnostic {
     #[doc(hidden)]
-    pub fn new(message: impl fmt::Display) -> Self {
-        Self(Box::new(Parts { message: message.to_string(), ..Parts::default() }))
+    pub fn new(message: impl Into<Phrase>) -> Self {
+        Self(Box::new(Parts { message: message.into(), ..Parts::default() }))
     }
 
     /// A failure to read or write `path`.
     #[doc(hidden)]
     pub fn file(path: &std::path::Path, problem: impl fmt::Display) -> Self {
-        Self::new(format_args!("{}: {problem}", path.display()))
+        Self::new(format_args!("{}: {problem}", path.display())).with_kind(ErrorKind::File)
     }
 
     /// The refusal of an op that needs `what` at import, where only the shapes of a feed can show it.
     #[doc(hidden)]
     pub fn needing_sizes(what: impl fmt::Display) -> Self {
-        let mut refusal = Self::new(format_args!("{what} is not known before a run"));
-        refusal.0.needs_sizes = true;
-        refusal.with_help("state the inputs' shapes with --shape NAME=?,128, or fix a value with --set")
+        let shape = Setting::Shape.with(["NAME", "?,128"]);
+        let help = phrase!("state the inputs' shapes with {}, or fix a value with {}", shape, Setting::Set);
+        Self::new(format_args!("{what} is not known before a run")).with_kind(ErrorKind::NeedsSizes).with_help(help)
     }
 
-    /// Whether the problem may go away once the shapes of the inputs are known.
+    /// What sort of problem this is. If there are several, it is the first one's.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    #[must_use]
     #[doc(hidden)]
-    pub fn needs_sizes(&self) -> bool {
-        self.0.needs_sizes
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    /// Gives the kind of a whole stage, such as loading, to each problem that has none of its own.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn or_kind(mut self, kind: ErrorKind) -> Self {
+        if self.0.kind == ErrorKind::Other {
+            self.0.kind = kind;
+        }
+        self.0.more = self.0.more.into_iter().map(|problem| problem.or_kind(kind)).collect();
+        self
     }
 
     /// All of `problems` as one, or `None` if there are none.
@@ -105,22 +166,22 @@ impl Diagnostic {
     /// Says what the user can do.
     #[must_use]
     #[doc(hidden)]
-    pub fn with_help(mut self, help: impl fmt::Display) -> Self {
-        self.0.help = Some(help.to_string());
+    pub fn with_help(mut self, help: impl Into<Phrase>) -> Self {
+        self.0.help = Some(help.into());
         self
     }
 
     /// Puts `context` before the message.
     #[must_use]
     #[doc(hidden)]
-    pub fn context(mut self, context: impl fmt::Display) -> Self {
-        self.0.message = format!("{context}: {}", self.0.message);
+    pub fn context(mut self, context: impl Into<Phrase>) -> Self {
+        self.0.message = phrase!("{}: {}", context, self.0.message);
         self
     }
 
     /// What is wrong. Unlike the whole error when it is displayed, this may hold a model's control characters.
     pub fn message(&self) -> &str {
-        &self.0.message
+        self.0.message.as_str()
     }
 
     /// The node at which it is wrong.
@@ -130,17 +191,32 @@ impl Diagnostic {
 
     /// The way out.
     pub fn help(&self) -> Option<&str> {
-        self.0.help.as_deref()
+        self.0.help.as_ref().map(Phrase::as_str)
+    }
+
+    /// The way out, to build on.
+    #[doc(hidden)]
+    pub fn remedy(&self) -> Option<&Phrase> {
+        self.0.help.as_ref()
+    }
+
+    /// With each option that is named as `wording` has it, and not as a Rust program does.
+    #[must_use]
+    pub fn worded(mut self, wording: Wording) -> Self {
+        self.0.message = self.0.message.worded(wording);
+        self.0.help = self.0.help.map(|help| help.worded(wording));
+        self.0.more = self.0.more.into_iter().map(|problem| problem.worded(wording)).collect();
+        self
     }
 }
 
 /// Safe for a terminal. Further problems follow, each under its own `error:`.
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Parts { message, node, from, help, more, .. } = &*self.0;
-        f.write_str(&printable(message))?;
+        let Parts { node, from, more, .. } = &*self.0;
+        f.write_str(&printable(self.message()))?;
         let node = node.as_ref().map(|node| format!("{} ({})", node.name, node.op));
-        for (title, text) in [("node", &node), ("from", from), ("help", help)] {
+        for (title, text) in [("node", node.as_deref()), ("from", from.as_deref()), ("help", self.help())] {
             if let Some(text) = text {
                 write!(f, "\n  {title}: {}", printable(text))?;
             }

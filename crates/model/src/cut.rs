@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tfport_ir::{Dim, Graph, Label, Node, NodeId, Op, Type, Value};
+use tfport_ir::{Dim, ErrorKind, Graph, Label, Node, NodeId, Op, Setting, Type, Value, phrase};
 use tfport_passes::partition::{self, NodeSet, Partition};
 use tfport_source::Prefix;
 use tfport_tensor::DType;
@@ -81,13 +81,15 @@ fn divide_assertions(partition: &Partition<'_>, trained: &NodeSet) -> (Vec<NodeI
 }
 
 fn cannot_cut<'a>(refused: impl IntoIterator<Item = &'a (NodeId, Error)>) -> Error {
-    let reworded =
-        refused.into_iter().map(|(_, problem)| match problem.help().is_some_and(|help| help.contains("--cut")) {
-            true => problem
-                .clone()
-                .with_help("--cut keeps out only what comes before the trained weights; choose earlier --outputs"),
-            false => problem.clone(),
-        });
+    let problems = refused.into_iter().flat_map(|(_, problem)| problem.clone().split());
+    let reworded = problems.map(|problem| match problem.kind() {
+        ErrorKind::NeedsCut => problem.with_kind(ErrorKind::Conversion).with_help(phrase!(
+            "{} keeps out only what comes before the trained weights; choose earlier {}",
+            Setting::Cut,
+            Setting::Outputs
+        )),
+        _ => problem,
+    });
     Error::all(reworded).unwrap_or_else(|| Error::new("the model cannot be cut"))
 }
 

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
-use tfport_ir::{Graph, Interface};
+use tfport_ir::{ErrorKind, Graph, Interface};
 use tfport_runtime::Plan;
 
 use crate::pipeline::Pipeline;
@@ -45,15 +45,16 @@ impl Model {
             drop(importer);
             Self::assemble(pipeline, interface, imported)
         });
-        files.check_in_place().and(loaded)
+        files.check_in_place().and(loaded).map_err(|error| error.or_kind(ErrorKind::Model))
     }
 
     /// The model that an import gave, for callers that take the steps of [`Model::load_with`] themselves.
     pub fn assemble(pipeline: Pipeline, interface: Interface, imported: Result<Graph>) -> Result<Self> {
         let free = || interface.inputs.iter().filter(|input| input.fixed.is_none()).map(|input| &input.port);
+        let needs_sizes = |problem: &Error| problem.kind() == ErrorKind::NeedsSizes;
         let graph = match imported {
             Ok(graph) => Ok(pipeline.settle(&graph, &interface)?),
-            Err(problems) if problems.clone().split().iter().all(Error::needs_sizes) => Err(problems),
+            Err(problems) if problems.clone().split().iter().all(needs_sizes) => Err(problems),
             Err(problems) => return Err(problems),
         };
         let ports = graph.as_ref().map_or_else(|_| free().cloned().collect(), Graph::input_ports);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use tfport_channels::ChannelSpec;
 use tfport_feed::{Data, Feed};
-use tfport_ir::{Fold, Graph, Interface};
+use tfport_ir::{ErrorKind, Fold, Graph, Interface, Setting};
 use tfport_passes::Unused;
 use tfport_runtime::{Executor, Folder, Plan, Pool, Session, with_executor};
 use tfport_source::{Import, Source};
@@ -36,7 +36,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
-        let source = open_source(path, options)?;
+        let source = open_source(path, options).map_err(|error| error.or_kind(ErrorKind::Model))?;
         let executor = options.executor.clone().unwrap_or_else(|| Pool::shared());
         let folder = Arc::new(Folder::on(options.limits, executor.clone()));
         Ok(Self { source, options: options.clone(), folder, executor })
@@ -60,7 +60,7 @@ impl Pipeline {
         let mut interface = self.options.request()?.settle(self.source.signatures(), importer)?;
         for (name, text) in &self.options.values {
             let input = interface.input_mut(name)?;
-            input.fixed = Some(fixed_value(&input.port, text).map_err(|error| error.context("--set"))?);
+            input.fixed = Some(fixed_value(&input.port, text).map_err(|error| error.context(Setting::Set))?);
         }
         Ok(interface)
     }

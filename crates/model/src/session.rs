@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_feed::Format;
-use tfport_ir::{Graph, Op, Output, ensure};
+use tfport_ir::{ErrorKind, Graph, Op, Output, Setting, ensure, phrase};
 use tfport_runtime::Profile;
 use tfport_staging::{is_stream, write_file};
 use tfport_tensor::Tensor;
@@ -83,6 +83,10 @@ impl Session {
     /// As [`Session::run`], and adds the time of each step to `profile`.
     #[doc(hidden)]
     pub fn run_with(&mut self, feed: &Feed, profile: Option<&mut Profile>) -> Result<Outputs> {
+        self.answer(feed, profile).map_err(|error| error.or_kind(ErrorKind::Feed))
+    }
+
+    fn answer(&mut self, feed: &Feed, profile: Option<&mut Profile>) -> Result<Outputs> {
         let model = &self.model.0;
         if let (Some(asked), Some(loaded)) = (feed.signature_name(), &model.interface.signature)
             && asked != loaded
@@ -90,7 +94,7 @@ impl Session {
             return Err(Error::new(format_args!(
                 "the feed asks for the signature `{asked}`, but `{loaded}` is loaded"
             ))
-            .with_help(format_args!("give --signature {asked}")));
+            .with_help(phrase!("give {}", Setting::Signature.with([asked]))));
         }
         let bound = feed.bind(&model.ports, &model.unused);
         let model = self.model.clone();
@@ -144,7 +148,8 @@ impl Session {
     fn compile_for(&mut self, bound: &[Option<Tensor>]) -> Result<()> {
         if self.model.0.graph.is_ok() {
             if self.current.is_none() {
-                let session = self.model.0.pipeline.session(self.model.plan()?);
+                let plan = self.model.plan().map_err(|error| error.or_kind(ErrorKind::Model))?;
+                let session = self.model.0.pipeline.session(plan);
                 self.current = Some(Compiled { session, shapes: None, is_stateful: false });
             }
             return Ok(());
@@ -170,11 +175,12 @@ impl Session {
                 input.port.shape = Some(sizes.iter().map(|&size| size.into()).collect());
             }
         }
-        let graph = model.pipeline.importer()?.import(&mut interface)?;
-        ensure!(
-            !interface.outputs.iter().any(|output| output.is_complex),
-            "a complex output needs the inputs' shapes, from --shape"
-        );
+        let graph =
+            model.pipeline.importer()?.import(&mut interface).map_err(|error| error.or_kind(ErrorKind::Model))?;
+        if interface.outputs.iter().any(|output| output.is_complex) {
+            let problem = Error::new(phrase!("a complex output needs the inputs' shapes, from {}", Setting::Shape));
+            return Err(problem.with_kind(ErrorKind::NeedsSizes));
+        }
         for ((name, value), shape) in graph.inputs().iter().zip(shapes) {
             ensure!(shape.is_some() || !graph.is_used(value.node), "the feed lacks input `{name}`");
         }

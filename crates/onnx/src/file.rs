@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use protobuf::rt::{WireType, compute_raw_varint64_size};
 use protobuf::{CodedOutputStream, Message};
-use tfport_ir::{Diagnostic, Graph, Result};
+use tfport_ir::{Diagnostic, Graph, Result, Setting, phrase};
 use tfport_proto::onnx::tensor_proto::DataLocation;
 use tfport_proto::onnx::{GraphProto, ModelProto, OperatorSetIdProto, StringStringEntryProto, TensorProto};
 use tfport_tensor::DType;
@@ -51,7 +51,7 @@ impl Emitted {
             return Err(Diagnostic::new(format_args!(
                 "branches and loops nest deeper than the {DEEPEST_BODY} levels that ONNX can load"
             ))
-            .with_help("fix the inputs that choose between the branches with --set"));
+            .with_help(phrase!("fix the inputs that choose between the branches with {}", Setting::Set)));
         }
         let mut protos = Protos { parts: &parts, names: &names, uses_ml: false };
         let (mut graph, mut inline) = (protos.main(), Vec::new());
@@ -75,7 +75,10 @@ impl Emitted {
             return Err(Diagnostic::new(
                 "the model's tables and strings pass 2 GB, and ONNX cannot keep them in a data file",
             )
-            .with_help("look the keys up before the model, and make the ids its inputs with --inputs"));
+            .with_help(phrase!(
+                "look the keys up before the model, and make the ids its inputs with {}",
+                Setting::Inputs
+            )));
         }
         Ok(emitted)
     }

@@ -12,7 +12,7 @@ mod support;
 
 use std::ops::RangeInclusive;
 
-use tfport_ir::{Diagnostic, Graph, Result};
+use tfport_ir::{Diagnostic, Graph, Result, Setting, phrase};
 
 pub use file::Emitted;
 pub use names::CHANNELS_FIRST;
@@ -48,8 +48,12 @@ impl Default for Options {
 /// Translates `graph`, or reports all that is [`unsupported`]. Weights are not read until they are written.
 pub fn emit(graph: &Graph, options: &Options) -> Result<Emitted> {
     if !OPSETS.contains(&options.opset) {
-        return Err(Diagnostic::new(format_args!("opset {} cannot be written", options.opset))
-            .with_help(format_args!("give --opset {} to {}", OPSETS.start(), OPSETS.end())));
+        return Err(Diagnostic::new(format_args!("opset {} cannot be written", options.opset)).with_help(phrase!(
+            "give {} {} to {}",
+            Setting::Opset,
+            OPSETS.start(),
+            OPSETS.end()
+        )));
     }
     let nodes = unsupported(graph, options).into_iter().map(|(_, problem)| problem);
     if let Some(problems) = Diagnostic::all(nodes.chain(support::unsupported_ports(graph))) {

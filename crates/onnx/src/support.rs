@@ -1,12 +1,11 @@
 //! The one statement of what ONNX cannot express.
 
 use tfport_ir::op::{Cross, NumberFormat, Pool, Text};
-use tfport_ir::{Diagnostic, Graph, Kind, Node, NodeId, Op, Type};
+use tfport_ir::{Diagnostic, ErrorKind, Graph, Kind, Node, NodeId, Op, Phrase, Setting, Type, phrase};
 use tfport_tensor::{Constant, DType};
 
 use crate::Options;
 
-const CUT: &str = "give --cut to keep feature preprocessing out of the converted model";
 const READ_ONLY: &str = "convert a signature that only reads, or evaluate this one with `tfport run`";
 /// `StringConcat` and `RegexFullMatch` came with this opset.
 const STRING_OPSET: u32 = 20;
@@ -28,17 +27,29 @@ pub fn unsupported(graph: &Graph, options: &Options) -> Vec<(NodeId, Diagnostic)
 pub fn unsupported_ports(graph: &Graph) -> Option<Diagnostic> {
     let unranked = graph.inputs().iter().filter(|(_, value)| graph.ty(*value).shape.is_none()).map(|(name, _)| {
         Diagnostic::new(format_args!("ONNX needs the rank of input `{name}`, which the model does not state"))
-            .with_help(format_args!("give its shape, such as --shape {name}=?,128"))
+            .with_help(phrase!("give its shape, such as {}", Setting::Shape.with([name, "?,128"])))
     });
     let others = graph.outputs().iter().filter(|(_, value)| !graph.ty(*value).is_tensor()).map(|(name, value)| {
         Diagnostic::new(format_args!("output `{name}` is {}, not a tensor", graph.ty(*value)))
-            .with_help("choose other outputs with --outputs")
+            .with_help(phrase!("choose other outputs with {}", Setting::Outputs))
     });
     Diagnostic::all(unranked.chain(others))
 }
 
-fn refusal(what: &str, help: &str) -> Option<Diagnostic> {
-    Some(Diagnostic::new(format_args!("ONNX cannot {what}")).with_help(help))
+fn cannot(what: &str) -> Diagnostic {
+    Diagnostic::new(format_args!("ONNX cannot {what}"))
+}
+
+fn give_cut() -> Phrase {
+    phrase!("give {} to keep feature preprocessing out of the converted model", Setting::Cut)
+}
+
+fn needs_cut(what: &str) -> Option<Diagnostic> {
+    Some(cannot(what).with_kind(ErrorKind::NeedsCut).with_help(give_cut()))
+}
+
+fn writes_state(what: &str) -> Option<Diagnostic> {
+    Some(cannot(what).with_help(READ_ONLY))
 }
 
 fn too_wide(what: &str, dtype: DType) -> Option<Diagnostic> {
@@ -47,8 +58,8 @@ fn too_wide(what: &str, dtype: DType) -> Option<Diagnostic> {
 }
 
 fn before_string_opset(what: &str, options: &Options) -> Option<Diagnostic> {
-    let help = format!("give --opset {STRING_OPSET}, or {CUT}");
-    refusal(&format!("{what} in opset {}", options.opset), &help).filter(|_| options.opset < STRING_OPSET)
+    let problem = needs_cut(&format!("{what} in opset {}", options.opset)).filter(|_| options.opset < STRING_OPSET)?;
+    Some(problem.with_help(phrase!("give {} {}, or {}", Setting::Opset, STRING_OPSET, give_cut())))
 }
 
 fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> {
@@ -57,16 +68,14 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
     match &node.op {
         Op::Const(constant) => not_utf8(constant),
         Op::Table(table) => table.shards.iter().find_map(|shard| not_utf8(&shard.values)),
-        Op::Bitcast(to) if to.is_float() || operand(0).dtype.is_float() => {
-            refusal("reinterpret the bits of a float", CUT)
-        }
+        Op::Bitcast(to) if to.is_float() || operand(0).dtype.is_float() => needs_cut("reinterpret the bits of a float"),
         Op::Text(text) => text_problem(text, operand(0).dtype, node.inputs.len(), options),
-        Op::ParseExample(_) => refusal("parse a tf.Example", CUT),
+        Op::ParseExample(_) => needs_cut("parse a tf.Example"),
         Op::Cross(Cross::Joined(_)) => before_string_opset("join strings", options),
         Op::Cross(Cross::Hashed { .. })
             if (0..node.inputs.len()).any(|index| operand(index).dtype == DType::String) =>
         {
-            refusal("hash a string", CUT)
+            needs_cut("hash a string")
         }
 
         Op::Conv { .. } | Op::ConvTranspose { .. } if operand(0).dtype == DType::F64 => {
@@ -76,13 +85,13 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
             too_wide("an average pool", DType::F64)
         }
         Op::Pool { .. } if matches!(operand(0).dtype, DType::I64 | DType::U64) => too_wide("a pool", operand(0).dtype),
-        Op::TableInsert | Op::TableRemove => refusal("write to a table", READ_ONLY),
-        Op::Commit(_) => refusal("keep state from one run to the next", READ_ONLY),
-        Op::Case(_) if node.types.iter().any(is_table) => refusal("choose between tables", READ_ONLY),
+        Op::TableInsert | Op::TableRemove => writes_state("write to a table"),
+        Op::Commit(_) => writes_state("keep state from one run to the next"),
+        Op::Case(_) if node.types.iter().any(is_table) => writes_state("choose between tables"),
         Op::While { body, .. } => {
             let mut carried = body.inputs().iter().zip(body.outputs());
             let changes = carried.any(|((_, input), (_, output))| input != output && is_table(body.ty(*input)));
-            refusal("change a table in a loop", READ_ONLY).filter(|_| changes)
+            writes_state("change a table in a loop").filter(|_| changes)
         }
         Op::Input(_) | Op::Random { .. } | Op::State(_) | Op::Assert(_) | Op::Keep | Op::Case(_) => None,
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) | Op::Bitcast(_) => None,
@@ -104,25 +113,25 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
 fn text_problem(text: &Text, dtype: DType, operands: usize, options: &Options) -> Option<Diagnostic> {
     match text {
         Text::Format(format) if *format == NumberFormat::default() && !dtype.is_float() => None,
-        Text::Format(_) => refusal("format numbers as TensorFlow does", CUT),
+        Text::Format(_) => needs_cut("format numbers as TensorFlow does"),
         Text::ChangeCase { utf8: false, .. } => None,
         Text::Parse(_) => {
             before_string_opset("tell a number from other text", options).filter(|_| !options.unchecked_ids)
         }
         Text::Join(_) => before_string_opset("join strings", options).filter(|_| operands > 1),
         Text::RegexFullMatch(_) => before_string_opset("match a regular expression", options),
-        Text::Hash { .. } => refusal("hash a string", CUT),
-        Text::ReduceJoin(_) => refusal("join strings along an axis", CUT),
-        Text::Split { .. } | Text::SplitAny { .. } => refusal("split strings as TensorFlow does", CUT),
-        Text::ChangeCase { utf8: true, .. } => refusal("change the case of letters beyond ASCII", CUT),
-        Text::Substring { .. } => refusal("take part of a string", CUT),
-        Text::NGrams(_) => refusal("make n-grams", CUT),
-        Text::Decode { .. } | Text::Encode(_) => refusal("convert between strings and code points", CUT),
-        Text::Bytes(_) => refusal("read the bytes of strings", CUT),
-        Text::Order => refusal("sort strings", CUT),
-        Text::Strip => refusal("strip a string", CUT),
-        Text::Length { .. } => refusal("measure a string", CUT),
-        Text::RegexReplace { .. } => refusal("replace a regular expression", CUT),
+        Text::Hash { .. } => needs_cut("hash a string"),
+        Text::ReduceJoin(_) => needs_cut("join strings along an axis"),
+        Text::Split { .. } | Text::SplitAny { .. } => needs_cut("split strings as TensorFlow does"),
+        Text::ChangeCase { utf8: true, .. } => needs_cut("change the case of letters beyond ASCII"),
+        Text::Substring { .. } => needs_cut("take part of a string"),
+        Text::NGrams(_) => needs_cut("make n-grams"),
+        Text::Decode { .. } | Text::Encode(_) => needs_cut("convert between strings and code points"),
+        Text::Bytes(_) => needs_cut("read the bytes of strings"),
+        Text::Order => needs_cut("sort strings"),
+        Text::Strip => needs_cut("strip a string"),
+        Text::Length { .. } => needs_cut("measure a string"),
+        Text::RegexReplace { .. } => needs_cut("replace a regular expression"),
     }
 }
 
@@ -131,5 +140,5 @@ fn not_utf8(constant: &Constant) -> Option<Diagnostic> {
     let tensor = constant.uniform().filter(|_| constant.dtype() == DType::String);
     let tensor = tensor.or_else(|| (constant.dtype() == DType::String).then(|| constant.load().ok())?)?;
     let index = tensor.as_strings().ok()?.iter().position(|string| str::from_utf8(string).is_err())?;
-    refusal(&format!("hold the string {}, which is not UTF-8", tensor.describe_element(index)), CUT)
+    needs_cut(&format!("hold the string {}, which is not UTF-8", tensor.describe_element(index)))
 }

@@ -95,14 +95,14 @@ fn a_vast_splat_is_not_spelt_out() {
 fn a_refusal_names_the_node_and_the_way_out() {
     let hash = Op::Text(Text::Hash { hash: StringHash::Fast, buckets: 9 });
     let message = refusal(&graph(vector(DType::String), "y", |b, x| b.emit(hash, &[x])));
-    assert!(["hash a string", "layer (Layer)", "--cut"].iter().all(|part| message.contains(part)), "{message}");
+    assert!(["hash a string", "layer (Layer)", "cut(true)"].iter().all(|part| message.contains(part)), "{message}");
 
     let raw_bytes = graph(vector(DType::String), "y", |b, x| {
         let bytes = b.constant(Tensor::strings(&[1], [b"\xff"])?);
         b.concat(&[x, bytes], 0)
     });
     assert!(refusal(&raw_bytes).contains("not UTF-8"));
-    assert!(refusal(&graph(Type::maybe_ranked(DType::F32, None), "y", |_, x| Ok(x))).contains("--shape x="));
+    assert!(refusal(&graph(Type::maybe_ranked(DType::F32, None), "y", |_, x| Ok(x))).contains(r#"Options::shape("x""#));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use tfport_ir::{Composite, Diagnostic, Dim, Input, Interface, Label, Output, Port, Result, listed};
+use tfport_ir::{Composite, Diagnostic, Dim, Input, Interface, Label, Output, Port, Result, Setting, listed, phrase};
 use tfport_proto::tensorflow::tensor_info::Encoding;
 use tfport_proto::tensorflow::{GraphDef, MetaGraphDef, NodeDef, SignatureDef, TensorInfo};
 use tfport_source::{Declared, Signature, narrow, with_symbols};
@@ -96,8 +96,9 @@ pub(crate) fn sinks(graph: &GraphDef) -> Result<Vec<String>> {
     let sinks = graph.node.iter().filter(|def| !used.contains(def.name.as_str())).filter(gives_a_tensor).collect_vec();
     let trains = graph.node.iter().any(|def| def.op.contains("Apply") || def.op.starts_with("Save"));
     if sinks.is_empty() || trains && sinks.len() > 1 {
-        return Err(Diagnostic::new("the graph does not say which tensors are its outputs").with_help(format_args!(
-            "choose them with --outputs; nothing uses {}",
+        return Err(Diagnostic::new("the graph does not say which tensors are its outputs").with_help(phrase!(
+            "choose them with {}; nothing uses {}",
+            Setting::Outputs,
             listed(sinks.iter().map(|d| &d.name))
         )));
     }
@@ -128,7 +129,10 @@ impl Importer<'_> {
             let Some(dtype) = known.or_else(|| result_type(&mut self.flat, tensor, outputs)) else {
                 return Err(Diagnostic::new("the type of this tensor is not known, so it cannot be an input")
                     .at(&origin)
-                    .with_help(format_args!("state its type, as in --inputs {}=float32", declared.key)));
+                    .with_help(phrase!(
+                        "state its type, as in {}",
+                        Setting::Inputs.with([&format!("{}=float32", declared.key)])
+                    )));
             };
             (dtype, inferred.and_then(|(_, shape)| shape).or(recorded))
         };

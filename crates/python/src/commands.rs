@@ -74,5 +74,5 @@ pub fn check(
     };
     let options = options.build().map_err(exception)?;
     let problems = py.detach(|| tfport::check(model, &options, &checks));
-    Ok(problems.into_iter().flat_map(Error::split).map(|problem| problem_fields(&problem)).collect())
+    Ok(problems.into_iter().flat_map(Error::split).map(problem_fields).collect())
 }

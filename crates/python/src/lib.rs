@@ -15,19 +15,34 @@ use pyo3::prelude::*;
 
 /// Turns a problem into a `tfport.Error`, with its node and its help.
 fn exception(error: impl Into<tfport::Error>) -> PyErr {
-    let problems: Vec<_> = error.into().split().iter().map(problem_fields).collect();
+    let problems: Vec<_> = error.into().split().into_iter().map(problem_fields).collect();
     Python::attach(|py| {
         let made = py.import("tfport._error").and_then(|module| module.call_method1("from_native", (problems,)));
         made.map_or_else(|failure| failure, PyErr::from_value)
     })
 }
 
-/// The whole text, the message, the node and its op, and the help.
-type ProblemFields = (String, String, Option<(String, String)>, Option<String>);
+/// What a `tfport.Error` is made from.
+#[derive(IntoPyObject)]
+struct ProblemFields {
+    text: String,
+    kind: &'static str,
+    message: String,
+    node: Option<String>,
+    op: Option<String>,
+    help: Option<String>,
+}
 
-fn problem_fields(problem: &tfport::Error) -> ProblemFields {
-    let node = problem.node().map(|node| (node.name.to_string(), node.op.to_string()));
-    (problem.to_string(), problem.message().to_owned(), node, problem.help().map(str::to_owned))
+fn problem_fields(problem: tfport::Error) -> ProblemFields {
+    let problem = problem.worded(options::as_keyword);
+    ProblemFields {
+        text: problem.to_string(),
+        kind: problem.kind().name(),
+        message: problem.message().into(),
+        node: problem.node().map(|node| node.name.to_string()),
+        op: problem.node().map(|node| node.op.to_string()),
+        help: problem.help().map(Into::into),
+    }
 }
 
 /// Runs the `tfport` command, and gives its exit status. Nothing else here goes through the command line.

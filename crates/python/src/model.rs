@@ -102,8 +102,10 @@ pub struct Manifest(tfport::Manifest);
 #[pymethods]
 impl Manifest {
     #[new]
-    fn new(path: PathBuf) -> PyResult<Self> {
-        tfport::Manifest::read(path).map(Self).map_err(exception)
+    fn new(path: PathBuf, model: Option<PathBuf>, assets: Option<PathBuf>) -> PyResult<Self> {
+        let manifest = tfport::Manifest::read(path).map_err(exception)?;
+        let manifest = model.into_iter().fold(manifest, tfport::Manifest::with_original);
+        Ok(Self(assets.into_iter().fold(manifest, tfport::Manifest::with_assets)))
     }
 
     fn target(&self) -> &str {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use pyo3::prelude::*;
-use tfport::{Error, OnnxOptions, Options, Result, TritonOptions, VespaOptions};
+use tfport::{Error, Mention, OnnxOptions, Options, Result, Setting, TritonOptions, VespaOptions};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -120,6 +120,17 @@ impl TargetOptions {
 
 fn required<'a>(value: &'a Option<String>, keyword: &str) -> Result<&'a str> {
     value.as_deref().ok_or_else(|| Error::new(format_args!("this target needs `{keyword}`")))
+}
+
+/// A setting as the keyword argument that it is here.
+pub fn as_keyword(mention: &Mention) -> String {
+    let keyword = mention.setting.name();
+    match &mention.example[..] {
+        [] if matches!(mention.setting, Setting::Cut | Setting::Precompute) => format!("`{keyword}=True`"),
+        [value] => format!("`{keyword}={value:?}`"),
+        [key, value] => format!("`{keyword}={{{key:?}: {value:?}}}`"),
+        _ => format!("`{keyword}`"),
+    }
 }
 
 pub fn invalid(keyword: &str, value: &str, expected: &str) -> Error {

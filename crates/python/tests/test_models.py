@@ -134,7 +134,8 @@ def test_a_cut_model_converts_and_encodes(tmp_path):
     options = {"inputs": ["hash_legacy/in0"], "outputs": ["hash_legacy/out0"]}
     with pytest.raises(tfport.Error) as raised:
         tfport.convert(STRINGS, to="onnx", output=tmp_path / "m.onnx", **options)
-    assert "--cut" in raised.value.help
+    assert "give `cut=True`" in raised.value.help
+    assert raised.value.kind == "needs_cut"
     conversion = tfport.convert(STRINGS, tmp_path / "m.onnx", cut=True, opset=17, **options)
     assert all(file.is_file() for file in conversion.files)
     feed = {"hash_legacy/in0": ["a", "b"]}

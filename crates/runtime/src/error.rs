@@ -1,6 +1,6 @@
 //! Kernels report facts; the machine adds the user's node.
 
-use tfport_ir::Diagnostic;
+use tfport_ir::{Diagnostic, ErrorKind, Setting, phrase};
 use tfport_tensor::{DType, TensorError};
 
 pub(crate) type Result<T, E = KernelError> = std::result::Result<T, E>;
@@ -32,14 +32,17 @@ impl From<TensorError> for KernelError {
 
 impl From<KernelError> for Diagnostic {
     fn from(error: KernelError) -> Self {
-        let help = match &error {
-            KernelError::Located(diagnostic) => return diagnostic.clone(),
-            KernelError::IdOutOfRange { rows: rows @ 1.., .. } => format!("this table accepts ids 0 to {}", rows - 1),
-            KernelError::MemoryLimit { .. } => "use a smaller batch, or raise --memory-limit".into(),
-            KernelError::IterationLimit(_) => "if the loop does end, raise --max-iterations".into(),
-            _ => return Self::new(error),
-        };
-        Self::new(error).with_help(help)
+        let limit = |help| Self::new(&error).with_kind(ErrorKind::Limit).with_help(help);
+        match &error {
+            KernelError::Located(diagnostic) => diagnostic.clone(),
+            KernelError::IdOutOfRange { rows: rows @ 1.., .. } => {
+                Self::new(&error).with_help(format_args!("this table accepts ids 0 to {}", rows - 1))
+            }
+            KernelError::MemoryLimit { .. } => limit(phrase!("use a smaller batch, or raise {}", Setting::MemoryLimit)),
+            KernelError::IterationLimit(_) => limit(phrase!("if the loop does end, raise {}", Setting::MaxIterations)),
+            KernelError::OutOfMemory(_) => Self::new(&error).with_kind(ErrorKind::Limit),
+            _ => Self::new(&error),
+        }
     }
 }
 

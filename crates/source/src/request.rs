@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 use tfport_ir::{
-    Composite, Composites, Diagnostic, Dim, Interface, Label, Output, Result, bail, describe_shape, ensure, listed,
+    Composite, Composites, Diagnostic, Dim, Interface, Label, Output, Result, Setting, bail, describe_shape, ensure,
+    listed, phrase,
 };
 use tfport_tensor::DType;
 
@@ -96,8 +97,10 @@ impl Request {
             None => format!("the model has several signatures, and none is `{DEFAULT_SIGNATURE}`"),
         };
         Err(Diagnostic::new(problem).with_help(match all.is_empty() {
-            true => "it has none; choose tensors with --inputs and --outputs".into(),
-            false => format!("give --signature one of {}", listed(all.iter().map(|signature| &signature.name))),
+            true => phrase!("it has none; choose tensors with {} and {}", Setting::Inputs, Setting::Outputs),
+            false => {
+                phrase!("give {} one of {}", Setting::Signature, listed(all.iter().map(|signature| &signature.name)))
+            }
         }))
     }
 
@@ -123,7 +126,9 @@ impl Request {
             let port = &mut interface.input_mut(&Declared::typed(name).key)?.port;
             let known = port.shape.clone().map(|dims| dims.into_iter().map(Some).collect());
             let Some(shape) = narrow(known, shape.clone()) else {
-                bail!("--shape does not fit the input `{name}`, which is {}", describe_shape(port.shape.as_deref()));
+                let misfit =
+                    format!(" does not fit the input `{name}`, which is {}", describe_shape(port.shape.as_deref()));
+                return Err(Diagnostic::new(phrase!("{}{}", Setting::Shape, misfit)));
             };
             port.shape = Some(with_symbols(&port.name, shape));
         }

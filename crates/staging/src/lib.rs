@@ -12,7 +12,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use tfport_ir::{Diagnostic as Error, Result};
+use tfport_ir::{Diagnostic as Error, ErrorKind, Result};
 
 pub use self::place::relative_path;
 use self::place::{Destination, Place};
@@ -47,7 +47,7 @@ pub struct Locked {
 }
 
 fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::new(format_args!("cannot write {}: {error}", path.display()))
+    move |error| Error::new(format_args!("cannot write {}: {error}", path.display())).with_kind(ErrorKind::File)
 }
 
 /// Whether `path` is a pipe, a device or one of the process's own streams.

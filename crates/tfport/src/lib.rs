@@ -18,7 +18,7 @@ pub use model::Model;
 pub use tfport_analyse::{Checks, check};
 pub use tfport_convert::{Conversion, Manifest, OnnxOptions, Target, TritonOptions, Verdict, VespaOptions};
 pub use tfport_feed::{Feed, Format};
-pub use tfport_ir::{Diagnostic as Error, Origin};
+pub use tfport_ir::{Diagnostic as Error, ErrorKind, Mention, Origin, Setting, Wording};
 pub use tfport_model::{Options, Outputs, Port, Session, Size};
 pub use tfport_runtime::{
     Channel, Embedded, Executor, Feature, FixedEmbeddings, OneThread, Pool, RaggedTensor, RunError, ShardExport,

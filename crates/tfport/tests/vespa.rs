@@ -48,7 +48,7 @@ fn every_way_of_mixing_examples_is_refused() {
 fn a_loop_over_time_is_sent_to_the_onnx_engine() {
     let package = tempfile::tempdir().unwrap();
     let refusal = convert("recurrent", package.path(), &native()).unwrap_err();
-    assert_eq!(refusal.help(), Some("use --engine onnx"));
+    assert_eq!(refusal.help(), Some("use `VespaOptions::onnx_engine(true)`"));
     convert("recurrent", package.path(), &native().onnx_engine(true)).unwrap();
 }
 
@@ -67,7 +67,7 @@ fn converting_again_replaces_only_the_models_own_files() {
     let package = tempfile::tempdir().unwrap();
     let parsing = Model::load_with(case("bags/model"), &Options::new().signature("examples")).unwrap();
     let refusal = parsing.to_vespa(package.path(), &native()).unwrap_err();
-    assert!(refusal.help().unwrap().contains("--cut"), "{refusal}");
+    assert_eq!(refusal.kind(), tfport::ErrorKind::NeedsCut, "{refusal}");
     parsing.to_vespa(package.path(), &native().cut(true)).unwrap();
     let other = convert("ranker", package.path(), &VespaOptions::new("other", "doc")).unwrap();
     fs::write(package.path().join("schemas/doc.sd"), "edited").unwrap();
@@ -111,7 +111,7 @@ fn precomputing_leaves_no_item_weights_and_streams_updates_in_order() {
     assert!(error.message().starts_with("line 9002: "), "{error}");
     let error =
         manifest.with_original(case("ranker/model")).encode_documents(&mut &b""[..], &mut Vec::new()).unwrap_err();
-    assert!(error.help().unwrap().contains("--model"), "{error}");
+    assert!(error.help().unwrap().contains("Manifest::with_original"), "{error}");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_package_that_has_moved_takes_the_model_at_hand() {
     std::fs::rename(folder.path().join("app"), moved.join("app")).unwrap();
     let manifest = Manifest::read(moved.join("app/tfport/m/manifest.json")).unwrap();
     let feed = Feed::read(case("two_tower/feed.json")).unwrap();
-    assert!(manifest.encode_examples(&feed).unwrap_err().help().unwrap().contains("--model"));
+    assert!(manifest.encode_examples(&feed).unwrap_err().help().unwrap().contains("Manifest::with_original"));
     let model = tfport::Model::load(case("two_tower/model")).unwrap();
     assert_eq!(manifest.or_original(&model).encode_examples(&feed).unwrap().len(), 4);
 }

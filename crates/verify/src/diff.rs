@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use serde::Serialize;
+use tfport_ir::Mention;
 use tfport_model::{Feed, Model, Port, Result, Size};
 
 use crate::compare::Tolerance;
@@ -73,7 +74,7 @@ pub fn diff(
     for name in old.signatures().into_iter().filter(is_left) {
         let mut part = Diff::default();
         if let Err(error) = part.compare_signature(old, new, &name, feed, thresholds) {
-            part.problems.push(error.message().into());
+            part.problems.push(error.worded(Mention::as_flag).message().into());
         }
         diff.add_signature(&name, part);
     }

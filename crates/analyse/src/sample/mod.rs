@@ -12,6 +12,7 @@ mod uses;
 mod values;
 
 use itertools::Itertools;
+use tfport_ir::{ErrorKind, Setting, phrase};
 use tfport_model::{Error, Feed, Model, Outputs, Result};
 use tfport_tensor::Tensor;
 
@@ -107,10 +108,9 @@ fn find_recipe(model: &Model, inputs: &Inputs<'_>, batch: usize) -> Result<Recip
 
 /// A failure that has a way out of its own, such as a damaged weight, keeps it.
 fn explain(failure: Error) -> Error {
-    let own = failure.help().map_or(String::new(), |help| format!("{help}; or "));
-    failure.context("no valid feed could be made up").with_help(format_args!(
-        "{own}state sizes with --shape and values with --set; `verify` and `bench` also take a --feed"
-    ))
+    let own = failure.remedy().map(|remedy| phrase!("{}; or ", remedy.clone())).unwrap_or_default();
+    let help = phrase!("{}state sizes with {} and values with {}", own, Setting::Shape, Setting::Set);
+    failure.context("no valid feed could be made up").with_kind(ErrorKind::NoSample).with_help(help)
 }
 
 fn count_numbers(tensor: &Tensor) -> usize {

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use tfport::{Checks, Error};
+use tfport::{Checks, Error, Mention};
 use tfport_analyse::Problem;
 
 use crate::conversion_args::{ConversionFlags, Target};
@@ -39,7 +39,8 @@ impl Args {
         };
         let problems = progress::show("checking", |_| tfport::check(&self.model, &self.flags.options(), &checks));
         if self.flags.json {
-            let problems: Vec<_> = problems.iter().flat_map(Problem::all_of).collect();
+            let problems: Vec<_> =
+                problems.iter().flat_map(|problem| Problem::all_of(problem, Mention::as_flag)).collect();
             terminal::print_json(&json!({ "ok": problems.is_empty(), "problems": problems }))?;
         } else if problems.is_empty() {
             terminal::print_lines([format!("{}: no problems", self.model.display())])?;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use itertools::Itertools;
 use tfport::Error;
+use tfport::Mention;
 use tfport_analyse::{Inspection, PortSummary, Problem, inspect};
 use tfport_staging::write_file;
 
@@ -34,7 +35,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         let drawing = self.graph.as_deref().map(|path| renderer(path).map(|render| (path, render))).transpose()?;
-        let inspection = progress::show("inspecting", |_| inspect(&self.model, &self.flags.options()))?;
+        let inspection =
+            progress::show("inspecting", |_| inspect(&self.model, &self.flags.options(), Mention::as_flag))?;
         if let Some((path, render)) = drawing {
             let text = render(&Layers::of(&inspection));
             let inputs = inspection.model.as_ref().map_or_else(|| vec![self.model.clone()], tfport_model::Model::files);

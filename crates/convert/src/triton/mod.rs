@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use itertools::Itertools;
-use tfport_ir::{Graph, ensure};
+use tfport_ir::{Graph, Setting, ensure, phrase};
 use tfport_model::{Error, Model, Result, Size};
 use tfport_passes::unbatch::Batching;
 use tfport_tensor::DType;
@@ -95,7 +95,11 @@ fn config(name: &str, max_batch_size: u32, document: &Document) -> Result<String
                 return Err(Error::new(format_args!(
                     "Triton needs the rank of {side} `{key}`, which depends on the feed"
                 ))
-                .with_help("fix the inputs that it depends on with --set or --shape"));
+                .with_help(phrase!(
+                    "fix the inputs that it depends on with {} or {}",
+                    Setting::Set,
+                    Setting::Shape
+                )));
             };
             let (name, dims) = (quoted(entry.name.as_ref().unwrap_or(key)), dims(sizes, max_batch_size > 0));
             _ = writeln!(text, "{side} {{\n  name: {name}\n  data_type: {}\n  {dims}\n}}", data_type(entry.dtype));

@@ -1,7 +1,7 @@
 //! Divides the graph for one example among Vespa, the preprocessing that is cut off, and the documents' fields.
 
 use itertools::Itertools;
-use tfport_ir::{Fold, Graph, Node, NodeId, Op, Value, ensure};
+use tfport_ir::{ErrorKind, Fold, Graph, Node, NodeId, Op, Setting, Value, ensure, phrase};
 use tfport_model::{Error, Result};
 use tfport_passes::partition::{self, NodeSet, Partition};
 use tfport_passes::unbatch::Part;
@@ -67,7 +67,10 @@ impl<'a> Rule<'a> {
         let stored = self.graph.nodes().filter(is_stored).map(|(id, _)| id).collect_vec();
         if stored.is_empty() {
             return Err(Error::new("no layer depends on document fields alone, so there is nothing to precompute")
-                .with_help("name the document's inputs with --bind PORT=attribute(FIELD)"));
+                .with_help(phrase!(
+                    "name the document's inputs with {}",
+                    Setting::Bind.with(["PORT", "attribute(FIELD)"])
+                )));
         }
         Ok(stored)
     }
@@ -89,10 +92,17 @@ impl<'a> Rule<'a> {
         if problem.help().is_some() {
             problem
         } else if self.reads_bound.contains(id) && !self.trained.contains(id) {
-            problem
-                .with_help("this needs both the query and the document, so --cut cannot keep it out: bind fewer inputs")
+            problem.with_help(phrase!(
+                "this needs both the query and the document, so {} cannot keep it out: bind fewer inputs",
+                Setting::Cut
+            ))
         } else {
-            problem.with_help("--cut keeps out only what comes before the trained weights: choose earlier --outputs, or --engine onnx")
+            problem.with_help(phrase!(
+                "{} keeps out only what comes before the trained weights: choose earlier {}, or {}",
+                Setting::Cut,
+                Setting::Outputs,
+                Setting::Engine.with(["onnx"])
+            ))
         }
     }
 }
@@ -189,5 +199,8 @@ fn can_store(node: &Node) -> bool {
 }
 
 fn ask_for_cut(problem: Error) -> Error {
-    problem.with_help("give --cut to keep this preprocessing out of Vespa; `tfport encode` then runs it")
+    problem.with_kind(ErrorKind::NeedsCut).with_help(phrase!(
+        "give {} to keep this preprocessing out of Vespa; `tfport encode` then runs it",
+        Setting::Cut
+    ))
 }

@@ -5,7 +5,7 @@ use std::io::{BufRead, Write};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_feed::Data;
-use tfport_ir::{bail, ensure};
+use tfport_ir::{Setting, bail, ensure, phrase};
 use tfport_model::{Error, Feed, Model, Outputs, Result, Session};
 use tfport_tensor::{DType, Tensor};
 use tfport_vespa::Encoder;
@@ -96,7 +96,10 @@ impl Field<'_> {
                 Err(Error::new(format_args!(
                     "the profile needs {text:?} in another spelling, which would replace the field's"
                 ))
-                .with_help("change the value, or convert with --precompute, so that the model gets a field of its own"))
+                .with_help(phrase!(
+                    "change the value, or convert with {}, so that the model gets a field of its own",
+                    Setting::Precompute
+                )))
             }
             _ => Ok(()),
         }
@@ -121,7 +124,7 @@ impl<'a> Updates<'a> {
         let document = &manifest.document;
         let (Some(documents), Some(schema)) = (&document.documents, &document.schema) else {
             return Err(Error::new("the converted model reads no document field")
-                .with_help("convert it to Vespa with --bind PORT=attribute(FIELD)"));
+                .with_help(phrase!("convert it to Vespa with {}", Setting::Bind.with(["PORT", "attribute(FIELD)"]))));
         };
         let bound: FxHashSet<_> = documents.inputs.iter().collect();
         let ports = document.source.inputs.iter().filter(|(name, _)| bound.contains(name)).map(|(name, entry)| {

@@ -1,4 +1,4 @@
-//! `--engine onnx`: Vespa passes only numbers of fixed sizes to an ONNX model, so tables and lists stay native.
+//! The ONNX engine: Vespa passes only numbers of fixed sizes to an ONNX model, so tables and lists stay native.
 
 mod harmless;
 
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tfport_ir::{Builder, Fold, Graph, Node, NodeId, Op, Type, Value};
+use tfport_ir::{Builder, Fold, Graph, Node, NodeId, Op, Setting, Type, Value, phrase};
 use tfport_model::{Error, Result};
 use tfport_passes::partition::Partition;
 use tfport_runtime::{Limits, Plan, Session};
@@ -42,7 +42,9 @@ pub(super) fn split(graph: &Graph, folder: &Arc<dyn Fold>, file: &str) -> Result
     let ids = RawIds::of(graph);
     if let Some(((key, value), _)) = graph.outputs().iter().zip(&ids.is_rounded).find(|(_, is_rounded)| **is_rounded) {
         let problem = Error::new(format_args!("output `{key}` can pass 2^53, where Vespa's numbers are not exact"));
-        return Err(problem.at(&graph.node(value.node).origin).with_help("leave it out with --outputs"));
+        return Err(problem
+            .at(&graph.node(value.node).origin)
+            .with_help(phrase!("leave it out with {}", Setting::Outputs)));
     }
     let partition = divide(graph, &ids);
     let boundary = partition.crossing();
@@ -55,8 +57,8 @@ pub(super) fn split(graph: &Graph, folder: &Arc<dyn Fold>, file: &str) -> Result
         let problem = Error::new(format_args!(
             "an ONNX model in Vespa has numbers of fixed sizes, which output `{key}` cannot come from"
         ));
-        let help = varying.map_or("leave it out with --outputs".into(), |(name, _)| {
-            format!("fix the sizes, as in --shape {name}=?,128")
+        let help = varying.map_or(phrase!("leave it out with {}", Setting::Outputs), |(name, _)| {
+            phrase!("fix the sizes, as in {}", Setting::Shape.with([name, "?,128"]))
         });
         return Err(problem.at(&graph.node(value.node).origin).with_help(help));
     }
@@ -150,6 +152,10 @@ fn try_on_zeros(network: &Graph) -> Result<()> {
     let outcome = Session::new(Arc::new(Plan::new(network, Limits::default())?)).run(&feed);
     outcome.map(drop).map_err(|error| {
         let error = error.context("Vespa deploys only an ONNX model that runs on inputs of zeros");
-        error.with_help("choose --outputs that come before this node, or leave out --engine onnx")
+        error.with_help(phrase!(
+            "choose {} that come before this node, or leave out {}",
+            Setting::Outputs,
+            Setting::Engine.with(["onnx"])
+        ))
     })
 }

@@ -14,7 +14,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tfport_ir::{Graph, Label, Op, Value};
+use tfport_ir::{Graph, Label, Op, Setting, Value, phrase};
 use tfport_passes::unbatch::{Batching, Part};
 use tfport_source::Prefix;
 use tfport_vespa::Profile;
@@ -87,7 +87,7 @@ fn unbatched(model: &Model, fused: bool) -> Result<Unbatched> {
     let lifted = tfport_passes::spell_out_fourier(model.target_graph(false)?, folder)?;
     if let Some((_, write)) = lifted.nodes().find(|(_, node)| matches!(node.op, Op::Commit(_))) {
         let problem = Error::new("Vespa cannot write a variable or a table").at(&write.origin);
-        return Err(problem.with_help("choose --outputs that only read"));
+        return Err(problem.with_help(phrase!("choose {} that only read", Setting::Outputs)));
     }
     let batching = Batching::of(&lifted, &model.interface().composites, folder)?;
     let graph = batching.one_example(folder)?;

@@ -9,6 +9,8 @@ use tfport_model::fingerprint::Fingerprint;
 use tfport_model::{Error, Model, Options, Result};
 use tfport_staging::relative_path;
 
+use tfport_ir::{Setting, phrase};
+
 use super::VespaOptions;
 use crate::Manifest;
 use crate::manifest::Document;
@@ -19,16 +21,16 @@ pub struct Documents {
     /// Where the original was when it was converted, from the manifest's folder. Only stored fields need it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// What `--assets` was, from the manifest's folder.
+    /// What [`Options::assets`] was, from the manifest's folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assets: Option<String>,
     /// The original's inputs that a document gives.
     pub inputs: Vec<String>,
-    /// What `--tags` was.
+    /// What [`Options::tags`] was.
     pub tags: Option<Vec<String>>,
-    /// What `--set` was.
+    /// What [`Options::set`] was.
     pub set: Vec<(String, String)>,
-    /// What `--inputs` was.
+    /// What [`Options::inputs`] was.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fed: Vec<String>,
     /// Whether the tables know a key with both kinds of quote as a string field holds it.
@@ -123,8 +125,12 @@ impl Manifest {
     fn load_item_model(&self) -> Result<Option<Model>> {
         let tensors = self.document.inputs.values().filter_map(|entry| entry.stored.as_ref()).unique().collect_vec();
         let Some(documents) = self.document.documents.as_ref().filter(|_| !tensors.is_empty()) else { return Ok(None) };
-        let help = "stored fields are computed by the model that was converted: \
-                    say where it is with --model, and where its vocabularies are with --assets";
+        let help = phrase!(
+            "stored fields are computed by the model that was converted: say where it is with {}, and where \
+             its vocabularies are with {}",
+            Setting::OriginalModel,
+            Setting::OriginalAssets
+        );
         let recorded = |path: &Option<String>| Some(self.folder.join(path.as_ref()?));
         let Some(path) = self.original.clone().or_else(|| recorded(&documents.model)) else {
             return Err(Error::new("the manifest does not say where the original model is").with_help(help));
@@ -134,7 +140,7 @@ impl Manifest {
         options.tags.clone_from(&documents.tags);
         options.values.clone_from(&documents.set);
         options.assets = self.assets.clone().or_else(|| recorded(&documents.assets));
-        let model = Model::load_with(&path, &options).map_err(|error| error.with_help(help))?;
+        let model = Model::load_with(&path, &options).map_err(|error| error.with_help(help.clone()))?;
         if !documents.includes(&model, &self.document.source.fingerprint)? {
             return Err(Error::file(&path, "this is not the model that was converted").with_help(help));
         }

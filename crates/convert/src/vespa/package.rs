@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use tfport_ir::{Setting, phrase};
 use tfport_model::{Error, Model, Result};
 use tfport_source::Prefix;
 use tfport_vespa::{ConstantFile, Profile};
@@ -54,7 +55,11 @@ impl<'a> Package<'a> {
             return Err(Error::new(format_args!(
                 "the package would hold {gibibytes:.1} GiB, and Vespa takes 8 GiB by default"
             ))
-            .with_help("move the item tables into the documents with --bind PORT=attribute(FIELD) and --precompute"));
+            .with_help(phrase!(
+                "move the item tables into the documents with {} and {}",
+                Setting::Bind.with(["PORT", "attribute(FIELD)"]),
+                Setting::Precompute
+            )));
         }
         for constant in &profile.constants {
             self.files.write(constant.path(), Claim::Generated, |file| constant.write(file))?;
@@ -99,7 +104,7 @@ impl<'a> Package<'a> {
         }
         if schemas.any(|path| path.extension().is_some_and(|extension| extension == "sd")) {
             return Err(Error::file(&schema, "the package has no such schema")
-                .with_help("name one of its schemas with --schema"));
+                .with_help(phrase!("name one of its schemas with {}", Setting::Schema)));
         }
         let fields: String =
             fields.iter().flat_map(|field| field.lines()).map(|line| format!("        {line}\n")).collect();
@@ -130,8 +135,12 @@ fn ledger(root: &Path, options: &VespaOptions, earlier: Document) -> Result<Ledg
     let profile = profile_path(&earlier.schema.unwrap_or_default(), &earlier.profile.unwrap_or_default());
     let home = at_home(options, "");
     if profile != profile_path(&options.schema, &options.name) && root.join(&profile).exists() {
-        return Err(Error::file(&root.join(home), format_args!("this holds the weights of {profile}"))
-            .with_help("choose another --name: each profile of a package needs its own, whatever its schema"));
+        return Err(Error::file(&root.join(home), format_args!("this holds the weights of {profile}")).with_help(
+            phrase!(
+                "choose another {}: each profile of a package needs its own, whatever its schema",
+                Setting::ProfileName
+            ),
+        ));
     }
     let mut files = earlier.files;
     if files.is_empty() {

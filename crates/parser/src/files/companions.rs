@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use bytes::Bytes;
 use itertools::Itertools;
 use tfport_files::{Checkpoint, OpenFiles, asset_path};
-use tfport_ir::{Diagnostic, Result};
+use tfport_ir::{Diagnostic, Result, Setting, phrase};
 
 /// What has been opened for one model.
 #[derive(Debug, Default)]
@@ -71,10 +71,11 @@ impl Companions {
         {
             let message =
                 format!("the model reads both {name} and {rival}, but there is only {}", found.path.display());
-            return Err(Diagnostic::new(message).with_help(
-                "put each vocabulary below the folders that tell it apart, as in users/vocab.txt and items/vocab.txt, \
-                 and name the folder above those with --assets",
-            ));
+            return Err(Diagnostic::new(message).with_help(phrase!(
+                "put each vocabulary below the folders that tell it apart, as in users/vocab.txt and \
+                 items/vocab.txt, and name the folder above those with {}",
+                Setting::Assets
+            )));
         }
         Ok(Vocabulary { content: self.files.read(&found.path)?, path: found.path })
     }
@@ -101,7 +102,7 @@ fn find(folders: &[PathBuf], name: &str) -> Result<Found> {
     let Some(path) = candidates.find(|path| path.is_file()) else {
         let expected = asset_path(&folders[0], parts[parts.len() - 1].as_bytes())?;
         return Err(Diagnostic::new(format_args!("the vocabulary file {} is missing", expected.display()))
-            .with_help("put it there, or name its folder with --assets"));
+            .with_help(phrase!("put it there, or name its folder with {}", Setting::Assets)));
     };
     let whole = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
     let agreement = whole.iter().rev().zip(parts.iter().rev()).take_while(|(own, part)| own == *part).count();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use tfport_files::{folder_of, has_extension, suffixed};
-use tfport_ir::{Diagnostic, Result};
+use tfport_ir::{Diagnostic, ErrorKind, Result};
 use tfport_proto::tensorflow::CheckpointState;
 use tfport_proto::text;
 
@@ -36,7 +36,9 @@ pub(super) fn model(path: &Path) -> Result<Located> {
     match (suffixed(&prefix, ".meta"), suffixed(&prefix, ".index")) {
         (meta, _) if meta.is_file() => Ok(meta.into()),
         (_, index) if index.is_file() => with_graph_of_another_step(prefix),
-        _ => Err(Diagnostic::new(format!("there is no model at {}", path.display())).with_help(KINDS)),
+        _ => Err(Diagnostic::new(format!("there is no model at {}", path.display()))
+            .with_kind(ErrorKind::File)
+            .with_help(KINDS)),
     }
 }
 
@@ -121,6 +123,7 @@ fn with_graph_of_another_step(prefix: PathBuf) -> Result<Located> {
 
 fn nothing_in(folder: &Path) -> Diagnostic {
     Diagnostic::new(format!("{} holds no saved_model.pb, numbered version or checkpoint", folder.display()))
+        .with_kind(ErrorKind::File)
         .with_help(KINDS)
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tfport_files::{damaged, folder_of, has_extension, refuse_foreign};
-use tfport_ir::{Diagnostic, Result};
+use tfport_ir::{Diagnostic, Result, Setting, phrase};
 use tfport_proto::tensorflow::{GraphDef, MetaGraphDef, SavedModel};
 use tfport_proto::text::{self, TextMessage};
 
@@ -136,7 +136,10 @@ fn choose_graph(path: &Path, tag_sets: &[Vec<String>], tags: Option<&[String]>) 
     chosen.ok_or_else(|| {
         let wanted = tags.map_or("serve".to_owned(), |tags| tags.join(","));
         let offered: Vec<_> = tag_sets.iter().map(|set| format!("`{}`", set.join(","))).collect();
-        Diagnostic::new(format!("{} has no graph with the tags `{wanted}`", path.display()))
-            .with_help(format!("give --tags one of {}", offered.join(", ")))
+        Diagnostic::new(format!("{} has no graph with the tags `{wanted}`", path.display())).with_help(phrase!(
+            "give {} one of {}",
+            Setting::Tags,
+            offered.join(", ")
+        ))
     })
 }

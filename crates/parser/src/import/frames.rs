@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tfport_ir::{Diagnostic, MAX_DEPTH, Result, bail, ensure};
+use tfport_ir::{Diagnostic, MAX_DEPTH, Result, Setting, bail, ensure, phrase};
 use tfport_tensor::DType;
 
 use super::control::{Part, tensor_of};
@@ -206,7 +206,7 @@ impl Evaluator<'_, '_> {
     pub(super) fn lower_gate(&mut self, id: Id, operands: &[Val]) -> Option<Result<Vals, Failure>> {
         let misplaced = || {
             Diagnostic::new("this tensor lies inside a branch or a loop, so a run may have no value for it, or many")
-                .with_help("choose inputs and outputs outside it, or fix its condition with --set")
+                .with_help(phrase!("choose inputs and outputs outside it, or fix its condition with {}", Setting::Set))
         };
         let op = gate(self.flat.op(id));
         Some(match (op, operands) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tfport_ir::{Builder, Diagnostic, Dim, Graph, Interface, Result, Type};
+use tfport_ir::{Builder, Diagnostic, Dim, Graph, Interface, Result, Setting, Type, phrase};
 use tfport_ordered_type::OrderedType;
 use tfport_source::{NodeKind, Outline, OutlineNode};
 
@@ -107,7 +107,10 @@ fn compare_with_record(flat: &Flat<'_>, id: Id, types: &[Option<Type>]) -> Vec<D
         let sizes: Vec<_> = ty.as_ref()?.shape.as_ref()?.iter().map(|dim| Dim::known(dim).unwrap_or(-1)).collect();
         OrderedType::from_shape(&sizes).ok()?.verify(&node.name, port, &recorded.0?).err()
     });
-    let help =
-        "the graph was edited after it was saved, or --shape narrows an input in a way that the model does not allow";
-    problems.map(|problem| Diagnostic::new(problem).at(&flat.origin(id)).with_help(help)).collect()
+    let help = phrase!(
+        "the graph was edited after it was saved, or {} narrows an input in a way that the model does not \
+         allow",
+        Setting::Shape
+    );
+    problems.map(|problem| Diagnostic::new(problem).at(&flat.origin(id)).with_help(help.clone())).collect()
 }

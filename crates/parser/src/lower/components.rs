@@ -3,7 +3,7 @@
 use super::checks::{require, require_below, require_not_negative, require_same_length, require_splits};
 use itertools::Itertools;
 use tfport_ir::op::{Binary, Reduce, Unary};
-use tfport_ir::{Builder, Diagnostic, Op, Result, Value, ensure};
+use tfport_ir::{Builder, Diagnostic, Op, Result, Setting, Value, ensure, phrase};
 
 /// Adds a primitive of `N` results.
 pub(super) fn emit<const N: usize>(b: &mut Builder, op: Op, inputs: &[Value]) -> Result<[Value; N]> {
@@ -143,7 +143,7 @@ impl Sparse {
         const MOST: usize = 254;
         let rank = b.dims(self.shape)?[0].size().or(b.dims(self.indices)?[1].size()).ok_or_else(|| {
             Diagnostic::needing_sizes("the rank of a sparse tensor")
-                .with_help("state the shape of its indices, such as --shape NAME=?,2")
+                .with_help(phrase!("state the shape of its indices, such as {}", Setting::Shape.with(["NAME", "?,2"])))
         })?;
         ensure!(rank <= MOST, "a tensor has at most {MOST} axes, not {rank}");
         Ok(rank)

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use smallvec::smallvec;
-use tfport_ir::{Builder, Diagnostic, Dim, Result, Symbol, Value, Values, bail, ensure};
+use tfport_ir::{Builder, Diagnostic, Dim, Result, Setting, Symbol, Value, Values, bail, ensure, phrase};
 use tfport_tensor::{DType, Tensor};
 
 use super::Lower;
@@ -206,7 +206,11 @@ impl<'a> Lowering<'a> {
                 return Err(Diagnostic::needing_sizes(format_args!("the {what}")));
             }
             return Err(Diagnostic::new(format_args!("{} is supported only with a constant {what}", self.op))
-                .with_help("fix the inputs that it depends on with --set, or their sizes with --shape"));
+                .with_help(phrase!(
+                    "fix the inputs that it depends on with {}, or their sizes with {}",
+                    Setting::Set,
+                    Setting::Shape
+                )));
         };
         ensure!(constant.len() <= 1 << 24, "the {what} has too many elements");
         Ok(constant.verify().and_then(|()| constant.load())?)

@@ -49,7 +49,7 @@ use std::sync::LazyLock;
 pub(crate) use context::{Failure, Lowering, Outputs, axis, dynamic_axes};
 pub(crate) use plumbing::truth;
 use rustc_hash::FxHashMap;
-use tfport_ir::{Diagnostic, Result};
+use tfport_ir::{Diagnostic, Result, Setting, phrase};
 pub(crate) use variants::reserve_like;
 
 pub(crate) type Lower = fn(&mut Lowering<'_>) -> Result<Outputs>;
@@ -174,16 +174,27 @@ pub(crate) fn find(op: &str) -> Result<Lower> {
     REGISTRY.get(op).map(|(lower, _)| *lower).ok_or_else(|| {
         let help = match op {
             "PyFunc" | "PyFuncStateless" | "EagerPyFunc" => {
-                "it runs Python code; feed its results with --inputs, or write it with TensorFlow's own ops"
+                phrase!(
+                    "it runs Python code; feed its results with {}, or write it with TensorFlow's own ops",
+                    Setting::Inputs
+                )
             }
             "XlaCallModule" => {
-                "it holds StableHLO, which is all that jax2tf writes today. Export a Keras model again with \
-                 KERAS_BACKEND=tensorflow; other JAX code has to be written in TensorFlow's ops"
+                phrase!(
+                    "it holds StableHLO, which is all that jax2tf writes today. Export a Keras model again with \
+                     KERAS_BACKEND=tensorflow; other JAX code has to be written in TensorFlow's ops"
+                )
             }
-            _ if op.contains("Iterator") || op.contains("Queue") => "feed the tensors that it gives with --inputs",
+            _ if op.contains("Iterator") || op.contains("Queue") => {
+                phrase!("feed the tensors that it gives with {}", Setting::Inputs)
+            }
             _ => {
-                "feed its results with --inputs, beside the inputs that are still needed, or choose --outputs \
-                 that come before it; docs/ops.md lists the ops"
+                phrase!(
+                    "feed its results with {}, beside the inputs that are still needed, or choose {} that come before \
+                     it; docs/ops.md lists the ops",
+                    Setting::Inputs,
+                    Setting::Outputs
+                )
             }
         };
         Diagnostic::new(format_args!("the op {op} is not supported")).with_help(help)

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tfport_ir::op::Unary;
-use tfport_ir::{Builder, Diagnostic, Op, Result, Value, ensure};
+use tfport_ir::{Builder, Diagnostic, Op, Result, Setting, Value, ensure, phrase};
 use tfport_proto::tensorflow::TensorProto;
 use tfport_tensor::{DType, Tensor};
 
@@ -36,8 +36,11 @@ fn constant(cx: &mut Lowering<'_>) -> Result<Outputs> {
 fn placeholder(cx: &mut Lowering<'_>) -> Result<Outputs> {
     cx.attr::<DType>("dtype")?;
     let name = &cx.origin().name;
-    Err(Diagnostic::new("the outputs need this placeholder, which is not among the inputs")
-        .with_help(format_args!("add it to --inputs, or give it a value with --set {name}=VALUE")))
+    Err(Diagnostic::new("the outputs need this placeholder, which is not among the inputs").with_help(phrase!(
+        "add it to {}, or give it a value with {}",
+        Setting::Inputs,
+        Setting::Set.with([name, "VALUE"])
+    )))
 }
 
 fn identity(cx: &mut Lowering<'_>) -> Result<Outputs> {

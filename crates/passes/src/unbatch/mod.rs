@@ -20,7 +20,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 use tfport_ir::facts::Entries;
 use tfport_ir::op::Text;
-use tfport_ir::{Builder, Composites, Diagnostic, Dim, Fold, Graph, Op, Result, Site, Value, Values};
+use tfport_ir::{Builder, Composites, Diagnostic, Dim, Fold, Graph, Op, Result, Setting, Site, Value, Values, phrase};
 
 pub use inputs::Part;
 use relation::Relation;
@@ -81,10 +81,12 @@ impl Batching {
                 "output `{name}` {problem}, so it cannot be computed one example at a time"
             ))
             .at(&self.graph.node(node).origin)
-            .with_help(
-                "choose --outputs that come before this node, or convert to ONNX; \
-                 if the answers for a batch of one are the ones you want, fix that size with --shape",
-            ))
+            .with_help(phrase!(
+                "choose {} that come before this node, or convert to ONNX; if the answers for a batch of one are \
+                 the ones you want, fix that size with {}",
+                Setting::Outputs,
+                Setting::Shape
+            )))
         };
         let (axes, problems): (Vec<_>, Vec<_>) = self.graph.outputs().iter().map(axis).partition(Result::is_ok);
         Diagnostic::all(problems.into_iter().filter_map(Result::err)).map_or_else(|| axes.into_iter().collect(), Err)

@@ -96,7 +96,7 @@ def feed_to_native(feed: Feed) -> list[tuple[str, _native.Array]] | PathLike:
         try:
             tensors.append((name, to_native(value)))
         except Error as error:
-            raise Error(f"input `{name}`: {error}") from None
+            raise Error(f"input `{name}`: {error}", "feed") from None
     return tensors
 
 

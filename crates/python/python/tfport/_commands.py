@@ -45,12 +45,15 @@ def check(
     return [from_native([problem]) for problem in problems]
 
 
-def encode(manifest: PathLike, feed: Feed) -> dict[str, Array] | list[dict[str, str]]:
+def encode(
+    manifest: PathLike, feed: Feed, *, model: PathLike | None = None, assets: PathLike | None = None
+) -> dict[str, Array] | list[dict[str, str]]:
     """Turns a feed for the original model into one for the converted model.
 
     That is arrays by input name, or for Vespa a dict per example, from rank feature to tensor literal.
+    `model` and `assets` say where the original and its vocabularies are now, which precomputed fields need.
     """
-    converted, fed = _native.Manifest(manifest), feed_to_native(feed)
+    converted, fed = _native.Manifest(manifest, model, assets), feed_to_native(feed)
     if converted.target() == "vespa":
         return [dict(features) for features in converted.encode_examples(fed)]
     return named_from_native(converted.encode(fed))

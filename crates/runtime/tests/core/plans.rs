@@ -50,8 +50,8 @@ fn a_profile_counts_the_steps_inside_loops() {
 fn the_memory_limit_is_checked_before_allocating_and_spares_kept_outputs() {
     let range = |b: &mut Builder, x| b.element(x, 0).and_then(|count| b.iota(count));
     let mut session = Session::new(plan(Limits { memory: 1 << 20, ..Limits::default() }, range));
-    assert_fails(run(&mut session, &[1 << 50]), "--memory-limit");
-    assert_fails(run(&mut session, &[i64::MAX]), "--memory-limit");
+    assert_fails(run(&mut session, &[1 << 50]), "Options::memory_limit");
+    assert_fails(run(&mut session, &[i64::MAX]), "Options::memory_limit");
     let kept: Vec<_> = (0..4).map(|n| session.run(&[longs(&[100_000 + n])]).unwrap()).collect();
     assert!(kept.iter().zip(0..).all(|(outputs, n)| outputs[0].to_i64s().unwrap().into_iter().eq(0..100_000 + n)));
 }

@@ -21,7 +21,7 @@ fn names(folder: &Path) -> Vec<String> {
 fn a_cut_model_is_fed_through_its_manifest() {
     let (model, folder) = (load("hashed"), tempfile::tempdir().unwrap());
     let refusal = model.to_onnx(folder.path().join("m.onnx"), &OnnxOptions::new()).unwrap_err();
-    assert!(refusal.help().unwrap().contains("--cut"));
+    assert_eq!(refusal.kind(), tfport::ErrorKind::NeedsCut);
 
     let conversion = model.to_onnx(folder.path().join("m.onnx"), &OnnxOptions::new().cut(true)).unwrap();
     assert_eq!(names(folder.path()), ["m.manifest.json", "m.onnx", "m.preprocess.pb"]);

@@ -2,6 +2,7 @@
 
 mod changing_files;
 mod conversion;
+mod kinds;
 mod refusals;
 mod reports;
 mod running;

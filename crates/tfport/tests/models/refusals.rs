@@ -18,7 +18,7 @@ fn a_malformed_graph_is_refused_by_name() {
         (vec![relu("z", "x"), relu("y", "z:3")], "output 3"),
         (vec![node("y", "Relu", &["x"], &[("leak", "f: 0.1")])], "attribute `leak`"),
         (vec![floats("w", &[3, 2], &[1.0]), node("y", "MatMul", &["x", "w"], &[])], "inner sizes are 2 and 3"),
-        (vec![placeholder("other", FLOAT, &[]), node("y", "Mul", &["x", "other"], &[])], "--set other=VALUE"),
+        (vec![placeholder("other", FLOAT, &[]), node("y", "Mul", &["x", "other"], &[])], r#"set("other", "VALUE")"#),
         (vec![node("w", "VariableV2", &[], &[]), node("y", "Mul", &["x", "w"], &[])], "has no value"),
         (vec![call("y", "absent", "x")], "no function `absent`"),
     ];
@@ -95,7 +95,7 @@ fn a_vocabulary_is_found_by_name_and_never_outside_its_folder() {
         node("id", "LookupTableFindV2", &["table", "word", "unknown"], &[]),
     ];
     let (file, assets) = (GraphFile::new(&nodes, &[]), tempfile::tempdir().unwrap());
-    assert!(file.load(&Options::new()).unwrap_err().help().unwrap().contains("--assets"));
+    assert!(file.load(&Options::new()).unwrap_err().help().unwrap().contains("Options::assets"));
     let ids = |content: &str| {
         std::fs::write(assets.path().join("words.txt"), content).unwrap();
         let outputs =
@@ -109,5 +109,5 @@ fn a_vocabulary_is_found_by_name_and_never_outside_its_folder() {
 #[test]
 fn a_wrong_signature_lists_the_right_ones() {
     let error = Model::load_with(testdata("counter/model"), &Options::new().signature("predict")).unwrap_err();
-    assert_eq!(error.help(), Some("give --signature one of `peek`, `serving_default`"));
+    assert_eq!(error.help(), Some("give `Options::signature` one of `peek`, `serving_default`"));
 }

@@ -130,7 +130,8 @@ fn ranks_that_only_the_feed_shows_are_taken_from_it() {
         assert_eq!(session.run(&feed(&format!(r#"{{"x": {x}}}"#))).unwrap().get("y").unwrap(), &y);
     }
     let refusal = model.to_onnx(file.folder.path().join("m.onnx"), &Default::default()).unwrap_err();
-    assert!(refusal.help().unwrap().contains("--shape"));
+    assert_eq!(refusal.kind(), tfport::ErrorKind::NeedsSizes);
+    assert!(refusal.help().unwrap().contains("Options::shape"));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use serde::Serialize;
-use tfport_ir::{bail, ensure};
+use tfport_ir::{Mention, bail, ensure};
 use tfport_model::{Error, Model, Outputs, Result};
 use tfport_tensor::Tensor;
 
@@ -40,7 +40,7 @@ impl SuiteResult {
     /// The result of a suite that could not be read or written, so that a report shows it as failed.
     pub fn broken(suite: &Path, problem: &Error) -> Self {
         let name = suite.display().to_string();
-        let case = CaseResult { name, failure: Some(problem.to_string()), blessed: false, seconds: 0.0 };
+        let case = CaseResult { name, failure: Some(as_printed(problem)), blessed: false, seconds: 0.0 };
         Self { suite: suite.into(), cases: vec![case] }
     }
 }
@@ -62,7 +62,7 @@ pub fn run_suite(path: &Path, bless: bool) -> Result<SuiteResult> {
             recordings.insert(index, outputs);
         }
         let name = case.name.clone().unwrap_or_else(|| format!("case {}", index + 1));
-        let failure = failure.map(|error| error.to_string());
+        let failure = failure.map(|error| as_printed(&error));
         cases.push(CaseResult { name, failure, blessed: false, seconds: started.elapsed().as_secs_f64() });
     }
     for (index, conflict) in bless::conflicts(&suite, &recordings) {
@@ -93,12 +93,17 @@ fn attempt(suite: &SuiteFile, case: &Case, models: &mut HashMap<Loading, Result<
     }
 }
 
+/// Suites are run by the command line, so they expect and report errors in its words.
+fn as_printed(error: &Error) -> String {
+    error.clone().worded(Mention::as_flag).to_string()
+}
+
 /// A model that is not there shows nothing about the model, and nor does a word in its path.
 fn is_about_the_model(error: &Error, path: &Path, case: &Case) -> bool {
     let is_there = path.is_file()
         || path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
         || path.with_added_extension("index").exists();
-    let whole = error.to_string();
+    let whole = as_printed(error);
     let without_path = whole.replace(&*path.to_string_lossy(), "");
     let is_only_in_path =
         |text: &String| whole.contains(text) && !without_path.contains(text) && error.node().is_none();
@@ -108,7 +113,7 @@ fn is_about_the_model(error: &Error, path: &Path, case: &Case) -> bool {
 fn judge(suite: &SuiteFile, case: &Case, outcome: Result<Outputs>) -> Result<()> {
     let outputs = match (outcome, &case.error) {
         (Ok(outputs), None) => outputs,
-        (Err(error), Some(text)) if error.to_string().contains(text) => return Ok(()),
+        (Err(error), Some(text)) if as_printed(&error).contains(text) => return Ok(()),
         (Err(error), Some(text)) => return Err(error.context(format_args!("expected an error with {text:?}, but got"))),
         (Err(error), None) => return Err(error),
         (Ok(_), Some(text)) => bail!("expected an error with {text:?}, but the model ran"),

@@ -16,7 +16,7 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::facts::Role;
 use tfport_ir::facts::ranges::Range;
-use tfport_ir::{Diagnostic, Dim, Fold, Graph, Label, Node, NodeId, Op, Result, Type, Value, bail};
+use tfport_ir::{Diagnostic, Dim, Fold, Graph, Label, Node, NodeId, Op, Result, Setting, Type, Value, bail, phrase};
 use tfport_ordered_type::CellType;
 use tfport_passes::partition::Partition;
 use tfport_tensor::{Constant, DType};
@@ -94,7 +94,7 @@ pub(crate) fn lower(partition: &Partition<'_>, folder: &dyn Fold, given: &Given)
             Ok(term) => outputs.push(term),
             Err(problem) => {
                 let problem = problem.context(format_args!("output `{name}`")).at(&graph.node(value.node).origin);
-                failures.push((value.node, problem.with_help("leave it out with --outputs")));
+                failures.push((value.node, problem.with_help(phrase!("leave it out with {}", Setting::Outputs))));
             }
         }
     }
@@ -125,7 +125,7 @@ pub(crate) fn is_marked_when_stored(graph: &Graph, value: Value) -> bool {
 
 fn needs_onnx() -> Diagnostic {
     Diagnostic::new("Vespa cannot run convolutions, branches or loops as ranking expressions")
-        .with_help("use --engine onnx")
+        .with_help(phrase!("use {}", Setting::Engine.with(["onnx"])))
 }
 
 struct Lowering<'a> {
@@ -386,7 +386,7 @@ impl Lowering<'_> {
             }
             Op::State(_) | Op::Commit(_) | Op::TableInsert | Op::TableRemove => {
                 return Err(Diagnostic::new("Vespa cannot write a variable or a table")
-                    .with_help("choose --outputs that only read"));
+                    .with_help(phrase!("choose {} that only read", Setting::Outputs)));
             }
             Op::Random { .. } | Op::Bitcast(_) | Op::Partition(_) | Op::Stitch | Op::Unique => return lacking(),
             Op::Fourier { .. } | Op::NonMaxSuppression | Op::Shape | Op::SegmentCount => return lacking(),

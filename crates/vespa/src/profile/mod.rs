@@ -10,7 +10,7 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use tfport_ir::{Diagnostic, Graph, Label, Op, Result, Value, ensure};
+use tfport_ir::{Diagnostic, Graph, Label, Op, Result, Setting, Value, ensure, phrase};
 use tfport_ordered_type::{CellType, Dimension, OrderedType};
 use tfport_tensor::DType;
 
@@ -98,7 +98,7 @@ pub(crate) fn write(graph: &Graph, lowered: &Lowered, options: &Options) -> Resu
         if depths[id.0] >= MAX_DEPTH {
             let problem =
                 Diagnostic::new(format_args!("the model is deeper than the {MAX_DEPTH} functions that Vespa allows"));
-            return Err(problem.at(&plan.nodes[id.0].1).with_help("use --engine onnx"));
+            return Err(problem.at(&plan.nodes[id.0].1).with_help(phrase!("use {}", Setting::Engine.with(["onnx"]))));
         }
     }
     let model = match &options.onnx {
