@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -141,6 +142,27 @@ def test_a_cut_model_converts_and_encodes(tmp_path):
     feed = {"hash_legacy/in0": ["a", "b"]}
     (encoded,) = tfport.encode(conversion.manifest, feed).values()
     np.testing.assert_array_equal(encoded, tfport.load(STRINGS, **options).run(feed)["hash_legacy/out0"])
+
+
+def test_a_remedy_is_a_keyword_that_works(tmp_path):
+    path = graph(tmp_path, node("x", "Placeholder", dtype="DT_FLOAT"), node("y", "Neg", "x"))
+    with pytest.raises(tfport.Error) as raised:
+        tfport.convert(path, tmp_path / "m.onnx")
+    assert raised.value.help == 'give its shape, such as `shape={"x:0": "?,128"}`'
+    assert pickle.loads(pickle.dumps(raised.value)).kind == "conversion"
+    tfport.convert(path, tmp_path / "m.onnx", shape={"x:0": "?,128"})
+
+
+def test_encode_is_told_where_the_original_has_moved(tmp_path):
+    model = shutil.copytree(TESTDATA / "models/two_tower/model", tmp_path / "model")
+    options = {"name": "m", "schema": "s", "bind": {"item_topic": "attribute(topic)"}, "precompute": True}
+    manifest = tfport.convert(model, tmp_path / "app", to="vespa", **options).manifest
+    feed = TESTDATA / "models/two_tower/feed.json"
+    before = tfport.encode(manifest, feed)
+    moved = model.rename(tmp_path / "moved")
+    with pytest.raises(tfport.Error, match="say where it is with `model`"):
+        tfport.encode(manifest, feed)
+    assert tfport.encode(manifest, feed, model=moved) == before
 
 
 def test_options_may_be_spelled_as_text(tmp_path):
