@@ -1,9 +1,10 @@
 //! Finds every problem of a model in one go.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tfport_convert::{OnnxOptions, Planned, Target, TritonOptions, VespaOptions, rehearse};
+use tfport_convert::{Destination, Driver, OnnxOptions, Target, TritonOptions, VespaOptions, rehearse};
 use tfport_ir::op::{Binary, Compare};
 use tfport_ir::{ErrorKind, Graph, Node, Op, Origin, Table, Value};
 use tfport_model::pipeline::Pipeline;
@@ -19,6 +20,14 @@ pub struct Checks {
     weights: bool,
 }
 
+/// A conversion to rehearse.
+#[derive(Debug, Clone)]
+enum Planned {
+    /// Its options wait for [`Checks::cut`].
+    Default(Target),
+    Given(Arc<dyn Driver>),
+}
+
 impl Checks {
     /// Shapes, types, and tables whose ids pass their embedding's rows. No weight is read.
     pub fn new() -> Self {
@@ -32,20 +41,23 @@ impl Checks {
     }
 
     /// Also whatever stops `Model::to_onnx` with these options.
-    pub fn onnx(mut self, options: OnnxOptions) -> Self {
-        self.conversion = Some(Planned::Onnx(options));
-        self
+    pub fn onnx(self, options: OnnxOptions) -> Self {
+        self.driver(Arc::new(options))
     }
 
     /// Also whatever stops `Model::to_triton` with these options.
-    pub fn triton(mut self, options: TritonOptions) -> Self {
-        self.conversion = Some(Planned::Triton(options));
-        self
+    pub fn triton(self, options: TritonOptions) -> Self {
+        self.driver(Arc::new(options))
     }
 
     /// Also whatever stops `Model::to_vespa` with these options.
-    pub fn vespa(mut self, options: VespaOptions) -> Self {
-        self.conversion = Some(Planned::Vespa(options));
+    pub fn vespa(self, options: VespaOptions) -> Self {
+        self.driver(Arc::new(options))
+    }
+
+    #[doc(hidden)]
+    pub fn driver(mut self, driver: Arc<dyn Driver>) -> Self {
+        self.conversion = Some(Planned::Given(driver));
         self
     }
 
@@ -78,8 +90,7 @@ fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut
     let (imported, outline) = importer.import_with_outline(&mut interface);
     drop(importer);
     problems.extend(outline.mismatches);
-    let mut model = Model::assemble(pipeline, interface, imported)?;
-    model.only_rehearse();
+    let model = Model::assemble(pipeline, interface, imported)?;
     // A model whose ranks depend on the feed is sound, and only a conversion needs more.
     if let Ok(graph) = model.graph() {
         problems.extend(signature_mismatches(&model));
@@ -90,8 +101,11 @@ fn find_problems(path: &Path, options: &Options, checks: &Checks, problems: &mut
             problems.extend(model.guarded(|| Ok(damaged_weights(&model, graph)))?);
         }
     }
-    let refusal = checks.conversion.as_ref().and_then(|planned| rehearse(&model, planned, checks.cut).err());
-    let refusal = refusal.map(|refusal| refusal.or_kind(ErrorKind::Conversion));
+    let driver = checks.conversion.as_ref().map(|planned| match planned {
+        Planned::Default(target) => Destination::from(*target).default_driver(checks.cut),
+        Planned::Given(driver) => driver.clone(),
+    });
+    let refusal = driver.and_then(|driver| rehearse(&model, &*driver).err());
     let is_new = |reason: &Error| !problems.iter().any(|known| known.clone().with_kind(reason.kind()) == *reason);
     let reasons: Vec<_> = refusal.into_iter().flat_map(Error::split).filter(is_new).collect();
     problems.extend(reasons);

@@ -1,18 +1,18 @@
 //! The flags of a conversion, which `convert` and `check --to` share.
 
-use tfport::{OnnxOptions, TritonOptions, VespaOptions};
+use std::sync::Arc;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tfport::{OnnxOptions, TritonOptions};
+use tfport_convert::{ANY_NAME, Destination, Driver};
 
 use crate::vespa_args::VespaFlags;
 use crate::{Failure, Outcome};
 
-/// Stands in where `check` is given no name.
-pub const ANY_NAME: &str = "model";
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Target {
-    Onnx,
-    Triton,
-    Vespa,
+/// Reads the value of `--to`.
+pub fn destination() -> impl TypedValueParser<Value = Destination> {
+    let names = PossibleValuesParser::new(Destination::ALL.map(Destination::name));
+    names.map(|name| Destination::named(&name).expect("clap takes only these names"))
 }
 
 #[derive(clap::Args)]
@@ -37,26 +37,22 @@ pub struct ConversionFlags {
 }
 
 impl ConversionFlags {
-    pub fn check_suit(&self, target: Option<Target>) -> Outcome {
-        if target != Some(Target::Vespa) && self.vespa.are_given() {
+    pub fn check_suit(&self, to: Option<Destination>) -> Outcome {
+        if to != Some(Destination::Vespa) && self.vespa.are_given() {
             return Err(Failure::usage("--schema and the flags that go with it need --to vespa"));
         }
         Ok(())
     }
 
-    pub fn onnx(&self) -> OnnxOptions {
-        OnnxOptions::new().opset(self.opset).cut(self.cut).unchecked_ids(self.unchecked_ids)
-    }
-
-    pub fn triton(&self) -> TritonOptions {
-        TritonOptions::new(self.name()).max_batch_size(self.max_batch_size).onnx(self.onnx())
-    }
-
-    pub fn vespa(&self) -> VespaOptions {
-        self.vespa.options(self.name()).cut(self.cut)
-    }
-
-    fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or(ANY_NAME)
+    /// `progress` hears how many bytes are written, and of how many.
+    pub fn driver(&self, to: Destination, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Arc<dyn Driver> {
+        let name = self.name.as_deref().unwrap_or(ANY_NAME);
+        let onnx = OnnxOptions::new().opset(self.opset).cut(self.cut).unchecked_ids(self.unchecked_ids);
+        let onnx = onnx.on_progress(progress);
+        match to {
+            Destination::Onnx => Arc::new(onnx),
+            Destination::Triton => Arc::new(TritonOptions::new(name).max_batch_size(self.max_batch_size).onnx(onnx)),
+            Destination::Vespa => Arc::new(self.vespa.options(name).cut(self.cut)),
+        }
     }
 }

@@ -1,8 +1,7 @@
 //! The flags of `convert --to vespa`.
 
 use tfport::VespaOptions;
-
-use crate::conversion_args::ANY_NAME;
+use tfport_convert::ANY_NAME;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Engine {

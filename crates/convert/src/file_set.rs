@@ -32,7 +32,6 @@ pub(crate) const UNRECORDED: &str = "";
 
 pub(crate) struct FileSet {
     root: PathBuf,
-    only_rehearses: bool,
     staging: Staging,
     files: IndexMap<String, Written>,
 }
@@ -44,18 +43,10 @@ struct Written {
 
 impl FileSet {
     pub fn new(root: &Path, model: &Model) -> Self {
-        Self {
-            root: root.to_owned(),
-            only_rehearses: model.only_rehearses(),
-            staging: Staging::sparing(model.files()),
-            files: IndexMap::new(),
-        }
+        Self { root: root.to_owned(), staging: Staging::sparing(model.files()), files: IndexMap::new() }
     }
 
     pub fn write(&mut self, name: &str, claim: Claim, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
-        if self.only_rehearses {
-            return Ok(());
-        }
         let digest = self.staging.write(&self.root.join(name), write)?;
         self.files.insert(name.into(), Written { claim, digest });
         Ok(())
@@ -75,14 +66,6 @@ impl FileSet {
         mut document: Document,
         earlier: impl FnOnce(Option<Document>) -> Result<Ledger>,
     ) -> Result<Conversion> {
-        if self.only_rehearses {
-            return Ok(Conversion {
-                files: Vec::new(),
-                manifest: manifest.into(),
-                notes: document.notes,
-                fields: Vec::new(),
-            });
-        }
         let recorded = self.files.iter().filter(|(_, file)| file.claim != Claim::Starter);
         document.files = recorded.map(|(name, file)| (name.clone(), file.digest.to_string())).collect();
         let manifest = self.root.join(manifest);

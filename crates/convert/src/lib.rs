@@ -1,14 +1,18 @@
 //! Converts a model to ONNX, to a Triton repository or to a Vespa package, and describes the result in a manifest.
+//!
+//! Each target's options are a [`Driver`].
 
+mod driver;
 mod file_set;
 pub mod manifest;
 mod onnx;
+mod target;
 mod triton;
-mod verdict;
 mod vespa;
 
+pub use driver::{ANY_NAME, Destination, Driver, Prepared, convert, rehearse};
 pub use manifest::{Conversion, Manifest};
-pub use onnx::{OnnxOptions, onnx_graph, to_onnx};
-pub use triton::{TritonOptions, to_triton};
-pub use verdict::{Planned, Target, Verdict, rehearse, verdict};
-pub use vespa::{VespaOptions, to_vespa};
+pub use onnx::{OnnxOptions, onnx_graph};
+pub use target::{Target, Verdict, verdict};
+pub use triton::TritonOptions;
+pub use vespa::VespaOptions;

@@ -17,6 +17,7 @@ use tfport_vespa::Encoding;
 
 use crate::file_set::{self, Ledger};
 use crate::vespa::{Documents, Guards, Rows};
+use crate::{Destination, Target};
 
 /// The version of the layout below. Keys may be added without a new one; nothing may change its meaning.
 const FORMAT: u32 = 1;
@@ -28,7 +29,7 @@ const SEAL: &str = "digest";
 #[allow(missing_docs)]
 pub struct Document {
     pub format: u32,
-    pub target: String,
+    pub target: Target,
     pub source: Source,
     /// The ONNX file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -134,7 +135,7 @@ impl Entry {
 
 impl Document {
     /// A manifest whose inputs and outputs are those of `converted`, under the graph's own names.
-    pub(crate) fn new(target: &str, model: &Model, converted: &Graph, cut: Option<&Cut>) -> Result<Self> {
+    pub(crate) fn new(target: Target, model: &Model, converted: &Graph, cut: Option<&Cut>) -> Result<Self> {
         let original = model.graph()?;
         let placeholders: FxHashMap<_, _> = cut.iter().flat_map(|cut| cut.prefix.placeholders.clone()).collect();
         let placeholder = |name: &str| placeholders.get(name).cloned();
@@ -152,7 +153,7 @@ impl Document {
         });
         Ok(Self {
             format: FORMAT,
-            target: target.into(),
+            target,
             source: Source {
                 signature: model.signature().map(Into::into),
                 fingerprint: model.fingerprint()?,
@@ -285,10 +286,10 @@ impl Manifest {
     /// Every file that encoding reads or that belongs to the conversion, so that no output takes the place of one.
     #[doc(hidden)]
     pub fn files(&self) -> Result<Vec<PathBuf>> {
-        let depth = match self.target() {
-            "vespa" => "../..",
-            _ if self.document.files.contains_key("config.pbtxt") => "..",
-            _ => "",
+        let depth = match self.document.target {
+            Target::Vespa => "../..",
+            Target::Onnx if self.document.files.contains_key(crate::triton::CONFIG) => "..",
+            Target::Onnx => "",
         };
         let recorded = self.document.files.keys().map(|name| self.folder.join(depth).join(name));
         let named = self.document.model.iter().chain(&self.document.preprocess).map(|name| self.folder.join(name));
@@ -298,7 +299,15 @@ impl Manifest {
 
     /// `onnx` or `vespa`.
     pub fn target(&self) -> &str {
-        &self.document.target
+        Destination::from(self.document.target).name()
+    }
+
+    /// Whether feeds go through [`Manifest::encode_examples`], and not through [`Manifest::encode`].
+    pub fn takes_examples(&self) -> bool {
+        match self.document.target {
+            Target::Onnx => false,
+            Target::Vespa => true,
+        }
     }
 
     /// Each known difference from TensorFlow.
@@ -319,7 +328,7 @@ impl Manifest {
 
     /// The converted model's input tensors for a feed of the original's, after any preprocessing that was cut off.
     pub fn encode(&self, feed: &Feed) -> Result<Outputs> {
-        ensure!(self.target() != "vespa", "a Vespa package takes its examples one at a time");
+        ensure!(!self.takes_examples(), "a Vespa package takes its examples one at a time");
         let given = self.given(feed)?;
         let computed = self.preprocess(&given)?;
         let inputs = self.document.inputs.iter().map(|(name, entry)| match (&entry.input, &entry.tensor) {

@@ -1,6 +1,7 @@
 //! Conversion to an ONNX file, its manifest, and what was cut off.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -8,20 +9,29 @@ use std::sync::Arc;
 use tfport_ir::Graph;
 use tfport_model::cut::frontier;
 use tfport_model::{Error, Model, Result};
+use tfport_onnx::Emitted;
+use tfport_source::Prefix;
 use tfport_staging::{Sink, is_stream};
 
-use crate::Conversion;
 use crate::file_set::{Claim, FileSet, Ledger, UNRECORDED};
 use crate::manifest::Document;
+use crate::{Conversion, Driver, Prepared, Target};
 
 /// Hears how many bytes are written, and of how many.
-type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+#[derive(Clone)]
+struct Progress(Arc<dyn Fn(u64, u64) + Send + Sync>);
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Progress")
+    }
+}
 
 /// How a model is converted to ONNX.
-#[derive(Clone, Default)]
+#[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct OnnxOptions {
-    pub(crate) emitter: tfport_onnx::Options,
+    emitter: tfport_onnx::Options,
     cut: bool,
     progress: Option<Progress>,
 }
@@ -52,31 +62,47 @@ impl OnnxOptions {
 
     /// Calls `report` with the bytes that are written so far, and their total.
     pub fn on_progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
-        self.progress = Some(Arc::new(report));
+        self.progress = Some(Progress(Arc::new(report)));
         self
     }
 }
 
-/// Writes `path`, and its manifest beside it.
-pub fn to_onnx(model: &Model, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Conversion> {
-    let path = path.as_ref();
-    let folder = path.parent().unwrap_or(Path::new(""));
-    if is_stream(path) && (folder.starts_with("/dev") || folder.starts_with("/proc")) {
-        return Err(Error::file(path, "a conversion is several files, and the others have no place beside this one")
-            .with_help("name a file in a folder; `tfport check --to onnx` converts nothing"));
+impl Driver for OnnxOptions {
+    fn prepare<'a>(&'a self, model: &'a Model, output: &'a Path) -> Result<Box<dyn Prepared + 'a>> {
+        let names = OnnxNames::of(output)?;
+        let (translation, _) = Translation::new(model, &names, self)?;
+        Ok(Box::new(OnnxFile { path: output, names, translation }))
     }
-    let names = OnnxNames::of(path)?;
-    let mut files = FileSet::new(folder, model);
-    let (document, _) = stage_onnx(model, &names, Claim::Named, options, &mut files)?;
-    files.publish(&names.manifest, document, |earlier| {
-        let Some(earlier) = earlier else { return Ok(Ledger::new()) };
-        match &earlier.model {
-            Some(model) if *model == names.model => Ok(names.ledger(folder, earlier)),
-            Some(other) if !folder.join(other).exists() => Ok(Ledger::new()),
-            _ => Err(Error::file(&folder.join(&names.manifest), "this is the manifest of another model")
-                .with_help("give the output a name that differs before its last dot")),
+}
+
+struct OnnxFile<'a> {
+    path: &'a Path,
+    names: OnnxNames,
+    translation: Translation<'a>,
+}
+
+impl Prepared for OnnxFile<'_> {
+    fn write(self: Box<Self>) -> Result<Conversion> {
+        let Self { path, names, translation } = *self;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        if is_stream(path) && (folder.starts_with("/dev") || folder.starts_with("/proc")) {
+            return Err(Error::file(
+                path,
+                "a conversion is several files, and the others have no place beside this one",
+            )
+            .with_help("name a file in a folder; `tfport check --to onnx` converts nothing"));
         }
-    })
+        let files = translation.stage(folder, &names, Claim::Named)?;
+        files.publish(&names.manifest, translation.document, |earlier| {
+            let Some(earlier) = earlier else { return Ok(Ledger::new()) };
+            match &earlier.model {
+                Some(model) if *model == names.model => Ok(names.ledger(folder, earlier)),
+                Some(other) if !folder.join(other).exists() => Ok(Ledger::new()),
+                _ => Err(Error::file(&folder.join(&names.manifest), "this is the manifest of another model")
+                    .with_help("give the output a name that differs before its last dot")),
+            }
+        })
+    }
 }
 
 /// The graph that the emitter gets, before any cut.
@@ -88,44 +114,60 @@ pub fn onnx_graph(model: &Model, options: &tfport_onnx::Options) -> Result<Graph
     model.pipeline().fuse(tfport_passes::lift(model.graph()?, &model.pipeline().folder)?)
 }
 
-/// Stages every file but the manifest. Also gives the graph that was written.
-pub(crate) fn stage_onnx(
-    model: &Model,
-    names: &OnnxNames,
-    claim: Claim,
-    options: &OnnxOptions,
-    files: &mut FileSet,
-) -> Result<(Document, Graph)> {
-    let emitter = tfport_onnx::Options { data_file: beside_manifest(&names.data), ..options.emitter.clone() };
-    let whole = model.guarded(|| onnx_graph(model, &emitter))?;
-    let refused = tfport_onnx::unsupported(&whole, &emitter);
-    let frontier = (!refused.is_empty()).then(|| frontier(&whole, &refused)).transpose()?;
-    let cut = frontier.filter(|_| options.cut).map(|frontier| model.cut(&frontier)).transpose()?;
-    let graph = cut.as_ref().map_or(&whole, |cut| &cut.graph);
+/// A model in ONNX's terms, whose weights have not been read yet.
+pub(crate) struct Translation<'a> {
+    model: &'a Model,
+    progress: Option<&'a Progress>,
+    emitted: Emitted,
+    preprocess: Option<Prefix>,
+    pub document: Document,
+}
 
-    let (emitted, mut document) = model.while_verifying(|| {
+impl<'a> Translation<'a> {
+    /// Also gives the graph that was translated. `names` are as the manifest is to give them, without a folder.
+    pub fn new(model: &'a Model, names: &OnnxNames, options: &'a OnnxOptions) -> Result<(Self, Graph)> {
+        let emitter = tfport_onnx::Options { data_file: names.data.clone(), ..options.emitter.clone() };
+        let whole = onnx_graph(model, &emitter)?;
+        let refused = tfport_onnx::unsupported(&whole, &emitter);
+        let frontier = (!refused.is_empty()).then(|| frontier(&whole, &refused)).transpose()?;
+        let cut = frontier.filter(|_| options.cut).map(|frontier| model.cut(&frontier)).transpose()?;
+        let graph = cut.as_ref().map_or(&whole, |cut| &cut.graph);
         let emitted = tfport_onnx::emit(graph, &emitter)?;
+
+        let mut document = Document::new(Target::Onnx, model, graph, cut.as_ref())?;
+        document.model = Some(names.model.clone());
+        document.preprocess = cut.is_some().then(|| names.preprocess.clone());
+        document.inputs = emitted.inputs.iter().cloned().zip(document.inputs.into_values()).collect();
+        for (entry, name) in document.outputs.values_mut().zip(&emitted.outputs) {
+            entry.name = Some(name.clone());
+        }
+        document.notes = emitted.notes.clone();
+
+        let (graph, preprocess) = cut.map_or((whole, None), |cut| (cut.graph, Some(cut.prefix)));
+        Ok((Self { model, progress: options.progress.as_ref(), emitted, preprocess, document }, graph))
+    }
+
+    /// Stages every file but the manifest, below `root`. `claim` is that of the ONNX file itself.
+    pub fn stage(&self, root: &Path, names: &OnnxNames, claim: Claim) -> Result<FileSet> {
+        let Self { model, progress, ref emitted, .. } = *self;
+        let mut files = FileSet::new(root, model);
         let total = emitted.model_len() + emitted.data_len().unwrap_or(0);
         let mut done = 0;
-        if emitted.data_len().is_some() {
-            files.write(&names.data, Claim::Generated, |file| {
-                emitted.write_data(&mut Counting { file, done: &mut done, total, options })
-            })?;
-        }
-        files.write(&names.model, claim, |file| {
-            emitted.write_model(&mut Counting { file, done: &mut done, total, options })
+        model.while_verifying(|| {
+            if emitted.data_len().is_some() {
+                files.write(&names.data, Claim::Generated, |file| {
+                    emitted.write_data(&mut Counting { file, done: &mut done, total, progress })
+                })?;
+            }
+            files.write(&names.model, claim, |file| {
+                emitted.write_model(&mut Counting { file, done: &mut done, total, progress })
+            })
         })?;
-        Ok((emitted, Document::new("onnx", model, graph, cut.as_ref())?))
-    })?;
-    if let Some(cut) = &cut {
-        files.write_bytes(&names.preprocess, Claim::Generated, &cut.prefix.graph_def)?;
-        document.preprocess = Some(beside_manifest(&names.preprocess));
+        if let Some(prefix) = &self.preprocess {
+            files.write_bytes(&names.preprocess, Claim::Generated, &prefix.graph_def)?;
+        }
+        Ok(files)
     }
-    document.model = Some(beside_manifest(&names.model));
-    document.inputs = emitted.inputs.into_iter().zip(std::mem::take(&mut document.inputs).into_values()).collect();
-    document.outputs.values_mut().zip(emitted.outputs).for_each(|(entry, name)| entry.name = Some(name));
-    document.notes = emitted.notes;
-    Ok((document, cut.map_or(whole, |cut| cut.graph)))
 }
 
 /// The files of one ONNX model, by their paths from the root of their set. They share a folder.
@@ -137,7 +179,7 @@ pub(crate) struct OnnxNames {
 }
 
 impl OnnxNames {
-    fn of(path: &Path) -> Result<Self> {
+    pub fn of(path: &Path) -> Result<Self> {
         let names = path.file_name().and_then(OsStr::to_str).zip(path.file_stem().and_then(OsStr::to_str));
         let (name, stem) = names.ok_or_else(|| Error::file(path, "the output needs a file name in UTF-8"))?;
         Ok(Self::new(name.into(), stem))
@@ -160,7 +202,7 @@ impl OnnxNames {
         }
         // A model with its weights in another file is small, and names that file.
         let names_data = || {
-            let data = beside_manifest(&self.data);
+            let data = self.data.rsplit('/').next().unwrap_or(&self.data);
             let model = std::fs::read(root.join(&self.model)).unwrap_or_default();
             model.windows(data.len()).any(|window| window == data.as_bytes())
         };
@@ -170,22 +212,18 @@ impl OnnxNames {
     }
 }
 
-fn beside_manifest(name: &str) -> String {
-    name.rsplit('/').next().unwrap_or(name).into()
-}
-
 struct Counting<'a> {
     file: &'a mut Sink,
     done: &'a mut u64,
     total: u64,
-    options: &'a OnnxOptions,
+    progress: Option<&'a Progress>,
 }
 
 impl Write for Counting<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
         *self.done += written as u64;
-        self.options.progress.iter().for_each(|report| report(*self.done, self.total));
+        self.progress.iter().for_each(|Progress(report)| report(*self.done, self.total));
         Ok(written)
     }
 

@@ -21,8 +21,6 @@ pub(crate) struct Loaded {
     pub ports: Vec<tfport_ir::Port>,
     /// The inputs that a feed may have or lack, since nothing needs them.
     pub unused: Vec<String>,
-    /// Set by `check`. A conversion then takes every step, but for writing files and comparing weights with checksums.
-    pub only_rehearses: bool,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     plan: OnceLock<Result<Arc<Plan>>>,
@@ -66,7 +64,6 @@ impl Model {
             inputs: ports.iter().map(Port::of).collect(),
             outputs: graph.iter().flat_map(Graph::output_ports).map(|port| Port::of(&port)).collect(),
             plan: OnceLock::new(),
-            only_rehearses: false,
             pipeline,
             interface,
             graph,
@@ -131,16 +128,6 @@ impl Model {
         &self.0.ports
     }
 
-    /// Makes conversions of this new model write nothing.
-    pub fn only_rehearse(&mut self) {
-        Arc::get_mut(&mut self.0).expect("a new model is not shared").only_rehearses = true;
-    }
-
-    /// Whether conversions write nothing.
-    pub fn only_rehearses(&self) -> bool {
-        self.0.only_rehearses
-    }
-
     /// The graph of primitives, as imported.
     pub fn graph(&self) -> Result<&Graph> {
         self.0.graph.as_ref().map_err(Clone::clone)
@@ -196,9 +183,6 @@ impl Model {
 
     /// Runs `convert` while other threads compare the weights with their checksums.
     pub fn while_verifying<T>(&self, convert: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.0.only_rehearses {
-            return self.guarded(convert);
-        }
         let graph = self.graph()?;
         self.guarded(|| {
             std::thread::scope(|scope| {

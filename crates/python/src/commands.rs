@@ -1,9 +1,10 @@
 //! Checking and converting models.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tfport::{Checks, Error, Model, Result, Target};
+use tfport::{Checks, Error, Model, Result};
+use tfport_convert::Destination;
 
 use crate::options::{ModelOptions, TargetOptions, invalid};
 use crate::{ProblemFields, exception, problem_fields};
@@ -17,8 +18,9 @@ pub struct Written {
     fields: Vec<String>,
 }
 
-fn unknown_target(name: &str) -> Error {
-    invalid("to", name, r#""onnx", "triton" or "vespa""#)
+fn destination(name: &str) -> Result<Destination> {
+    let [others @ .., last] = Destination::ALL.map(|known| format!("{:?}", known.name()));
+    Destination::named(name).ok_or_else(|| invalid("to", name, &format!("{} or {last}", others.join(", "))))
 }
 
 #[pyfunction]
@@ -32,14 +34,12 @@ pub fn convert(
     let model_options: ModelOptions = options.extract()?;
     let target_options: TargetOptions = options.extract()?;
     let conversion = py.detach(|| {
-        let load = || Model::load_with(model, &model_options.build()?);
+        let implied =
+            || Destination::implied_by(&output).ok_or_else(|| Error::new("give `to`, or an output that ends in .onnx"));
         // The target's options come first, since a model may take long to load.
-        match to.map_or_else(|| implied_target(&output), Ok)? {
-            "onnx" => target_options.onnx().and_then(|options| load()?.to_onnx(&output, &options)),
-            "triton" => target_options.triton().and_then(|options| load()?.to_triton(&output, &options)),
-            "vespa" => target_options.vespa().and_then(|options| load()?.to_vespa(&output, &options)),
-            other => Err(unknown_target(other)),
-        }
+        let driver = target_options.driver(to.map_or_else(implied, destination)?)?;
+        let model = Model::load_with(model, &model_options.build()?)?;
+        tfport_convert::convert(&model, &*driver, &output)
     });
     let conversion = conversion.map_err(exception)?;
     Ok(Written {
@@ -48,11 +48,6 @@ pub fn convert(
         notes: conversion.notes().to_vec(),
         fields: conversion.fields().to_vec(),
     })
-}
-
-fn implied_target(output: &Path) -> Result<&'static str> {
-    let ends_in_onnx = output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
-    ends_in_onnx.then_some("onnx").ok_or_else(|| Error::new("give `to`, or an output that ends in .onnx"))
 }
 
 #[pyfunction]
@@ -64,13 +59,11 @@ pub fn check(
     weights: bool,
     options: ModelOptions,
 ) -> PyResult<Vec<ProblemFields>> {
-    let checks = Checks::new().cut(cut).weights(weights);
+    let checks = Checks::new().weights(weights);
     let checks = match to {
         None if cut => return Err(exception(Error::new("`cut` needs `to`"))),
         None => checks,
-        Some("onnx" | "triton") => checks.target(Target::Onnx),
-        Some("vespa") => checks.target(Target::Vespa),
-        Some(other) => return Err(exception(unknown_target(other))),
+        Some(name) => checks.driver(destination(name).map_err(exception)?.default_driver(cut)),
     };
     let options = options.build().map_err(exception)?;
     let problems = py.detach(|| tfport::check(model, &options, &checks));

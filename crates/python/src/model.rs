@@ -108,8 +108,8 @@ impl Manifest {
         Ok(Self(assets.into_iter().fold(manifest, tfport::Manifest::with_assets)))
     }
 
-    fn target(&self) -> &str {
-        self.0.target()
+    fn takes_examples(&self) -> bool {
+        self.0.takes_examples()
     }
 
     fn encode_examples(&self, py: Python<'_>, feed: Fed<'_>) -> PyResult<Vec<Vec<(String, String)>>> {

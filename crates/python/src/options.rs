@@ -1,10 +1,12 @@
 //! Keyword arguments as the library's options. Each struct takes its own keys from a dict, as `_options.py` gives it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use pyo3::prelude::*;
 use tfport::{Error, Mention, OnnxOptions, Options, Result, Setting, TritonOptions, VespaOptions};
+use tfport_convert::{Destination, Driver};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -69,7 +71,15 @@ pub struct TargetOptions {
 }
 
 impl TargetOptions {
-    pub fn onnx(&self) -> Result<OnnxOptions> {
+    pub fn driver(&self, to: Destination) -> Result<Arc<dyn Driver>> {
+        Ok(match to {
+            Destination::Onnx => Arc::new(self.onnx()?),
+            Destination::Triton => Arc::new(self.triton()?),
+            Destination::Vespa => Arc::new(self.vespa()?),
+        })
+    }
+
+    fn onnx(&self) -> Result<OnnxOptions> {
         let for_vespa = [
             ("schema", self.schema.is_some()),
             ("bind", self.has_bindings()),
@@ -84,12 +94,12 @@ impl TargetOptions {
         Ok(self.opset.into_iter().fold(options, OnnxOptions::opset))
     }
 
-    pub fn triton(&self) -> Result<TritonOptions> {
+    fn triton(&self) -> Result<TritonOptions> {
         let options = TritonOptions::new(required(&self.name, "name")?).onnx(self.onnx()?);
         Ok(self.max_batch_size.into_iter().fold(options, TritonOptions::max_batch_size))
     }
 
-    pub fn vespa(&self) -> Result<VespaOptions> {
+    fn vespa(&self) -> Result<VespaOptions> {
         let precompute = self.precompute == Some(true);
         if precompute && !self.has_bindings() {
             return Err(Error::new("`precompute` needs `bind`"));

@@ -2,8 +2,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use crate::{
-    Conversion, Error, ErrorKind, OnnxOptions, Options, Outputs, Port, Result, Session, Target, TritonOptions, Verdict,
-    VespaOptions,
+    Conversion, OnnxOptions, Options, Outputs, Port, Result, Session, Target, TritonOptions, Verdict, VespaOptions,
 };
 
 /// A loaded model. Its weights stay in their files, and are compared with their checksums before the first answer.
@@ -71,14 +70,14 @@ impl Model {
     ///
     /// Apart from `path` itself, only what an earlier conversion wrote and nobody has edited is replaced or removed.
     pub fn to_onnx(&self, path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Conversion> {
-        tfport_convert::to_onnx(&self.0, path, options).map_err(of_conversion)
+        tfport_convert::convert(&self.0, options, path.as_ref())
     }
 
     /// Writes `NAME/config.pbtxt`, and `NAME/1/model.onnx` with the files of [`Model::to_onnx`], into `repository`.
     /// If the highest version there is not one that tfport wrote, the model becomes the next, which Triton then serves.
     /// Triton is allowed to join requests only if that provably changes no answer.
     pub fn to_triton(&self, repository: impl AsRef<Path>, options: &TritonOptions) -> Result<Conversion> {
-        tfport_convert::to_triton(&self.0, repository, options).map_err(of_conversion)
+        tfport_convert::convert(&self.0, options, repository.as_ref())
     }
 
     /// Adds the rank profile `schemas/SCHEMA/NAME.profile` and the folder `tfport/NAME/` to an application package, or
@@ -92,7 +91,7 @@ impl Model {
     /// # Ok::<(), tfport::Error>(())
     /// ```
     pub fn to_vespa(&self, application: impl AsRef<Path>, options: &VespaOptions) -> Result<Conversion> {
-        tfport_convert::to_vespa(&self.0, application, options).map_err(of_conversion)
+        tfport_convert::convert(&self.0, options, application.as_ref())
     }
 }
 
@@ -109,8 +108,4 @@ impl std::fmt::Debug for Model {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.0.fmt(f)
     }
-}
-
-fn of_conversion(error: Error) -> Error {
-    error.or_kind(ErrorKind::Conversion)
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tfport_convert::Manifest;
+use tfport_convert::{Manifest, Target};
 use tfport_ir::bail;
 use tfport_model::{Error, Feed, Model, Outputs, Result};
 
@@ -196,12 +196,12 @@ fn open(model: &Model, path: &Path, settings: &Settings) -> Result<Box<dyn Conve
         return Ok(Box::new(OnnxModel::open(model, path, beside.filter(describes_it), library)?));
     }
     let manifest = Manifest::read(path)?;
-    match &manifest.document().model {
-        Some(file) if manifest.target() == "onnx" => {
+    match (manifest.document().target, &manifest.document().model) {
+        (Target::Onnx, Some(file)) => {
             Ok(Box::new(OnnxModel::open(model, &manifest.file(file)?, Some(manifest), library)?))
         }
-        _ if manifest.target() == "vespa" => Ok(Box::new(VespaModel::open(path)?.or_original(model))),
-        _ => bail!("{}: the target `{}` is not known", path.display(), manifest.target()),
+        (Target::Vespa, _) => Ok(Box::new(VespaModel::open(path)?.or_original(model))),
+        _ => bail!("{}: the manifest names no model that can be run", path.display()),
     }
 }
 

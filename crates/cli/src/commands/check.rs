@@ -3,8 +3,9 @@ use std::path::PathBuf;
 use serde_json::json;
 use tfport::{Checks, Error, Mention};
 use tfport_analyse::Problem;
+use tfport_convert::Destination;
 
-use crate::conversion_args::{ConversionFlags, Target};
+use crate::conversion_args::{ConversionFlags, destination};
 use crate::model_args::ModelFlags;
 use crate::{Outcome, progress, terminal};
 
@@ -16,8 +17,8 @@ pub struct Args {
     /// A SavedModel, a GraphDef, a checkpoint or a channel spec
     model: PathBuf,
     /// Also reports what stops a conversion to this target, with the flags of `convert`
-    #[arg(long, value_name = "TARGET")]
-    to: Option<Target>,
+    #[arg(long, value_name = "TARGET", value_parser = destination())]
+    to: Option<Destination>,
     /// Also reads the weights: checksums, NaN and infinity
     #[arg(long)]
     weights: bool,
@@ -30,13 +31,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         self.conversion.check_suit(self.to)?;
-        let checks = Checks::new().weights(self.weights);
-        let checks = match self.to {
-            Some(Target::Onnx) => checks.onnx(self.conversion.onnx()),
-            Some(Target::Triton) => checks.triton(self.conversion.triton()),
-            Some(Target::Vespa) => checks.vespa(self.conversion.vespa()),
-            None => checks,
-        };
+        let driver = self.to.map(|to| self.conversion.driver(to, |_, _| ()));
+        let checks = driver.into_iter().fold(Checks::new().weights(self.weights), Checks::driver);
         let problems = progress::show("checking", |_| tfport::check(&self.model, &self.flags.options(), &checks));
         if self.flags.json {
             let problems: Vec<_> =

@@ -1,10 +1,14 @@
 use std::path::PathBuf;
 
 use tfport::Conversion;
+use tfport_convert::Destination;
 
-use crate::conversion_args::{ConversionFlags, Target};
+use crate::conversion_args::{ConversionFlags, destination};
 use crate::model_args::ModelFlags;
 use crate::{Failure, Outcome, progress, terminal};
+
+/// Where a model needs a name.
+const NAMED: [Destination; 2] = [Destination::Triton, Destination::Vespa];
 
 /// Converts a model to ONNX, to a Triton repository or to a Vespa rank profile
 #[derive(clap::Args)]
@@ -12,8 +16,8 @@ use crate::{Failure, Outcome, progress, terminal};
   tfport convert ranker/ -o ranker.onnx
   tfport convert ranker/ --to triton --name ranker -o repository/
   tfport convert ranker/ --to vespa --name ranker --schema item -o app/")]
-#[command(mut_arg("name", |name| name.required_if_eq_any([("to", "triton"), ("to", "vespa")])))]
-#[command(mut_arg("schema", |schema| schema.required_if_eq("to", "vespa")))]
+#[command(mut_arg("name", |name| name.required_if_eq_any(NAMED.map(|to| ("to", to.name())))))]
+#[command(mut_arg("schema", |schema| schema.required_if_eq("to", Destination::Vespa.name())))]
 pub struct Args {
     /// A SavedModel, a GraphDef, a checkpoint or a channel spec
     #[arg(required_unless_present = "saved_model", conflicts_with = "saved_model")]
@@ -22,8 +26,8 @@ pub struct Args {
     #[arg(long, aliases = ["graphdef", "input", "checkpoint"], hide = true)]
     saved_model: Option<PathBuf>,
     /// The target [default: onnx, if the output ends in .onnx]
-    #[arg(long, value_name = "TARGET")]
-    to: Option<Target>,
+    #[arg(long, value_name = "TARGET", value_parser = destination())]
+    to: Option<Destination>,
     /// The ONNX file, the Triton repository or the Vespa application package
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
@@ -38,23 +42,18 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let ends_in_onnx = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
-        let Some(target) = self.to.or(ends_in_onnx.then_some(Target::Onnx)) else {
+        let Some(to) = self.to.or_else(|| Destination::implied_by(&self.output)) else {
             return Err(Failure::usage("give --to, or an output that ends in .onnx"));
         };
-        self.conversion.check_suit(Some(target))?;
+        self.conversion.check_suit(Some(to))?;
         let model = self.flags.load(self.model.as_ref().or(self.saved_model.as_ref()).expect("clap requires one"))?;
         let conversion = progress::show("converting", |bar| {
             let bar = bar.clone();
-            let onnx = self.conversion.onnx().on_progress(move |done, total| {
+            let driver = self.conversion.driver(to, move |done, total| {
                 bar.set_length(total);
                 bar.set_position(done);
             });
-            match target {
-                Target::Onnx => model.to_onnx(&self.output, &onnx),
-                Target::Triton => model.to_triton(&self.output, &self.conversion.triton().onnx(onnx)),
-                Target::Vespa => model.to_vespa(&self.output, &self.conversion.vespa()),
-            }
+            tfport_convert::convert(&model, &*driver, &self.output)
         })?;
         self.report(&conversion)
     }

@@ -43,7 +43,7 @@ impl Args {
             });
         }
         let feed = self.feed.read()?.unwrap_or_default();
-        if manifest.target() != "vespa" {
+        if !manifest.takes_examples() {
             let encoded = progress::show("encoding", |_| manifest.encode(&feed))?;
             return super::deliver(&encoded, self.output.as_deref(), &self.inputs(&manifest)?);
         }

@@ -3,7 +3,7 @@
 mod repository;
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use tfport_ir::{Graph, Setting, ensure, phrase};
@@ -12,15 +12,16 @@ use tfport_passes::unbatch::Batching;
 use tfport_tensor::DType;
 
 use self::repository::Versions;
-use crate::file_set::{Claim, FileSet};
+use crate::file_set::Claim;
 use crate::manifest::{Document, Entry};
-use crate::onnx::stage_onnx;
-use crate::{Conversion, OnnxOptions};
+use crate::onnx::{OnnxNames, Translation};
+use crate::{Conversion, Driver, OnnxOptions, Prepared};
 
-const CONFIG: &str = "config.pbtxt";
+pub(crate) const CONFIG: &str = "config.pbtxt";
+const MODEL: &str = "model.onnx";
 
 /// How a model is put into a Triton repository.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 #[must_use]
 pub struct TritonOptions {
     name: String,
@@ -45,39 +46,56 @@ impl TritonOptions {
         self.onnx = options;
         self
     }
+
+    fn check(&self) -> Result<()> {
+        let name = &self.name;
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        if name.is_empty() || name.starts_with('.') || !name.chars().all(is_plain) {
+            return Err(Error::new(format_args!("{name:?} cannot name a model in Triton"))
+                .with_help("use letters, digits, `_`, `-` and `.`, and do not start with `.`"));
+        }
+        ensure!(i32::try_from(self.max_batch_size).is_ok(), "Triton cannot batch {} examples", self.max_batch_size);
+        Ok(())
+    }
 }
 
-/// Writes the model and its `config.pbtxt` into `repository`.
-pub fn to_triton(model: &Model, repository: impl AsRef<Path>, options: &TritonOptions) -> Result<Conversion> {
-    let name = &options.name;
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    if name.is_empty() || name.starts_with('.') || !name.chars().all(is_plain) {
-        return Err(Error::new(format_args!("{name:?} cannot name a model in Triton"))
-            .with_help("use letters, digits, `_`, `-` and `.`, and do not start with `.`"));
+impl Driver for TritonOptions {
+    fn prepare<'a>(&'a self, model: &'a Model, repository: &'a Path) -> Result<Box<dyn Prepared + 'a>> {
+        self.check()?;
+        let (mut translation, graph) = Translation::new(model, &OnnxNames::of(Path::new(MODEL))?, &self.onnx)?;
+        let mut max_batch_size = self.max_batch_size;
+        if max_batch_size > 0 && !allows_batching(model, &graph, &translation.document) {
+            max_batch_size = 0;
+            let note = "Triton's batching is off: joining requests could change this model's answers or shapes.";
+            translation.document.notes.push(note.into());
+        }
+        let config = config(&self.name, max_batch_size, &translation.document)?;
+        Ok(Box::new(TritonModel { name: &self.name, folder: repository.join(&self.name), translation, config }))
     }
-    ensure!(i32::try_from(options.max_batch_size).is_ok(), "Triton cannot batch {} examples", options.max_batch_size);
-    let folder = repository.as_ref().join(name);
-    let version = Versions::of(&folder).target()?;
-    let names = repository::names(version);
-    let mut files = FileSet::new(&folder, model);
-    let (mut document, graph) = stage_onnx(model, &names, Claim::Generated, &options.onnx, &mut files)?;
+}
 
-    let wanted = options.max_batch_size > 0;
-    let batches = wanted && allows_batching(model, &graph, &document);
-    if wanted && !batches {
-        document
-            .notes
-            .push("Triton's batching is off: joining requests could change this model's answers or shapes.".into());
+struct TritonModel<'a> {
+    name: &'a str,
+    folder: PathBuf,
+    translation: Translation<'a>,
+    config: String,
+}
+
+impl Prepared for TritonModel<'_> {
+    fn write(self: Box<Self>) -> Result<Conversion> {
+        let Self { name, folder, translation, config } = *self;
+        let version = Versions::of(&folder).target()?;
+        let names = repository::names(version);
+        let mut files = translation.stage(&folder, &names, Claim::Generated)?;
+        files.write_bytes(CONFIG, Claim::Editable, config.as_bytes())?;
+        files.publish(&names.manifest, translation.document, |earlier| {
+            let versions = Versions::of(&folder);
+            versions.check_served(version)?;
+            let mut ledger = earlier.map(|earlier| names.ledger(&folder, earlier)).unwrap_or_default();
+            ledger.extend(versions.config_digest(name).map(|digest| (CONFIG.into(), digest)));
+            Ok(ledger)
+        })
     }
-    let config = config(name, if batches { options.max_batch_size } else { 0 }, &document)?;
-    files.write_bytes(CONFIG, Claim::Editable, config.as_bytes())?;
-    files.publish(&names.manifest, document, |earlier| {
-        let versions = Versions::of(&folder);
-        versions.check_served(version)?;
-        let mut ledger = earlier.map(|earlier| names.ledger(&folder, earlier)).unwrap_or_default();
-        ledger.extend(versions.config_digest(name).map(|digest| (CONFIG.into(), digest)));
-        Ok(ledger)
-    })
 }
 
 fn allows_batching(model: &Model, graph: &Graph, document: &Document) -> bool {

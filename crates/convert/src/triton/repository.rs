@@ -6,11 +6,9 @@ use itertools::Itertools;
 use tfport_model::{Error, Result};
 use tfport_staging::Digest;
 
-use super::CONFIG;
+use super::{CONFIG, MODEL};
 use crate::manifest::Document;
 use crate::onnx::OnnxNames;
-
-const MODEL: &str = "model.onnx";
 
 pub(super) fn names(version: u64) -> OnnxNames {
     OnnxNames::new(format!("{version}/{MODEL}"), &format!("{version}/model"))

@@ -52,7 +52,7 @@ impl Manifest {
     /// For a Vespa package: each example of a feed for the original model, as features such as `query(x)` and their
     /// tensor literals.
     pub fn encode_examples(&self, feed: &Feed) -> Result<Vec<Vec<(String, String)>>> {
-        ensure!(self.target() == "vespa", "only a Vespa package takes its examples one at a time");
+        ensure!(self.takes_examples(), "only a Vespa package takes its examples one at a time");
         self.guard(feed)?;
         let encoders: Vec<_> = self.document.inputs.values().map(encoder).try_collect()?;
         let mut stored = self.item_model()?.map(|model| (model.session(), model));

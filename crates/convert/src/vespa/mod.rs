@@ -15,20 +15,20 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::{Graph, Label, Op, Setting, Value, phrase};
+use tfport_model::fingerprint::Fingerprint;
+use tfport_model::{Error, Model, Result};
 use tfport_passes::unbatch::{Batching, Part};
 use tfport_source::Prefix;
 use tfport_vespa::Profile;
 
+use self::divide::Division;
+pub use self::encode::Rows;
+pub use self::guards::Guards;
+pub use self::options::VespaOptions;
+pub use self::original::Documents;
+use self::package::Package;
 use crate::manifest::{Document, Entry};
-use crate::{Conversion, Verdict};
-use divide::Division;
-pub use encode::Rows;
-pub use guards::Guards;
-pub use options::VespaOptions;
-pub use original::Documents;
-use package::Package;
-use tfport_model::fingerprint::Fingerprint;
-use tfport_model::{Error, Model, Result};
+use crate::{Driver, Prepared, Target};
 
 /// The model for one example, and how its inputs are divided among examples.
 struct Unbatched {
@@ -36,30 +36,35 @@ struct Unbatched {
     parts: Vec<Part>,
 }
 
-/// Adds a rank profile and its files to an application package.
-pub fn to_vespa(model: &Model, application: impl AsRef<Path>, options: &VespaOptions) -> Result<Conversion> {
-    options.check()?;
-    let (folder, whole) = (&model.pipeline().folder, model.guarded(|| unbatched(model, options.onnx_engine))?);
-    let mut package = Package::new(application.as_ref(), options, model);
-    let engine = options.onnx_engine.then(|| engine::split(&whole.graph, folder, &package.onnx_path())).transpose()?;
-    let graph = engine.as_ref().map_or(&whole.graph, |engine| &engine.native);
-    let stem = stored_field_name(model, options)?;
-    let division = Division::of(graph, &**folder, options, &whole.parts)?;
-    let profile = division.emit(&**folder, options, engine.as_ref().map(|engine| engine.model.clone()), &stem)?;
+impl Driver for VespaOptions {
+    fn prepare<'a>(&'a self, model: &'a Model, application: &'a Path) -> Result<Box<dyn Prepared + 'a>> {
+        self.check()?;
+        let folder = &model.pipeline().folder;
+        let whole = unbatched(model, self.onnx_engine)?;
+        let onnx_path = package::onnx_path(self);
+        let engine = self.onnx_engine.then(|| engine::split(&whole.graph, folder, &onnx_path)).transpose()?;
+        let graph = engine.as_ref().map_or(&whole.graph, |engine| &engine.native);
+        let division = Division::of(graph, &**folder, self, &whole.parts)?;
+        let stem = stored_field_name(model, self)?;
+        let profile = division.emit(&**folder, self, engine.as_ref().map(|engine| engine.model.clone()), &stem)?;
+        let preprocess = preprocessing(model, graph, &profile)?;
+        let mut document = describe(model, &whole, graph, &profile, preprocess.as_ref())?;
 
-    let cut =
-        profile.inputs.iter().filter(|input| input.field.is_none()).filter_map(|input| computed(graph, input.value));
-    let cut = cut.cloned().unique().collect_vec();
-    let prefix =
-        (!cut.is_empty()).then(|| model.pipeline().importer()?.prefix(model.interface(), &cut, &[])).transpose()?;
-    let mut document = describe(model, &whole, graph, &profile, prefix.as_ref())?;
-    document.documents = Documents::describe(model, options, &document, &package.manifest_path())?;
-    if let Some(engine) = &engine {
-        document.notes.extend(engine.emitted.notes.iter().cloned());
+        let onnx = engine.map(|engine| engine.emitted);
+        document.notes.extend(onnx.iter().flat_map(|onnx| onnx.notes.clone()));
+        let (described, guards) = guards::guards(model, package::GUARDS)?.unzip();
+        document.guards = described;
+        let package = Package { model, root: application, options: self, profile, onnx, preprocess, guards, document };
+        package.check_size()?;
+        Ok(Box::new(package))
     }
-    package.write_guards(model, &mut document)?;
-    model.while_verifying(|| package.write(&profile, engine.as_ref(), prefix.as_ref(), &mut document))?;
-    package.commit(document)
+}
+
+/// The part of the original that computes those inputs of the profile which are neither fed nor stored.
+fn preprocessing(model: &Model, graph: &Graph, profile: &Profile) -> Result<Option<Prefix>> {
+    let of_query = profile.inputs.iter().filter(|input| input.field.is_none());
+    let tensors = of_query.filter_map(|input| computed(graph, input.value)).cloned().unique().collect_vec();
+    (!tensors.is_empty()).then(|| model.pipeline().importer()?.prefix(model.interface(), &tensors, &[])).transpose()
 }
 
 /// Follows all that decides what a stored field holds, so that no profile reads values that were made for another.
@@ -69,17 +74,6 @@ fn stored_field_name(model: &Model, options: &VespaOptions) -> Result<String> {
     let outputs = interface.outputs.iter().map(|output| format!("output {}", output.tensor));
     let parts = inputs.chain(outputs).chain([model.fingerprint()?, options.describe_division()]);
     Ok(format!("{}_{}", options.name, &Fingerprint::of(parts)[..8]))
-}
-
-pub(crate) fn vespa_verdict(model: &Model) -> Result<Verdict> {
-    let whole = unbatched(model, false)?;
-    let divided = |cut| {
-        Division::of(&whole.graph, &*model.pipeline().folder, &VespaOptions::new("m", "m").cut(cut), &whole.parts)
-    };
-    match divided(false) {
-        Ok(_) => Ok(Verdict::Whole),
-        Err(problems) => divided(true).map(|_| Verdict::NeedsCut(problems)),
-    }
 }
 
 fn unbatched(model: &Model, fused: bool) -> Result<Unbatched> {
@@ -102,7 +96,7 @@ fn describe(
     profile: &Profile,
     prefix: Option<&Prefix>,
 ) -> Result<Document> {
-    let (original, mut document) = (model.graph()?, Document::new("vespa", model, &whole.graph, None)?);
+    let (original, mut document) = (model.graph()?, Document::new(Target::Vespa, model, &whole.graph, None)?);
     let placeholders: FxHashMap<_, _> = prefix.iter().flat_map(|prefix| prefix.placeholders.clone()).collect();
     let placeholder = |name: &str| placeholders.get(name).cloned();
     let read = graph.ancestors(profile.inputs.iter().map(|input| input.value.node));

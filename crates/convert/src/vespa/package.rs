@@ -1,55 +1,61 @@
 //! The files of an application package.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use itertools::Itertools;
 use tfport_ir::{Setting, phrase};
 use tfport_model::{Error, Model, Result};
+use tfport_onnx::Emitted;
 use tfport_source::Prefix;
 use tfport_vespa::{ConstantFile, Profile};
 
-use super::VespaOptions;
-use super::engine::Engine;
-use crate::Conversion;
+use super::{Documents, VespaOptions};
 use crate::file_set::{Claim, FileSet, Ledger, UNRECORDED};
 use crate::manifest::Document;
+use crate::{Conversion, Prepared};
 
 /// What a config server takes by default.
 const MAX_BYTES: u64 = 8 << 30;
 const PREPROCESS: &str = "preprocess.pb";
-const GUARDS: &str = "guards.pb";
+pub(super) const GUARDS: &str = "guards.pb";
 const ONNX: &str = "model.onnx";
 const MANIFEST: &str = "manifest.json";
 
+/// All that a conversion adds to the package at `root`.
 pub(super) struct Package<'a> {
-    root: &'a Path,
-    options: &'a VespaOptions,
-    files: FileSet,
+    pub model: &'a Model,
+    pub root: &'a Path,
+    pub options: &'a VespaOptions,
+    pub profile: Profile,
+    pub onnx: Option<Emitted>,
+    pub preprocess: Option<Prefix>,
+    pub guards: Option<Prefix>,
+    pub document: Document,
 }
 
-impl<'a> Package<'a> {
-    pub fn new(root: &'a Path, options: &'a VespaOptions, model: &Model) -> Self {
-        Self { root, options, files: FileSet::new(root, model) }
-    }
+impl Prepared for Package<'_> {
+    fn write(self: Box<Self>) -> Result<Conversion> {
+        let mut files = FileSet::new(self.root, self.model);
+        self.model.while_verifying(|| self.stage(&mut files))?;
+        let fields = fields(&self.document);
+        self.stage_skeleton(&mut files, &fields)?;
 
-    /// From the package's root.
-    pub fn onnx_path(&self) -> String {
-        at_home(self.options, ONNX)
+        let Self { model, root, options, mut document, .. } = *self;
+        let manifest = at_home(options, MANIFEST);
+        document.profile = Some(options.name.clone());
+        document.schema = Some(options.schema.clone());
+        document.model = self.onnx.is_some().then(|| ONNX.into());
+        document.preprocess = self.preprocess.is_some().then(|| PREPROCESS.into());
+        document.documents = Documents::describe(model, options, &document, &root.join(&manifest))?;
+        let earlier = |earlier: Option<_>| earlier.map_or(Ok(Ledger::new()), |earlier| ledger(root, options, earlier));
+        Ok(Conversion { fields, ..files.publish(&manifest, document, earlier)? })
     }
+}
 
-    pub fn manifest_path(&self) -> PathBuf {
-        self.root.join(at_home(self.options, MANIFEST))
-    }
-
-    pub fn write(
-        &mut self,
-        profile: &Profile,
-        engine: Option<&Engine>,
-        prefix: Option<&Prefix>,
-        document: &mut Document,
-    ) -> Result<()> {
-        let bytes = profile.constants.iter().map(ConstantFile::byte_len).sum::<u64>()
-            + engine.map_or(0, |e| e.emitted.model_len());
+impl Package<'_> {
+    pub fn check_size(&self) -> Result<()> {
+        let constants = self.profile.constants.iter().map(ConstantFile::byte_len);
+        let bytes: u64 = constants.chain(self.onnx.as_ref().map(Emitted::model_len)).sum();
         if bytes > MAX_BYTES {
             let gibibytes = bytes as f64 / f64::from(1 << 30);
             return Err(Error::new(format_args!(
@@ -61,39 +67,28 @@ impl<'a> Package<'a> {
                 Setting::Precompute
             )));
         }
-        for constant in &profile.constants {
-            self.files.write(constant.path(), Claim::Generated, |file| constant.write(file))?;
+        Ok(())
+    }
+
+    fn stage(&self, files: &mut FileSet) -> Result<()> {
+        if let Some(guards) = &self.guards {
+            files.write_bytes(&at_home(self.options, GUARDS), Claim::Generated, &guards.graph_def)?;
         }
-        if let Some(engine) = engine {
-            self.files.write(&self.onnx_path(), Claim::Generated, |file| engine.emitted.write_model(file))?;
-            document.model = Some(ONNX.into());
+        for constant in &self.profile.constants {
+            files.write(constant.path(), Claim::Generated, |file| constant.write(file))?;
         }
-        if let Some(prefix) = prefix {
-            self.files.write_bytes(&at_home(self.options, PREPROCESS), Claim::Generated, &prefix.graph_def)?;
-            document.preprocess = Some(PREPROCESS.into());
+        if let Some(onnx) = &self.onnx {
+            files.write(&onnx_path(self.options), Claim::Generated, |file| onnx.write_model(file))?;
+        }
+        if let Some(preprocess) = &self.preprocess {
+            files.write_bytes(&at_home(self.options, PREPROCESS), Claim::Generated, &preprocess.graph_def)?;
         }
         let VespaOptions { name, schema, .. } = self.options;
-        document.profile = Some(name.clone());
-        document.schema = Some(schema.clone());
-        self.files.write_bytes(&profile_path(schema, name), Claim::Editable, profile.text.as_bytes())
-    }
-
-    pub fn write_guards(&mut self, model: &Model, document: &mut Document) -> Result<()> {
-        let Some((guards, graph)) = model.guarded(|| super::guards::guards(model, GUARDS))? else { return Ok(()) };
-        document.guards = Some(guards);
-        self.files.write_bytes(&at_home(self.options, GUARDS), Claim::Generated, &graph.graph_def)
-    }
-
-    pub fn commit(mut self, document: Document) -> Result<Conversion> {
-        let fields = fields(&document);
-        self.write_skeleton(&fields)?;
-        let Self { root, options, files } = self;
-        let earlier = |earlier: Option<_>| earlier.map_or(Ok(Ledger::new()), |earlier| ledger(root, options, earlier));
-        Ok(Conversion { fields, ..files.publish(&at_home(options, MANIFEST), document, earlier)? })
+        files.write_bytes(&profile_path(schema, name), Claim::Editable, self.profile.text.as_bytes())
     }
 
     /// A folder that is no package yet gets the least that can be deployed.
-    fn write_skeleton(&mut self, fields: &[String]) -> Result<()> {
+    fn stage_skeleton(&self, files: &mut FileSet, fields: &[String]) -> Result<()> {
         let name = &self.options.schema;
         let schema_file = format!("schemas/{name}.sd");
         let schema = self.root.join(&schema_file);
@@ -108,17 +103,22 @@ impl<'a> Package<'a> {
         }
         let fields: String =
             fields.iter().flat_map(|field| field.lines()).map(|line| format!("        {line}\n")).collect();
-        self.files.write_bytes(
+        files.write_bytes(
             &schema_file,
             Claim::Starter,
             format!("schema {name} {{\n    document {name} {{\n{fields}    }}\n}}\n").as_bytes(),
         )?;
         if !self.root.join("services.xml").exists() {
             let services = include_str!("services.xml").replace("SCHEMA", name);
-            self.files.write_bytes("services.xml", Claim::Starter, services.as_bytes())?;
+            files.write_bytes("services.xml", Claim::Starter, services.as_bytes())?;
         }
         Ok(())
     }
+}
+
+/// From the package's root.
+pub(super) fn onnx_path(options: &VespaOptions) -> String {
+    at_home(options, ONNX)
 }
 
 /// The path from the package's root of a file in the profile's own folder.

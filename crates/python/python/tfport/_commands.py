@@ -54,6 +54,6 @@ def encode(
     `model` and `assets` say where the original and its vocabularies are now, which precomputed fields need.
     """
     converted, fed = _native.Manifest(manifest, model, assets), feed_to_native(feed)
-    if converted.target() == "vespa":
+    if converted.takes_examples():
         return [dict(features) for features in converted.encode_examples(fed)]
     return named_from_native(converted.encode(fed))

@@ -2,6 +2,7 @@ use std::fs;
 use std::path::Path;
 
 use tfport::{Manifest, Model, OnnxOptions, Options};
+use tfport_convert::{Destination, convert, rehearse};
 
 use crate::{load, recorded_feed, testdata};
 
@@ -95,4 +96,26 @@ fn a_manifest_from_the_future_or_with_a_path_outside_is_refused() {
     };
     assert!(edited(r#""format": 1"#, r#""format": 2"#).unwrap_err().message().contains("later tfport"));
     assert!(edited("hashed.preprocess.pb", "../x.pb").unwrap_err().message().contains("not inside"));
+}
+
+#[test]
+fn a_rehearsal_refuses_just_what_the_conversion_does() {
+    let mut refusals = 0;
+    for name in ["ranker", "hashed", "counter"] {
+        let model = load(name);
+        for (to, cut) in itertools::iproduct!(Destination::ALL, [false, true]) {
+            let folder = tempfile::tempdir().unwrap();
+            let driver = to.default_driver(cut);
+            let output = folder.path().join("out");
+            drop(driver.prepare(&model, &output));
+            assert!(listing(folder.path()).is_empty(), "{name} to {to:?}");
+
+            let refusal = rehearse(&model, &*driver).err();
+            assert_eq!(refusal, convert(&model, &*driver, &output).err(), "{name} to {to:?}");
+            assert_eq!(output.exists(), refusal.is_none(), "{name} to {to:?}");
+            refusals += usize::from(refusal.is_some());
+        }
+    }
+    // `counter` always, and `hashed` without the cut or for Vespa, since it mixes its examples.
+    assert_eq!(refusals, 10);
 }
