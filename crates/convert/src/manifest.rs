@@ -13,10 +13,10 @@ use tfport_model::port::dtype_name;
 use tfport_model::{Error, Feed, Model, Options, Outputs, Result, Size};
 use tfport_staging::Digest;
 use tfport_tensor::DType;
-use tfport_vespa::Encoding;
 
 use crate::file_set::{self, Ledger};
-use crate::vespa::{Documents, Guards, Rows};
+use crate::onnx::OnnxEntry;
+use crate::vespa::{Documents, Guards, VespaEntry};
 use crate::{Destination, Target};
 
 /// The version of the layout below. Keys may be added without a new one; nothing may change its meaning.
@@ -87,27 +87,12 @@ pub struct Entry {
     /// The preprocessing's tensor that gives or takes the value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tensor: Option<String>,
-    /// An output's name in the ONNX file.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// How one of the original's inputs is divided among the examples that Vespa scores.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rows: Option<Rows>,
-    /// The original's tensor that gives the value, which is stored with each document.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stored: Option<String>,
-    /// The Vespa function that reads an input, or gives an output.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub function: Option<String>,
-    /// For a Vespa output, the dimension of each of TensorFlow's axes; `None` where it is dropped.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub dimensions: Option<Vec<Option<String>>>,
-    /// How the value becomes that of a Vespa feature.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub encoding: Option<Encoding>,
-    /// The name and the type of the field that a Vespa schema needs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub field: Option<(String, String)>,
+    /// The keys that only ONNX's manifests have.
+    #[serde(flatten)]
+    pub onnx: OnnxEntry,
+    /// The keys that only Vespa's have.
+    #[serde(flatten)]
+    pub vespa: VespaEntry,
 }
 
 impl Entry {
@@ -117,13 +102,8 @@ impl Entry {
             shape: Size::all_of(ty.shape.as_deref()),
             input: None,
             tensor: None,
-            name: None,
-            rows: None,
-            stored: None,
-            function: None,
-            dimensions: None,
-            encoding: None,
-            field: None,
+            onnx: OnnxEntry::default(),
+            vespa: VespaEntry::default(),
         }
     }
 

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tfport_ir::Graph;
 use tfport_model::cut::frontier;
 use tfport_model::{Error, Model, Result};
@@ -65,6 +66,14 @@ impl OnnxOptions {
         self.progress = Some(Progress(Arc::new(report)));
         self
     }
+}
+
+/// What a manifest says of an ONNX model's output.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct OnnxEntry {
+    /// An output's name in the ONNX file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 impl Driver for OnnxOptions {
@@ -139,7 +148,7 @@ impl<'a> Translation<'a> {
         document.preprocess = cut.is_some().then(|| names.preprocess.clone());
         document.inputs = emitted.inputs.iter().cloned().zip(document.inputs.into_values()).collect();
         for (entry, name) in document.outputs.values_mut().zip(&emitted.outputs) {
-            entry.name = Some(name.clone());
+            entry.onnx.name = Some(name.clone());
         }
         document.notes = emitted.notes.clone();
 

@@ -54,7 +54,7 @@ impl Converted for OnnxModel {
         let results: Outputs = self.session.run(&inputs)?.into_iter().collect();
         let find = |key: &str| {
             let renamed =
-                self.manifest.as_ref().and_then(|manifest| manifest.document().outputs.get(key)?.name.as_deref());
+                self.manifest.as_ref().and_then(|manifest| manifest.document().outputs.get(key)?.onnx.name.as_deref());
             let only = || results.iter().exactly_one().ok().filter(|_| outputs.len() == 1 && self.manifest.is_none());
             results.get(renamed.unwrap_or(key)).ok().or_else(|| Some(only()?.1)).cloned()
         };

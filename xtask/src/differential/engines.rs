@@ -111,7 +111,7 @@ fn run_session(session: &mut onnxruntime::Session, manifest: &Manifest, feed: &O
     }
     let results: Outputs = session.run(&encoded.to_vec())?.into_iter().collect();
     let entries = manifest.document().outputs.iter();
-    let tensors = entries.map(|(key, entry)| results.get(entry.name.as_ref().unwrap_or(key)).cloned());
+    let tensors = entries.map(|(key, entry)| results.get(entry.onnx.name.as_ref().unwrap_or(key)).cloned());
     tensors.collect::<Result<_, _>>().map(Outcome::Answered)
 }
 

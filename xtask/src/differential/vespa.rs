@@ -68,7 +68,7 @@ impl Vespa {
             Some(java) => java,
             absent => absent.insert(start()?),
         };
-        let functions = outputs.iter().filter_map(|output| output.entry.function.clone()).collect();
+        let functions = outputs.iter().filter_map(|output| output.entry.vespa.function.clone()).collect();
         let job = Job { profile: PROFILE.into(), functions, examples };
         Ok(serde_json::from_str(&java.ask(&json!({"package": package, "jobs": [job]}))?)?)
     }
@@ -110,10 +110,10 @@ impl<'a> Output<'a> {
     fn all(model: &Model, manifest: &'a Manifest) -> Result<Vec<Self>> {
         let graph = model.graph()?;
         let sources = &manifest.document().source.inputs;
-        let shared_inputs = sources.values().filter(|input| input.rows.is_none());
+        let shared_inputs = sources.values().filter(|input| input.vespa.rows.is_none());
         let shared_sizes: Vec<_> = shared_inputs.flat_map(|input| input.shape.iter().flatten()).collect();
         let counts_examples = |size: &Size| !matches!(size, Size::Fixed(_)) && !shared_sizes.contains(&size);
-        let is_shared = |name: &str| sources.get(name).is_some_and(|input| input.rows.is_none());
+        let is_shared = |name: &str| sources.get(name).is_some_and(|input| input.vespa.rows.is_none());
         let outputs = manifest.document().outputs.values().zip(graph.outputs()).map(|(entry, (_, value))| {
             let needed = graph.ancestors([value.node]);
             let varies = graph.inputs().iter().any(|(name, input)| needed[input.node.index()] && !is_shared(name));
@@ -124,6 +124,6 @@ impl<'a> Output<'a> {
     }
 
     fn tensor(&self, examples: &[Vec<Cell>]) -> tfport::Result<Tensor> {
-        assemble(examples, self.entry.dimensions.as_deref().unwrap_or_default(), self.along, self.entry.dtype)
+        assemble(examples, self.entry.vespa.dimensions.as_deref().unwrap_or_default(), self.along, self.entry.dtype)
     }
 }

@@ -119,7 +119,7 @@ fn config(name: &str, max_batch_size: u32, document: &Document) -> Result<String
                     Setting::Shape
                 )));
             };
-            let (name, dims) = (quoted(entry.name.as_ref().unwrap_or(key)), dims(sizes, max_batch_size > 0));
+            let (name, dims) = (quoted(entry.onnx.name.as_ref().unwrap_or(key)), dims(sizes, max_batch_size > 0));
             _ = writeln!(text, "{side} {{\n  name: {name}\n  data_type: {}\n  {dims}\n}}", data_type(entry.dtype));
         }
     }

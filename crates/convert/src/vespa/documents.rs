@@ -129,7 +129,7 @@ impl<'a> Updates<'a> {
         let bound: FxHashSet<_> = documents.inputs.iter().collect();
         let ports = document.source.inputs.iter().filter(|(name, _)| bound.contains(name)).map(|(name, entry)| {
             // A document holds one example, so an input that has no rows for examples gets one row to stand in.
-            let (mut port, has_rows) = (entry.port(name), entry.rows == Some(Rows::Examples));
+            let (mut port, has_rows) = (entry.port(name), entry.vespa.rows == Some(Rows::Examples));
             let dims = port.shape.get_or_insert_default();
             dims.splice(..usize::from(has_rows).min(dims.len()), [tfport_ir::Dim::fresh()]);
             port
@@ -137,13 +137,13 @@ impl<'a> Updates<'a> {
         let fields = document
             .inputs
             .values()
-            .filter_map(|entry| Some((entry.field.as_ref()?.0.as_str(), entry)))
+            .filter_map(|entry| Some((entry.vespa.field.as_ref()?.0.as_str(), entry)))
             .unique_by(|(name, _)| *name);
         let ports = ports.collect_vec();
         let positions: FxHashMap<_, _> =
             ports.iter().enumerate().map(|(position, port)| (&port.name, position)).collect();
         let fields = fields.map(|(name, entry)| {
-            let is_tensor = entry.field.as_ref().is_some_and(|(_, ty)| ty.starts_with("tensor"));
+            let is_tensor = entry.vespa.field.as_ref().is_some_and(|(_, ty)| ty.starts_with("tensor"));
             let own_value_of =
                 entry.input.as_ref().filter(|_| !is_tensor).and_then(|input| positions.get(input).copied());
             Ok(Field { name, entry, encoder: encoder(entry)?, own_value_of, has_aliases: documents.aliases })
@@ -253,7 +253,7 @@ impl<'a> Worker<'a> {
         });
         let stored = stored.transpose()?;
         let columns = fields.iter().map(|Field { name: field, entry, .. }| {
-            match (&entry.input, entry.stored.as_ref().zip(stored.as_ref())) {
+            match (&entry.input, entry.vespa.stored.as_ref().zip(stored.as_ref())) {
                 (Some(input), _) => given.get(input),
                 (_, Some((tensor, stored))) => stored.get(tensor),
                 _ => bail!("the manifest does not say where `{field}` comes from"),

@@ -45,7 +45,12 @@ impl Rows {
 }
 
 pub(super) fn encoder(entry: &Entry) -> Result<Encoder> {
-    entry.encoding.as_ref().ok_or_else(|| Error::new("the manifest does not say how an input is encoded"))?.encoder()
+    entry
+        .vespa
+        .encoding
+        .as_ref()
+        .ok_or_else(|| Error::new("the manifest does not say how an input is encoded"))?
+        .encoder()
 }
 
 impl Manifest {
@@ -65,7 +70,7 @@ impl Manifest {
             });
             let stored = stored.transpose()?;
             let features = self.document.inputs.iter().zip(&encoders).map(|((feature, entry), encoder)| {
-                let tensor = match (&entry.input, &entry.tensor, entry.stored.as_ref().zip(stored.as_ref())) {
+                let tensor = match (&entry.input, &entry.tensor, entry.vespa.stored.as_ref().zip(stored.as_ref())) {
                     (Some(input), ..) => example.get(input)?,
                     (_, Some(tensor), _) => computed.get(tensor)?,
                     (.., Some((tensor, stored))) => stored.get(tensor)?,
@@ -86,7 +91,7 @@ fn count_examples(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<u
     let mut counts = Vec::new();
     for (name, entry) in inputs {
         let (tensor, rows) = (given.get(name)?, given.get(name)?.shape().first().copied().unwrap_or(0));
-        match entry.rows {
+        match entry.vespa.rows {
             Some(Rows::Examples | Rows::Lengths) => counts.push((name, rows)),
             Some(Rows::Splits) => counts.push((name, rows.saturating_sub(1))),
             Some(Rows::ShapeOf(_)) => {
@@ -102,7 +107,7 @@ fn count_examples(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<u
             counts.iter().map(|(name, count)| format!("`{name}` {count}")).join(", ")
         ),
         Err(None) => {
-            let indices = inputs.iter().filter(|(_, entry)| entry.rows == Some(Rows::Indices));
+            let indices = inputs.iter().filter(|(_, entry)| entry.vespa.rows == Some(Rows::Indices));
             let rows: Vec<_> =
                 indices.map(|(name, _)| examples_of_entries(given.get(name)?)).flatten_ok().try_collect()?;
             Ok(rows.into_iter().max().map_or(1, |last| last.max(0) as usize + 1))
@@ -149,7 +154,7 @@ fn split(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<Vec<Output
     ensure!(count <= MAX_EXAMPLES, "the feed has more than {MAX_EXAMPLES} examples");
     let mut owners = IndexMap::new();
     for (name, entry) in inputs {
-        if let Some(rows @ (Rows::Splits | Rows::Lengths | Rows::Indices)) = &entry.rows {
+        if let Some(rows @ (Rows::Splits | Rows::Lengths | Rows::Indices)) = &entry.vespa.rows {
             owners.insert(name, (rows, entries(name, rows, given.get(name)?, count)?));
         }
     }
@@ -185,7 +190,7 @@ fn split(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<Vec<Output
             let whole = given.get(name)?;
             Ok((
                 name.clone(),
-                entry.rows.as_ref().map_or_else(|| Ok(whole.clone()), |rows| part(name, rows, whole, example))?,
+                entry.vespa.rows.as_ref().map_or_else(|| Ok(whole.clone()), |rows| part(name, rows, whole, example))?,
             ))
         });
         tensors.collect()

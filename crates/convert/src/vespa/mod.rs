@@ -4,6 +4,7 @@ mod divide;
 mod documents;
 mod encode;
 mod engine;
+mod entry;
 mod guards;
 mod options;
 mod original;
@@ -23,6 +24,7 @@ use tfport_vespa::Profile;
 
 use self::divide::Division;
 pub use self::encode::Rows;
+pub use self::entry::VespaEntry;
 pub use self::guards::Guards;
 pub use self::options::VespaOptions;
 pub use self::original::Documents;
@@ -116,7 +118,8 @@ fn describe(
     for (index, (name, value)) in original.inputs().iter().enumerate() {
         if needed_owners.contains(&owner(index)) {
             let rows = Rows::of(whole.parts[index], |owner| original.inputs()[owner].0.clone());
-            needed.insert(name.clone(), Entry { tensor: placeholder(name), rows, ..Entry::of(original.ty(*value)) });
+            let vespa = VespaEntry { rows, ..VespaEntry::default() };
+            needed.insert(name.clone(), Entry { tensor: placeholder(name), vespa, ..Entry::of(original.ty(*value)) });
         } else {
             document.source.ignored.push(name.clone());
         }
@@ -124,8 +127,9 @@ fn describe(
     document.source.inputs = needed;
     document.inputs = profile.inputs.iter().map(|input| (input.feature.clone(), input_entry(graph, input))).collect();
     for ((entry, function), (_, value)) in document.outputs.values_mut().zip(&profile.outputs).zip(original.outputs()) {
-        let dimensions = Some(function.dimensions.clone());
-        *entry = Entry { function: Some(function.name.clone()), dimensions, ..Entry::of(original.ty(*value)) };
+        *entry = Entry::of(original.ty(*value));
+        entry.vespa.function = Some(function.name.clone());
+        entry.vespa.dimensions = Some(function.dimensions.clone());
     }
     let traces = profile
         .traces
@@ -146,13 +150,12 @@ fn input_entry(graph: &Graph, input: &tfport_vespa::Input) -> Entry {
     let port =
         if let Op::Input(index) = graph.node(input.value.node).op { Some(&graph.inputs()[index].0) } else { None };
     let (stored, tensor) = if input.field.is_some() { (tensor, None) } else { (None, tensor) };
-    Entry {
-        input: port.cloned(),
-        tensor,
+    let vespa = VespaEntry {
         stored,
         function: Some(input.function.clone()),
         encoding: Some(input.encoding.clone()),
         field: input.field.clone(),
-        ..Entry::of(graph.ty(input.value))
-    }
+        ..VespaEntry::default()
+    };
+    Entry { input: port.cloned(), tensor, vespa, ..Entry::of(graph.ty(input.value)) }
 }

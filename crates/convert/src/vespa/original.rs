@@ -58,7 +58,7 @@ impl Documents {
             return Ok(None);
         }
         let loading = &model.pipeline().options;
-        let is_needed = document.inputs.values().any(|entry| entry.stored.is_some());
+        let is_needed = document.inputs.values().any(|entry| entry.vespa.stored.is_some());
         let from_manifest = |path: &Path| relative_path(manifest, path).filter(|_| is_needed);
         let entrance = model.pipeline().source.entrance();
         // The file itself may be a link into a store, away from the model's other files.
@@ -123,7 +123,8 @@ impl Manifest {
     }
 
     fn load_item_model(&self) -> Result<Option<Model>> {
-        let tensors = self.document.inputs.values().filter_map(|entry| entry.stored.as_ref()).unique().collect_vec();
+        let tensors =
+            self.document.inputs.values().filter_map(|entry| entry.vespa.stored.as_ref()).unique().collect_vec();
         let Some(documents) = self.document.documents.as_ref().filter(|_| !tensors.is_empty()) else { return Ok(None) };
         let help = phrase!(
             "stored fields are computed by the model that was converted: say where it is with {}, and where \

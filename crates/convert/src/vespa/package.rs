@@ -155,6 +155,6 @@ fn ledger(root: &Path, options: &VespaOptions, earlier: Document) -> Result<Ledg
 }
 
 fn fields(document: &Document) -> Vec<String> {
-    let fields = document.inputs.values().filter_map(|entry| entry.field.as_ref()).unique();
+    let fields = document.inputs.values().filter_map(|entry| entry.vespa.field.as_ref()).unique();
     fields.map(|(name, ty)| format!("field {name} type {ty} {{\n    indexing: attribute\n}}")).collect()
 }

@@ -118,7 +118,7 @@ impl VespaModel {
         let source = home.join("../..").join(&profile);
         write(&own.join(&profile), &fs::read_to_string(&source).map_err(|error| Error::file(&source, error))?)?;
         write(&own.join(format!("schemas/{schema}/{HEIR}.profile")), &heir(name, document.inputs.iter()))?;
-        let fields = document.inputs.values().filter_map(|entry| entry.field.as_ref()).unique();
+        let fields = document.inputs.values().filter_map(|entry| entry.vespa.field.as_ref()).unique();
         let fields =
             fields.map(|(field, ty)| format!("field {field} type {ty} {{\nindexing: attribute\n}}\n")).join("");
         write(
@@ -147,7 +147,7 @@ impl VespaModel {
 
     fn evaluate_outputs(&self, examples: &[Example]) -> Result<Vec<Values>> {
         let outputs = self.manifest.document().outputs.values();
-        self.evaluate(outputs.filter_map(|entry| entry.function.as_deref()), examples)
+        self.evaluate(outputs.filter_map(|entry| entry.vespa.function.as_deref()), examples)
     }
 
     fn joined(&self, results: Vec<Values>) -> Result<Outputs> {
@@ -156,7 +156,7 @@ impl VespaModel {
             // The examples follow each other on the first axis whose size is neither fixed nor common to them all.
             let grows = |size: &Size| !matches!(size, Size::Fixed(_)) && !self.is_shared(size);
             let along = entry.shape.as_ref().map_or(Some(0), |sizes| sizes.iter().position(grows));
-            let tensor = assemble(&values, entry.dimensions.as_deref().unwrap_or_default(), along, entry.dtype);
+            let tensor = assemble(&values, entry.vespa.dimensions.as_deref().unwrap_or_default(), along, entry.dtype);
             Ok((key.clone(), tensor.map_err(|error| error.context(format_args!("output `{key}`")))?))
         });
         tensors.collect()
@@ -166,7 +166,7 @@ impl VespaModel {
     fn is_shared(&self, size: &Size) -> bool {
         let inputs = self.manifest.document().source.inputs.values();
         let having = inputs.filter(|entry| entry.shape.iter().flatten().contains(size)).collect_vec();
-        matches!(size, Size::Named(_)) && !having.is_empty() && having.iter().all(|entry| entry.rows.is_none())
+        matches!(size, Size::Named(_)) && !having.is_empty() && having.iter().all(|entry| entry.vespa.rows.is_none())
     }
 
     fn evaluate<'a>(&self, functions: impl Iterator<Item = &'a str>, examples: &[Example]) -> Result<Vec<Values>> {
@@ -196,15 +196,15 @@ fn share_files(from: &Path, to: &Path) -> std::io::Result<()> {
 
 /// The query input that takes the place of a feature, unless Java can be given that as it is.
 fn stand_in(feature: &str, entry: &Entry) -> Option<String> {
-    let is_label = entry.encoding.as_ref()?.labels.is_some();
+    let is_label = entry.vespa.encoding.as_ref()?.labels.is_some();
     let is_direct = feature.starts_with("query(")
-        || entry.field.as_ref().is_some_and(|(_, ty)| !is_label || ty.starts_with("tensor"));
-    entry.function.as_ref().filter(|_| !is_direct).map(|function| format!("query({function})"))
+        || entry.vespa.field.as_ref().is_some_and(|(_, ty)| !is_label || ty.starts_with("tensor"));
+    entry.vespa.function.as_ref().filter(|_| !is_direct).map(|function| format!("query({function})"))
 }
 
 fn heir<'a>(profile: &str, inputs: impl Iterator<Item = (&'a String, &'a Entry)>) -> String {
     let replaced = inputs.filter_map(|(feature, entry)| {
-        Some((stand_in(feature, entry)?, entry.function.as_ref()?, &entry.encoding.as_ref()?.vespa_type))
+        Some((stand_in(feature, entry)?, entry.vespa.function.as_ref()?, &entry.vespa.encoding.as_ref()?.vespa_type))
     });
     let (inputs, functions): (String, String) = replaced
         .map(|(query, function, ty)| {

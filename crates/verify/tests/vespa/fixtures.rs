@@ -39,7 +39,7 @@ fn convert<'a>(
     tfport_ir::ensure!(!examples.is_empty(), "the feed has no example");
     let profile = manifest.document().profile.clone().unwrap_or_default();
     let outputs = manifest.document().outputs.values().cloned().collect_vec();
-    let functions = outputs.iter().filter_map(|output| output.function.clone()).collect();
+    let functions = outputs.iter().filter_map(|output| output.vespa.function.clone()).collect();
     Ok((Converted { case, outputs }, Job { profile, functions, examples }))
 }
 
@@ -58,7 +58,7 @@ fn convert_somehow<'a>(case: &'a Case, package: &Path, engine: Engine, number: u
 fn tensor(entry: &Entry, values: &Values, dtype: DType) -> Result<Tensor> {
     let is_open = |size: &Size| !matches!(size, Size::Fixed(_));
     let along = entry.shape.iter().flatten().position(is_open);
-    assemble(values, entry.dimensions.as_deref().unwrap_or_default(), along, dtype)
+    assemble(values, entry.vespa.dimensions.as_deref().unwrap_or_default(), along, dtype)
 }
 
 fn has_nan(Converted { outputs, .. }: &Converted<'_>, results: &[Values]) -> bool {

@@ -1,0 +1,27 @@
+use serde::{Deserialize, Serialize};
+use tfport_vespa::Encoding;
+
+use super::Rows;
+
+/// What a Vespa package's manifest says of an input or an output.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct VespaEntry {
+    /// How one of the original's inputs is divided among the examples that Vespa scores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<Rows>,
+    /// The original's tensor that gives the value, which is stored with each document.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored: Option<String>,
+    /// The Vespa function that reads an input, or gives an output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// For a Vespa output, the dimension of each of TensorFlow's axes; `None` where it is dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dimensions: Option<Vec<Option<String>>>,
+    /// How the value becomes that of a Vespa feature.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<Encoding>,
+    /// The name and the type of the field that a Vespa schema needs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<(String, String)>,
+}
