@@ -1,6 +1,6 @@
 //! The one statement of what ONNX cannot express.
 
-use tfport_ir::op::{Cross, NumberFormat, Pool, Text};
+use tfport_ir::op::{Binary, Cross, NumberFormat, Pool, Text};
 use tfport_ir::{Diagnostic, ErrorKind, Graph, Kind, Node, NodeId, Op, Phrase, Setting, Type, phrase};
 use tfport_tensor::{Constant, DType};
 
@@ -85,6 +85,14 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
             too_wide("an average pool", DType::F64)
         }
         Op::Pool { .. } if matches!(operand(0).dtype, DType::I64 | DType::U64) => too_wide("a pool", operand(0).dtype),
+        Op::Binary(Binary::Div | Binary::FloorDiv | Binary::FloorMod | Binary::TruncMod)
+            if has_integer_zero(&graph.node(node.inputs[1].node).op) =>
+        {
+            Some(
+                Diagnostic::new("ONNX cannot load a division by the integer 0")
+                    .with_help("mend the divisor, on which TensorFlow fails too"),
+            )
+        }
         Op::TableInsert | Op::TableRemove => writes_state("write to a table"),
         Op::Commit(_) => writes_state("keep state from one run to the next"),
         Op::Case(_) if node.types.iter().any(is_table) => writes_state("choose between tables"),
@@ -136,6 +144,12 @@ fn text_problem(text: &Text, dtype: DType, operands: usize, options: &Options) -
 }
 
 /// A table's keys may hold any bytes, since they are only compared.
+fn has_integer_zero(op: &Op) -> bool {
+    let Op::Const(constant) = op else { return false };
+    let numbers = || constant.load().and_then(|tensor| tensor.to_f64s());
+    constant.dtype().is_integer() && numbers().is_ok_and(|numbers| numbers.contains(&0.0))
+}
+
 fn not_utf8(constant: &Constant) -> Option<Diagnostic> {
     let tensor = constant.uniform().filter(|_| constant.dtype() == DType::String);
     let tensor = tensor.or_else(|| (constant.dtype() == DType::String).then(|| constant.load().ok())?)?;

@@ -24,7 +24,9 @@ pub(super) struct Engine {
 }
 
 fn is_fixed(ty: &Type) -> bool {
-    ty.is_tensor() && ty.dtype != DType::String && ty.sizes().is_some_and(|sizes| sizes.len() <= MAX_RANK)
+    ty.is_tensor()
+        && ty.dtype != DType::String
+        && ty.sizes().is_some_and(|sizes| sizes.len() <= MAX_RANK && !sizes.contains(&0))
 }
 
 /// The native part comes first. It hands on the inputs that can pass as they are, and the first floats after the others.

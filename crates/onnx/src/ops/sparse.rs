@@ -23,7 +23,8 @@ pub fn reshape<'n>(site: &Site<'_, 'n>) -> [Wire<'n>; 2] {
         None => reduce::running_product(sizes, 1).1,
     };
     let to = wanted.unless(wanted.equals(-1), product(from.max(wanted.equals(0).any()), 1) / product(wanted.max(1), 2));
-    let to = to.failing_if(!product(from, 1).equals(product(to, 2)));
+    let has_no_room = product(from, 1).equals(0) & indices.size(0).greater(0);
+    let to = to.failing_if(!product(from, 1).equals(product(to, 2)) | has_no_room);
     let positions = indices.matmul(layout::strides(from, site.ty(1).count())).unsqueeze(1);
     let sizes = to.max(1);
     let quotients = positions / layout::strides(sizes, site.ty(2).count());

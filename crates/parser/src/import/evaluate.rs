@@ -109,21 +109,23 @@ impl<'a, 'm> Evaluator<'a, 'm> {
     }
 
     /// The values that `tensors` are computed from, however far back. What they only wait for is not among them:
-    /// TensorFlow does not run a read whose result nothing uses.
+    /// TensorFlow does not run a read whose result nothing uses. The exception is a constant among `tensors`, since
+    /// that is how a cut graph asks for its checks.
     pub fn values_behind(&mut self, tensors: &[Ref]) -> Vec<Value> {
         let mut values = Vec::new();
         let mut seen = FxHashSet::default();
-        let mut pending = tensors.to_vec();
-        while let Some(tensor) = pending.pop() {
-            if self.fed.contains_key(&tensor) || !seen.insert(tensor) {
-                continue;
+        let mut pending = self.needed(&Edges { inputs: tensors.into(), ..Edges::default() });
+        while let Some(id) = pending.pop() {
+            let Some(edges) = self.flat.edges(id).ok().filter(|_| seen.insert(id)) else { continue };
+            if let Slot::Lowered(vals) = self.slot(id) {
+                values.extend(
+                    vals.iter().filter_map(|val| if let Val::Value(value) = val { Some(*value) } else { None }),
+                );
             }
-            if let Slot::Lowered(vals) = self.slot(tensor.node)
-                && let Some(Val::Value(value)) = vals.get(tensor.port)
-            {
-                values.push(*value);
+            pending.extend(edges.inputs.iter().filter(|input| !self.fed.contains_key(input)).map(|input| input.node));
+            if self.flat.op(id) == "Const" && tensors.iter().any(|tensor| tensor.node == id) {
+                pending.extend(&edges.controls);
             }
-            pending.extend(self.flat.edges(tensor.node).iter().flat_map(|edges| &edges.inputs));
         }
         values
     }

@@ -250,7 +250,7 @@ fn approximate_equal(cx: &mut Lowering<'_>) -> Result<Outputs> {
     require_same_shape(cx, a, b, "the operands must have the same shape")?;
     let difference = cx.sub(a, b)?;
     let (distance, tolerance) = (cx.unary(Unary::Abs, difference)?, cx.scalar_like(a, tolerance)?);
-    Ok(cx.less(distance, tolerance)?.into())
+    Ok(cx.less_equal(distance, tolerance)?.into())
 }
 
 /// `Select` matches a vector condition to the first axis; `SelectV2` broadcasts from the last.

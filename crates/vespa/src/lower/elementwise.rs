@@ -125,6 +125,12 @@ fn erf(x: &Formula) -> Formula {
     x.call("fabs").with("<", 6.0).choose(x.call("erf"), sign(x))
 }
 
+/// Laplace's continued fraction, for where `1 - erf(x)` has few digits left.
+fn erfc_tail(x: &Formula) -> Formula {
+    let fraction = (1..=16).rev().fold(x.clone(), |below, level| x + Formula::from(f64::from(level) / 2.0) / below);
+    (x * x * -1.0).call("exp") / (fraction * std::f64::consts::PI.sqrt())
+}
+
 /// Vespa's C++ has no `abs`, `square`, `round` or `sign`.
 pub(super) fn unary(unary: Unary, x: &Formula) -> Formula {
     let (one, size) = (Formula::from(1.0), x.call("fabs"));
@@ -158,7 +164,7 @@ pub(super) fn unary(unary: Unary, x: &Formula) -> Formula {
         Unary::Acosh => (x + (x * x - 1.0).call("sqrt")).call("log"),
         Unary::Atanh => ((&one + x) / (one - x)).call("log") * 0.5,
         Unary::Erf => erf(x),
-        Unary::Erfc => one - erf(x),
+        Unary::Erfc => x.with(">", 3.5).choose(erfc_tail(x), one - erf(x)),
         Unary::Sigmoid => x.call("sigmoid"),
         Unary::Softplus => x.with(">", 30.0).choose(x, log1p(&x.call("exp"))),
         Unary::Relu => x.call("relu"),

@@ -84,6 +84,14 @@ impl Plan {
 
     /// `x` rounded to float32. A scalar is always a double, so it passes through a tensor of one cell.
     pub fn rounded(&mut self, x: &Term) -> Term {
+        if !x.is_dense() {
+            // Java keeps doubles in a mapped tensor whatever its type, so arithmetic drops the digits too, by Veltkamp's split.
+            let cast = self.with_cell(x, CellType::Float);
+            return self.map(&cast, |x| {
+                let scaled = x * f64::from((1 << 29) + 1);
+                x.call("fabs").with("<", f64::from(f32::MAX)).choose(&scaled - (&scaled - x), x)
+            });
+        }
         if !x.is_scalar() {
             return self.with_cell(x, CellType::Float);
         }
