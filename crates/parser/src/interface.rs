@@ -180,7 +180,7 @@ mod tests {
 
     fn ragged(parts: usize) -> TensorInfo {
         port(Encoding::CompositeTensor(CompositeTensor {
-            type_spec: Some(TypeSpecProto { type_spec_class_name: "RaggedTensorSpec".into() }),
+            type_spec: Some(TypeSpecProto { type_spec_class_name: "RaggedTensorSpec".into(), num_flat_components: 0 }),
             components: vec![port(Encoding::Name("part:0".into())); parts],
         }))
     }

@@ -10,6 +10,7 @@ mod interface;
 mod lower;
 mod prefix;
 mod result_types;
+mod saved_functions;
 mod source;
 
 pub use lower::supported_ops;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tfport_files::{OpenFiles, suffixed};
-use tfport_ir::{Fold, Graph, Input, Interface, Label, Origin, Result};
+use tfport_ir::{Diagnostic, Fold, Graph, Input, Interface, Label, Origin, Result};
 use tfport_source::{Declared, Description, Identity, Import, Outline, Prefix, Signature, Source};
 
 use crate::files::{Kind, ModelFile};
@@ -69,6 +69,11 @@ impl Import for Importer<'_> {
     }
 
     fn loose_outputs(&self) -> Result<Vec<String>> {
+        // All that TensorFlow 2 leaves in the graph, beside the signatures, is the saver.
+        if self.file.meta.object_graph_def.is_some() {
+            return Err(Diagnostic::new("the model has no signature, and no saved function that can be called")
+                .with_help("save it again with `signatures=`, or with a `tf.function` that has an `input_signature`"));
+        }
         interface::sinks(self.file.graph())
     }
 

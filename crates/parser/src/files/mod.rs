@@ -62,7 +62,7 @@ pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
     let bytes = companions.files().read(&path)?;
     refuse_foreign(&path, &bytes)?;
     let kind = kind_of(&path, &bytes);
-    let (meta, checkpoint, tag_sets) = match kind {
+    let (mut meta, checkpoint, tag_sets) = match kind {
         Kind::GraphDef => {
             let graph: GraphDef = decode(&path, bytes, "GraphDef")?;
             (MetaGraphDef { graph_def: Some(graph), ..MetaGraphDef::default() }, None, Vec::new())
@@ -82,6 +82,7 @@ pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
     if meta.graph_def.as_ref().is_none_or(|graph| graph.node.is_empty()) {
         return Err(damaged(&path, "it holds no graph"));
     }
+    crate::saved_functions::add_signatures(&mut meta);
     Ok(ModelFile { kind, meta, path, folder, checkpoint, tag_sets, companions })
 }
 

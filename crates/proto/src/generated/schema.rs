@@ -202,17 +202,101 @@ pub(super) static MESSAGES: &[(&str, &[Field])] = &[
         Field { name: "type", number: 2, kind: Kind::String },
         Field { name: "default_value", number: 3, kind: Kind::Message(24) },
     ]),
+    ("tensorflow.SavedObjectGraph", &[
+        Field { name: "nodes", number: 1, kind: Kind::Message(42) },
+        Field { name: "concrete_functions", number: 2, kind: Kind::Message(41) },
+    ]),
+    ("tensorflow.SavedObjectGraph.ConcreteFunctionsEntry", &[
+        Field { name: "key", number: 1, kind: Kind::String },
+        Field { name: "value", number: 2, kind: Kind::Message(50) },
+    ]),
+    ("tensorflow.SavedObject", &[
+        Field { name: "children", number: 1, kind: Kind::Message(43) },
+        Field { name: "asset", number: 5, kind: Kind::Message(44) },
+        Field { name: "function", number: 6, kind: Kind::Message(45) },
+        Field { name: "variable", number: 7, kind: Kind::Message(46) },
+        Field { name: "bare_concrete_function", number: 8, kind: Kind::Message(47) },
+        Field { name: "constant", number: 9, kind: Kind::Message(48) },
+        Field { name: "resource", number: 10, kind: Kind::Message(49) },
+    ]),
+    ("tensorflow.ObjectReference", &[
+        Field { name: "node_id", number: 1, kind: Kind::Int32 },
+        Field { name: "local_name", number: 2, kind: Kind::String },
+    ]),
+    ("tensorflow.SavedAsset", &[
+        Field { name: "asset_file_def_index", number: 1, kind: Kind::Int32 },
+    ]),
+    ("tensorflow.SavedFunction", &[
+        Field { name: "concrete_functions", number: 1, kind: Kind::String },
+        Field { name: "function_spec", number: 2, kind: Kind::Message(51) },
+    ]),
+    ("tensorflow.SavedVariable", &[
+    ]),
+    ("tensorflow.SavedBareConcreteFunction", &[
+        Field { name: "concrete_function_name", number: 1, kind: Kind::String },
+        Field { name: "function_spec", number: 4, kind: Kind::Message(51) },
+    ]),
+    ("tensorflow.SavedConstant", &[
+        Field { name: "operation", number: 1, kind: Kind::String },
+    ]),
+    ("tensorflow.SavedResource", &[
+    ]),
+    ("tensorflow.SavedConcreteFunction", &[
+        Field { name: "bound_inputs", number: 2, kind: Kind::Int32 },
+        Field { name: "canonicalized_input_signature", number: 3, kind: Kind::Message(52) },
+        Field { name: "output_signature", number: 4, kind: Kind::Message(52) },
+    ]),
+    ("tensorflow.FunctionSpec", &[
+        Field { name: "fullargspec", number: 1, kind: Kind::Message(52) },
+        Field { name: "is_method", number: 2, kind: Kind::Bool },
+    ]),
+    ("tensorflow.StructuredValue", &[
+        Field { name: "string_value", number: 13, kind: Kind::String },
+        Field { name: "bool_value", number: 14, kind: Kind::Bool },
+        Field { name: "tensor_spec_value", number: 33, kind: Kind::Message(58) },
+        Field { name: "type_spec_value", number: 34, kind: Kind::Message(59) },
+        Field { name: "list_value", number: 51, kind: Kind::Message(53) },
+        Field { name: "tuple_value", number: 52, kind: Kind::Message(53) },
+        Field { name: "dict_value", number: 53, kind: Kind::Message(54) },
+        Field { name: "named_tuple_value", number: 54, kind: Kind::Message(56) },
+    ]),
+    ("tensorflow.SequenceValue", &[
+        Field { name: "values", number: 1, kind: Kind::Message(52) },
+    ]),
+    ("tensorflow.DictValue", &[
+        Field { name: "fields", number: 1, kind: Kind::Message(55) },
+    ]),
+    ("tensorflow.DictValue.FieldsEntry", &[
+        Field { name: "key", number: 1, kind: Kind::String },
+        Field { name: "value", number: 2, kind: Kind::Message(52) },
+    ]),
+    ("tensorflow.NamedTupleValue", &[
+        Field { name: "values", number: 2, kind: Kind::Message(57) },
+    ]),
+    ("tensorflow.PairValue", &[
+        Field { name: "key", number: 1, kind: Kind::String },
+        Field { name: "value", number: 2, kind: Kind::Message(52) },
+    ]),
+    ("tensorflow.TensorSpecProto", &[
+        Field { name: "name", number: 1, kind: Kind::String },
+        Field { name: "shape", number: 2, kind: Kind::Message(0) },
+    ]),
+    ("tensorflow.TypeSpecProto", &[
+        Field { name: "type_spec_class_name", number: 3, kind: Kind::String },
+        Field { name: "num_flat_components", number: 4, kind: Kind::Int32 },
+    ]),
     ("tensorflow.SavedModel", &[
         Field { name: "saved_model_schema_version", number: 1, kind: Kind::Int64 },
-        Field { name: "meta_graphs", number: 2, kind: Kind::Message(41) },
+        Field { name: "meta_graphs", number: 2, kind: Kind::Message(61) },
     ]),
     ("tensorflow.MetaGraphDef", &[
-        Field { name: "meta_info_def", number: 1, kind: Kind::Message(42) },
+        Field { name: "meta_info_def", number: 1, kind: Kind::Message(62) },
         Field { name: "graph_def", number: 2, kind: Kind::Message(20) },
-        Field { name: "saver_def", number: 3, kind: Kind::Message(45) },
-        Field { name: "collection_def", number: 4, kind: Kind::Message(43) },
-        Field { name: "signature_def", number: 5, kind: Kind::Message(44) },
-        Field { name: "asset_file_def", number: 6, kind: Kind::Message(59) },
+        Field { name: "saver_def", number: 3, kind: Kind::Message(65) },
+        Field { name: "collection_def", number: 4, kind: Kind::Message(63) },
+        Field { name: "signature_def", number: 5, kind: Kind::Message(64) },
+        Field { name: "asset_file_def", number: 6, kind: Kind::Message(78) },
+        Field { name: "object_graph_def", number: 7, kind: Kind::Message(40) },
     ]),
     ("tensorflow.MetaGraphDef.MetaInfoDef", &[
         Field { name: "tags", number: 4, kind: Kind::String },
@@ -220,11 +304,11 @@ pub(super) static MESSAGES: &[(&str, &[Field])] = &[
     ]),
     ("tensorflow.MetaGraphDef.CollectionDefEntry", &[
         Field { name: "key", number: 1, kind: Kind::String },
-        Field { name: "value", number: 2, kind: Kind::Message(46) },
+        Field { name: "value", number: 2, kind: Kind::Message(66) },
     ]),
     ("tensorflow.MetaGraphDef.SignatureDefEntry", &[
         Field { name: "key", number: 1, kind: Kind::String },
-        Field { name: "value", number: 2, kind: Kind::Message(51) },
+        Field { name: "value", number: 2, kind: Kind::Message(71) },
     ]),
     ("tensorflow.SaverDef", &[
         Field { name: "filename_tensor_name", number: 1, kind: Kind::String },
@@ -232,9 +316,9 @@ pub(super) static MESSAGES: &[(&str, &[Field])] = &[
         Field { name: "restore_op_name", number: 3, kind: Kind::String },
     ]),
     ("tensorflow.CollectionDef", &[
-        Field { name: "node_list", number: 1, kind: Kind::Message(47) },
-        Field { name: "bytes_list", number: 2, kind: Kind::Message(48) },
-        Field { name: "any_list", number: 5, kind: Kind::Message(49) },
+        Field { name: "node_list", number: 1, kind: Kind::Message(67) },
+        Field { name: "bytes_list", number: 2, kind: Kind::Message(68) },
+        Field { name: "any_list", number: 5, kind: Kind::Message(69) },
     ]),
     ("tensorflow.CollectionDef.NodeList", &[
         Field { name: "value", number: 1, kind: Kind::String },
@@ -243,25 +327,25 @@ pub(super) static MESSAGES: &[(&str, &[Field])] = &[
         Field { name: "value", number: 1, kind: Kind::Bytes },
     ]),
     ("tensorflow.CollectionDef.AnyList", &[
-        Field { name: "value", number: 1, kind: Kind::Message(50) },
+        Field { name: "value", number: 1, kind: Kind::Message(70) },
     ]),
     ("tensorflow.Any", &[
         Field { name: "type_url", number: 1, kind: Kind::String },
         Field { name: "value", number: 2, kind: Kind::Bytes },
     ]),
     ("tensorflow.SignatureDef", &[
-        Field { name: "inputs", number: 1, kind: Kind::Message(52) },
-        Field { name: "outputs", number: 2, kind: Kind::Message(53) },
+        Field { name: "inputs", number: 1, kind: Kind::Message(72) },
+        Field { name: "outputs", number: 2, kind: Kind::Message(73) },
         Field { name: "method_name", number: 3, kind: Kind::String },
-        Field { name: "defaults", number: 4, kind: Kind::Message(54) },
+        Field { name: "defaults", number: 4, kind: Kind::Message(74) },
     ]),
     ("tensorflow.SignatureDef.InputsEntry", &[
         Field { name: "key", number: 1, kind: Kind::String },
-        Field { name: "value", number: 2, kind: Kind::Message(55) },
+        Field { name: "value", number: 2, kind: Kind::Message(75) },
     ]),
     ("tensorflow.SignatureDef.OutputsEntry", &[
         Field { name: "key", number: 1, kind: Kind::String },
-        Field { name: "value", number: 2, kind: Kind::Message(55) },
+        Field { name: "value", number: 2, kind: Kind::Message(75) },
     ]),
     ("tensorflow.SignatureDef.DefaultsEntry", &[
         Field { name: "key", number: 1, kind: Kind::String },
@@ -269,8 +353,8 @@ pub(super) static MESSAGES: &[(&str, &[Field])] = &[
     ]),
     ("tensorflow.TensorInfo", &[
         Field { name: "name", number: 1, kind: Kind::String },
-        Field { name: "coo_sparse", number: 4, kind: Kind::Message(56) },
-        Field { name: "composite_tensor", number: 5, kind: Kind::Message(57) },
+        Field { name: "coo_sparse", number: 4, kind: Kind::Message(76) },
+        Field { name: "composite_tensor", number: 5, kind: Kind::Message(77) },
         Field { name: "dtype", number: 2, kind: Kind::Enum(0) },
         Field { name: "tensor_shape", number: 3, kind: Kind::Message(0) },
     ]),
@@ -280,33 +364,30 @@ pub(super) static MESSAGES: &[(&str, &[Field])] = &[
         Field { name: "dense_shape_tensor_name", number: 3, kind: Kind::String },
     ]),
     ("tensorflow.TensorInfo.CompositeTensor", &[
-        Field { name: "type_spec", number: 1, kind: Kind::Message(58) },
-        Field { name: "components", number: 2, kind: Kind::Message(55) },
-    ]),
-    ("tensorflow.TypeSpecProto", &[
-        Field { name: "type_spec_class_name", number: 3, kind: Kind::String },
+        Field { name: "type_spec", number: 1, kind: Kind::Message(59) },
+        Field { name: "components", number: 2, kind: Kind::Message(75) },
     ]),
     ("tensorflow.AssetFileDef", &[
-        Field { name: "tensor_info", number: 1, kind: Kind::Message(55) },
+        Field { name: "tensor_info", number: 1, kind: Kind::Message(75) },
         Field { name: "filename", number: 2, kind: Kind::String },
     ]),
     ("tensorflow.PredictionLog", &[
-        Field { name: "classify_log", number: 2, kind: Kind::Message(67) },
-        Field { name: "regress_log", number: 3, kind: Kind::Message(69) },
-        Field { name: "multi_inference_log", number: 4, kind: Kind::Message(71) },
-        Field { name: "predict_log", number: 6, kind: Kind::Message(62) },
+        Field { name: "classify_log", number: 2, kind: Kind::Message(86) },
+        Field { name: "regress_log", number: 3, kind: Kind::Message(88) },
+        Field { name: "multi_inference_log", number: 4, kind: Kind::Message(90) },
+        Field { name: "predict_log", number: 6, kind: Kind::Message(81) },
     ]),
     ("tensorflow.ModelSpec", &[
         Field { name: "name", number: 1, kind: Kind::String },
         Field { name: "signature_name", number: 3, kind: Kind::String },
     ]),
     ("tensorflow.PredictLog", &[
-        Field { name: "request", number: 1, kind: Kind::Message(63) },
-        Field { name: "response", number: 2, kind: Kind::Message(65) },
+        Field { name: "request", number: 1, kind: Kind::Message(82) },
+        Field { name: "response", number: 2, kind: Kind::Message(84) },
     ]),
     ("tensorflow.PredictRequest", &[
-        Field { name: "model_spec", number: 1, kind: Kind::Message(61) },
-        Field { name: "inputs", number: 2, kind: Kind::Message(64) },
+        Field { name: "model_spec", number: 1, kind: Kind::Message(80) },
+        Field { name: "inputs", number: 2, kind: Kind::Message(83) },
         Field { name: "output_filter", number: 3, kind: Kind::String },
     ]),
     ("tensorflow.PredictRequest.InputsEntry", &[
@@ -314,40 +395,40 @@ pub(super) static MESSAGES: &[(&str, &[Field])] = &[
         Field { name: "value", number: 2, kind: Kind::Message(2) },
     ]),
     ("tensorflow.PredictResponse", &[
-        Field { name: "outputs", number: 1, kind: Kind::Message(66) },
+        Field { name: "outputs", number: 1, kind: Kind::Message(85) },
     ]),
     ("tensorflow.PredictResponse.OutputsEntry", &[
         Field { name: "key", number: 1, kind: Kind::String },
         Field { name: "value", number: 2, kind: Kind::Message(2) },
     ]),
     ("tensorflow.ClassifyLog", &[
-        Field { name: "request", number: 1, kind: Kind::Message(68) },
+        Field { name: "request", number: 1, kind: Kind::Message(87) },
     ]),
     ("tensorflow.ClassificationRequest", &[
-        Field { name: "model_spec", number: 1, kind: Kind::Message(61) },
-        Field { name: "input", number: 2, kind: Kind::Message(74) },
+        Field { name: "model_spec", number: 1, kind: Kind::Message(80) },
+        Field { name: "input", number: 2, kind: Kind::Message(93) },
     ]),
     ("tensorflow.RegressLog", &[
-        Field { name: "request", number: 1, kind: Kind::Message(70) },
+        Field { name: "request", number: 1, kind: Kind::Message(89) },
     ]),
     ("tensorflow.RegressionRequest", &[
-        Field { name: "model_spec", number: 1, kind: Kind::Message(61) },
-        Field { name: "input", number: 2, kind: Kind::Message(74) },
+        Field { name: "model_spec", number: 1, kind: Kind::Message(80) },
+        Field { name: "input", number: 2, kind: Kind::Message(93) },
     ]),
     ("tensorflow.MultiInferenceLog", &[
-        Field { name: "request", number: 1, kind: Kind::Message(72) },
+        Field { name: "request", number: 1, kind: Kind::Message(91) },
     ]),
     ("tensorflow.MultiInferenceRequest", &[
-        Field { name: "tasks", number: 1, kind: Kind::Message(73) },
-        Field { name: "input", number: 2, kind: Kind::Message(74) },
+        Field { name: "tasks", number: 1, kind: Kind::Message(92) },
+        Field { name: "input", number: 2, kind: Kind::Message(93) },
     ]),
     ("tensorflow.InferenceTask", &[
-        Field { name: "model_spec", number: 1, kind: Kind::Message(61) },
+        Field { name: "model_spec", number: 1, kind: Kind::Message(80) },
         Field { name: "method_name", number: 2, kind: Kind::String },
     ]),
     ("tensorflow.Input", &[
-        Field { name: "example_list", number: 1, kind: Kind::Message(75) },
-        Field { name: "example_list_with_context", number: 2, kind: Kind::Message(76) },
+        Field { name: "example_list", number: 1, kind: Kind::Message(94) },
+        Field { name: "example_list_with_context", number: 2, kind: Kind::Message(95) },
     ]),
     ("tensorflow.ExampleList", &[
         Field { name: "examples", number: 1, kind: Kind::Message(9) },

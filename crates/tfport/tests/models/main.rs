@@ -8,6 +8,7 @@ mod reports;
 mod running;
 mod shapes;
 mod text_graph;
+mod unsigned;
 
 use std::path::{Path, PathBuf};
 
