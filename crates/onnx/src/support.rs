@@ -136,6 +136,7 @@ fn text_problem(text: &Text, dtype: DType, operands: usize, options: &Options) -
         Text::NGrams(_) => needs_cut("make n-grams"),
         Text::Decode { .. } | Text::Encode(_) => needs_cut("convert between strings and code points"),
         Text::Bytes(_) => needs_cut("read the bytes of strings"),
+        Text::ProtoField(_) => needs_cut("parse a protocol buffer"),
         Text::Order => needs_cut("sort strings"),
         Text::Strip => needs_cut("strip a string"),
         Text::Length { .. } => needs_cut("measure a string"),

@@ -5,6 +5,12 @@
 pub mod text;
 
 pub use prost::{Message, encoding};
+pub use protobuf::descriptor;
+
+/// Decodes the compiled `.proto` files that a model carries for messages of its own.
+pub fn descriptor_set(bytes: &[u8]) -> protobuf::Result<descriptor::FileDescriptorSet> {
+    protobuf::Message::parse_from_bytes(bytes)
+}
 
 /// TensorFlow's messages. Decoded from [`bytes::Bytes`], their payloads share the input.
 #[allow(missing_docs, clippy::all)]

@@ -5,6 +5,7 @@
 
 mod edges;
 mod examples;
+mod messages;
 mod recipe;
 mod search;
 mod trial;

@@ -11,7 +11,7 @@ use tfport_passes::unbatch;
 use tfport_tensor::{DType, Tensor};
 
 use super::edges::{self, EdgeRow};
-use super::examples;
+use super::messages;
 use super::uses::{AllUses, Part, Uses};
 use super::values::Sampler;
 
@@ -184,7 +184,7 @@ impl Recipe {
                 let edges = if has_rows && shape.is_empty() { &[] } else { edges };
                 edges::put(sampler.tensor(port.dtype, shape, uses)?, uses, index, edges)?
             } else {
-                examples::serialised(inputs, &uses.parsers, shape, &mut sampler, edges)?
+                messages::serialised(inputs, &uses.parsers, shape, &mut sampler, edges)?
             };
             tensors.push((port.name.clone(), tensor));
         }

@@ -180,7 +180,7 @@ impl Text {
             Self::Join(_) | Self::ChangeCase { .. } | Self::Strip | Self::Substring { .. } => true,
             Self::RegexReplace { .. } | Self::RegexFullMatch(_) => true,
             Self::ReduceJoin(_) | Self::Split { .. } | Self::SplitAny { .. } | Self::NGrams(_) => false,
-            Self::Decode { .. } | Self::Encode(_) | Self::Bytes(_) | Self::Order => false,
+            Self::Decode { .. } | Self::Encode(_) | Self::Bytes(_) | Self::ProtoField(_) | Self::Order => false,
         }
     }
 }

@@ -8,6 +8,7 @@
 mod elementwise;
 mod example;
 mod nn;
+mod proto;
 mod text;
 
 use std::hash::{Hash, Hasher};
@@ -16,6 +17,7 @@ use std::sync::Arc;
 pub use elementwise::{Binary, Compare, Reduce, Unary};
 pub use example::{Feature, FeatureKind};
 pub use nn::{Padding, Pool, Window};
+pub use proto::{ProtoEncoding, ProtoField};
 pub use text::{Malformed, NGrams, NumberFormat, StringHash, Text};
 use tfport_tensor::{Constant, DType};
 

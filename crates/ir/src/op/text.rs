@@ -1,5 +1,7 @@
 use tfport_tensor::DType;
 
+use super::ProtoField;
+
 /// Primitives on byte strings. Those whose contract gives no shapes are elementwise, at any rank.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Text {
@@ -38,6 +40,8 @@ pub enum Text {
     Encode(Malformed),
     /// `(strings [b]) -> uint8 [b, n]`. Each is cut, or padded with zeros, to this length; without one, all are equally long.
     Bytes(Option<usize>),
+    /// `(serialised protocol buffers [b]) -> (indices [n, 2], values [n], shape [2])`: each one's values of a field
+    ProtoField(ProtoField),
     /// `(strings [n]) -> [n]`: the positions that sort them by their bytes
     Order,
 }

@@ -55,6 +55,7 @@ pub(super) fn text(x: &Operands<'_>, text: &Text) -> Result<Types> {
                 [expect(a, DType::String, 1)?[0].clone(), length.map_or_else(Dim::fresh, Dim::from)],
             )
         }
+        Text::ProtoField(field) => return Ok(sparse_rows(field.dtype, &expect(a, DType::String, 1)?[0])),
         Text::Order => vector(DType::I64, &expect(a, DType::String, 1)?[0]),
         Text::Encode(_) => {
             expect(a, DType::I32, 1)?;

@@ -10,6 +10,7 @@ mod context;
 mod convolution;
 mod counting;
 mod crosses;
+mod cudnn;
 mod einsum;
 mod elementwise;
 mod examples;
@@ -21,6 +22,7 @@ mod matrices;
 mod normalisation;
 mod plumbing;
 mod pooling;
+mod protos;
 mod quantise;
 mod ragged;
 mod reductions;
@@ -64,6 +66,7 @@ const FAMILIES: &[Ops] = &[
     convolution::OPS,
     counting::OPS,
     crosses::OPS,
+    cudnn::OPS,
     einsum::OPS,
     elementwise::OPS,
     examples::OPS,
@@ -74,6 +77,7 @@ const FAMILIES: &[Ops] = &[
     normalisation::OPS,
     plumbing::OPS,
     pooling::OPS,
+    protos::OPS,
     quantise::OPS,
     ragged::OPS,
     reductions::OPS,

@@ -5,10 +5,15 @@ use tfport_ir::{Op, Result};
 use tfport_tensor::DType::{self, F64, I64};
 
 use super::formula::{Term, outputs};
+use super::special::normal_quantile;
 use super::{Lowering, Ops, Outputs};
 
-pub(super) const OPS: Ops =
-    &[("RandomUniformInt", uniform_int), ("RandomShuffle", shuffle), ("Multinomial", multinomial)];
+pub(super) const OPS: Ops = &[
+    ("RandomUniformInt", uniform_int),
+    ("RandomShuffle", shuffle),
+    ("Multinomial", multinomial),
+    ("TruncatedNormal", truncated_normal),
+];
 
 const SEEDS: &[&str] = &["seed", "seed2"];
 
@@ -22,6 +27,18 @@ fn uniform_int(cx: &mut Lowering<'_>) -> Result<Outputs> {
     outputs(cx, operands, |[shape, low, high]| {
         low.less(high).require("the range of the random integers is empty");
         [(low + uniform(shape) * (high.cast(F64) - low)).min(high - 1)]
+    })
+}
+
+/// TensorFlow draws again beyond two deviations. The quantile of a uniform draw has that distribution with no loop.
+fn truncated_normal(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    const WITHIN_TWO_DEVIATIONS: f64 = 0.954_499_736_103_641_6;
+    cx.ignore(SEEDS);
+    let operands = cx.inputs()?;
+    let dtype: DType = cx.attr("dtype")?;
+    outputs(cx, operands, |[shape]| {
+        let offset = (uniform(shape) - 0.5) * WITHIN_TWO_DEVIATIONS;
+        [normal_quantile(offset, -offset.apply(Unary::Abs) + 0.5).cast(dtype)]
     })
 }
 

@@ -133,7 +133,7 @@ const QUANTILE: [[[f64; 8]; 2]; 3] = [
 ];
 
 /// `offset` is the probability less a half, and `tail` the smaller of it and its complement.
-fn normal_quantile<'a>(offset: Term<'a>, tail: Term<'a>) -> Term<'a> {
+pub(super) fn normal_quantile<'a>(offset: Term<'a>, tail: Term<'a>) -> Term<'a> {
     let ratio = |region: usize, x| polynomial(x, &QUANTILE[region][0]) / polynomial(x, &QUANTILE[region][1]);
     let depth = (-tail.apply(Unary::Log)).apply(Unary::Sqrt);
 

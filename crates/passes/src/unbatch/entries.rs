@@ -252,7 +252,9 @@ impl<'a> Site<'a> {
             | Text::RegexReplace { .. }
             | Text::RegexFullMatch(_)
             | Text::Substring { .. } => Some(vec![self.broadcasting()?]),
-            Text::Split { .. } | Text::SplitAny { .. } => is_vector.then(|| self.sparse_results(0))?,
+            Text::Split { .. } | Text::SplitAny { .. } | Text::ProtoField(_) => {
+                is_vector.then(|| self.sparse_results(0))?
+            }
             Text::NGrams(_) => {
                 self.ragged_rows(0, 1)?;
                 Some(vec![Rows(0), Splits { into: self.new_entries(0, Division::Computed)?.clone() }])

@@ -14,6 +14,7 @@ pub(crate) mod layout;
 mod linear;
 mod number;
 mod pattern;
+mod proto;
 mod range;
 mod reduce;
 mod search;

@@ -6,7 +6,7 @@ use tfport_tensor::{Sizes, Strings, Tensor};
 
 use super::broadcast::common_shape;
 use super::format::{self, strip};
-use super::{Call, hash, pattern, strided, tokens, unicode};
+use super::{Call, hash, pattern, proto, strided, tokens, unicode};
 use crate::error::{Result, bail, ensure};
 use crate::memory::Memory;
 use crate::source::integers;
@@ -43,6 +43,7 @@ pub(super) fn evaluate(text: &Text, call: Call<'_>, memory: &mut Memory, out: &m
         Text::Decode { malformed, controls_too } => {
             return unicode::decode(memory, x, *malformed, *controls_too).map(|parts| out.extend(parts));
         }
+        Text::ProtoField(field) => return proto::field(memory, x, *field).map(|parts| out.extend(parts)),
         Text::Encode(malformed) => unicode::encode(memory, x, call.inputs[1], *malformed),
         Text::Substring { utf8 } => substring(memory, call.inputs, *utf8),
         Text::ChangeCase { upper, utf8 } => map(memory, x, &|string, out| {
