@@ -109,6 +109,10 @@ fn ops_of<'a>(case: &Case, graph: &'a GraphDef) -> BTreeSet<&'a str> {
     let mut ops = BTreeSet::new();
     while let Some(node) = pending.pop() {
         ops.insert(node.op.as_str());
+        // These functions are run at import, which says nothing of whether their ops convert.
+        if matches!(node.op.as_str(), "MapDataset" | "ParallelMapDataset" | "ParallelMapDatasetV2") {
+            continue;
+        }
         let callees = node.attr.values().flat_map(|attr| match &attr.value {
             Some(Value::Func(function)) => std::slice::from_ref(function),
             Some(Value::List(list)) => &list.func,

@@ -94,7 +94,7 @@ impl Feed {
         if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"PK\x05\x06") || extension == "npz" {
             return npz::read(&bytes);
         }
-        if tfrecord::starts(&bytes) || extension.starts_with("tfrec") {
+        if tfport_files::tfrecord::starts(&bytes) || extension.starts_with("tfrec") {
             return tfrecord::read(bytes);
         }
         if bytes.starts_with(b"\x1f\x8b") {

@@ -1,6 +1,7 @@
 //! TFRecord files of `tf.Example`s, or of the `PredictionLog`s in TF Serving's warm-up file.
 
 use bytes::Bytes;
+use tfport_files::tfrecord::records;
 use tfport_ir::{Result, bail, ensure};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::{Example, Input, ModelSpec, PredictionLog, input::Kind, prediction_log::LogType};
@@ -12,30 +13,6 @@ use crate::parts::Joiner;
 
 /// A few bytes can describe a huge tensor of one repeated value.
 const MAX_TENSOR_BYTES: usize = 1 << 30;
-
-fn masked_crc(bytes: &[u8]) -> [u8; 4] {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
-}
-
-/// Whether `bytes` open with a length and its checksum.
-pub(crate) fn starts(bytes: &[u8]) -> bool {
-    bytes.len() >= 12 && masked_crc(&bytes[..8]) == bytes[8..12]
-}
-
-fn records(mut bytes: Bytes) -> Result<Vec<Bytes>> {
-    let mut records = Vec::new();
-    while !bytes.is_empty() {
-        let number = records.len() + 1;
-        ensure!(starts(&bytes), "record {number} has a damaged header");
-        let header = bytes.split_to(12);
-        let length = header.first_chunk().map_or(0, |&length| u64::from_le_bytes(length));
-        ensure!(length.saturating_add(4) <= bytes.len() as u64, "record {number} is cut short");
-        let record = bytes.split_to(length as usize);
-        ensure!(bytes.split_to(4)[..] == masked_crc(&record), "record {number} fails its checksum");
-        records.push(record);
-    }
-    Ok(records)
-}
 
 pub(crate) fn read(bytes: Bytes) -> Result<Feed> {
     let records = records(bytes)?;

@@ -3,6 +3,7 @@
 //! This crate knows no graph and no op, so that every kind of model, and feeds too, can read through it.
 
 mod checkpoint;
+mod compression;
 mod foreign;
 mod index;
 mod literal;
@@ -12,6 +13,7 @@ mod slices;
 mod stamp;
 #[cfg(test)]
 mod tests;
+pub mod tfrecord;
 pub mod yaml;
 
 use std::borrow::Cow;
@@ -20,6 +22,7 @@ use std::path::{Component, Path, PathBuf};
 use tfport_ir::{Diagnostic, ErrorKind, Result};
 
 pub use checkpoint::Checkpoint;
+pub use compression::Compression;
 pub use foreign::{refuse_foreign, refuse_pointer, refuse_pointer_at};
 pub use literal::{constant, dtype};
 pub use open::OpenFiles;

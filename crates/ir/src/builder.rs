@@ -51,6 +51,11 @@ impl Builder {
         Self { eager: true, ..Self::new(folder) }
     }
 
+    /// What computes this builder's constants.
+    pub fn folder(&self) -> Arc<dyn Fold> {
+        self.folder.clone()
+    }
+
     /// Sets the user's node that the next nodes are made for, and returns the last one.
     pub fn set_origin(&mut self, origin: Origin) -> Origin {
         std::mem::replace(&mut self.origin, origin)

@@ -137,6 +137,7 @@ fn text_problem(text: &Text, dtype: DType, operands: usize, options: &Options) -
         Text::Decode { .. } | Text::Encode(_) => needs_cut("convert between strings and code points"),
         Text::Bytes(_) => needs_cut("read the bytes of strings"),
         Text::ProtoField(_) => needs_cut("parse a protocol buffer"),
+        Text::Fields(_) => needs_cut("read lines of CSV"),
         Text::Order => needs_cut("sort strings"),
         Text::Strip => needs_cut("strip a string"),
         Text::Length { .. } => needs_cut("measure a string"),

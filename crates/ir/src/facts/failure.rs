@@ -74,7 +74,7 @@ impl Graph {
             | Op::SparseFillEmptyRows
             | Op::Cross(_)
             | Op::Text(Text::Parse(_) | Text::Substring { .. } | Text::NGrams(_) | Text::Encode(_) | Text::Bytes(_))
-            | Op::Text(Text::ProtoField(_))
+            | Op::Text(Text::ProtoField(_) | Text::Fields(_))
             | Op::ParseExample(_)
             | Op::TableInsert
             | Op::TableRemove

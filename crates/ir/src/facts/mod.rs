@@ -181,6 +181,7 @@ impl Text {
             Self::RegexReplace { .. } | Self::RegexFullMatch(_) => true,
             Self::ReduceJoin(_) | Self::Split { .. } | Self::SplitAny { .. } | Self::NGrams(_) => false,
             Self::Decode { .. } | Self::Encode(_) | Self::Bytes(_) | Self::ProtoField(_) | Self::Order => false,
+            Self::Fields(_) => false,
         }
     }
 }

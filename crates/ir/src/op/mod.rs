@@ -18,7 +18,7 @@ pub use elementwise::{Binary, Compare, Reduce, Unary};
 pub use example::{Feature, FeatureKind};
 pub use nn::{Padding, Pool, Window};
 pub use proto::{ProtoEncoding, ProtoField};
-pub use text::{Malformed, NGrams, NumberFormat, StringHash, Text};
+pub use text::{Csv, Malformed, NGrams, NumberFormat, StringHash, Text};
 use tfport_tensor::{Constant, DType};
 
 use crate::{Graph, Table};

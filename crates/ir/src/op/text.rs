@@ -44,6 +44,20 @@ pub enum Text {
     ProtoField(ProtoField),
     /// `(strings [n]) -> [n]`: the positions that sort them by their bytes
     Order,
+    /// `(lines of CSV [b]) -> strings [b, columns]`, without their quotes
+    Fields(Csv),
+}
+
+/// How a line of CSV is divided, and which of its fields are wanted.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Csv {
+    pub delimiter: u8,
+    /// Whether a field may be in double quotes. Otherwise they are characters like any other.
+    pub quotes: bool,
+    /// The positions of the wanted fields, rising.
+    pub columns: Vec<usize>,
+    /// Whether a line may go on after the last of them. That part is not read.
+    pub allows_more: bool,
 }
 
 /// What becomes of bytes or numbers that are no character.

@@ -56,6 +56,9 @@ pub(super) fn text(x: &Operands<'_>, text: &Text) -> Result<Types> {
             )
         }
         Text::ProtoField(field) => return Ok(sparse_rows(field.dtype, &expect(a, DType::String, 1)?[0])),
+        Text::Fields(csv) => {
+            Type::tensor(DType::String, [expect(a, DType::String, 1)?[0].clone(), csv.columns.len().into()])
+        }
         Text::Order => vector(DType::I64, &expect(a, DType::String, 1)?[0]),
         Text::Encode(_) => {
             expect(a, DType::I32, 1)?;

@@ -55,6 +55,9 @@ impl Evaluator<'_, '_> {
             "If" | "StatelessIf" => self.function_case(id, operands, functions(&["else_branch", "then_branch"]), true),
             "Case" | "StatelessCase" => self.function_case(id, operands, attrs.required("branches"), false),
             "While" | "StatelessWhile" => self.function_loop(id, operands, functions(&["cond", "body"])),
+            "MapDataset" | "ParallelMapDataset" | "ParallelMapDatasetV2" | "FlatMapDataset" => {
+                self.map_dataset(id, operands)
+            }
             _ => return self.lower_gate(id, operands),
         })
     }
@@ -95,7 +98,7 @@ impl Evaluator<'_, '_> {
     }
 
     /// Lowers a part into the graph that is open now.
-    fn run_part(&mut self, part: &Part, arguments: &[Val]) -> Vec<Val> {
+    pub(super) fn run_part(&mut self, part: &Part, arguments: &[Val]) -> Vec<Val> {
         self.scoped(|this| {
             for (&node, val) in part.arguments.iter().zip(arguments) {
                 this.bind(node, val.clone().one());

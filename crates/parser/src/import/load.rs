@@ -49,7 +49,10 @@ impl<'m> Importer<'m> {
         match file.kind {
             Kind::SavedModel => {
                 importer.adopt_saved_copies(graph);
-                importer.run_targets(init_op(&file.meta))?;
+                match init_op(&file.meta) {
+                    Some(name) => importer.run_targets([name])?,
+                    None => importer.run_collected_initialisers()?,
+                }
             }
             Kind::GraphDef | Kind::Checkpoint => importer.run_table_initialisers(graph)?,
         }
@@ -92,6 +95,14 @@ impl<'m> Importer<'m> {
         }
     }
 
+    /// tf.Transform saves its graphs with no init op, and runs the collection of table initialisers when it loads one.
+    fn run_collected_initialisers(&mut self) -> Result<()> {
+        let Some(Collection::NodeList(nodes)) = collection(&self.file.meta, "table_initializer") else { return Ok(()) };
+        // The collection may still name nodes that were pruned from the graph.
+        let targets: Vec<_> = nodes.value.iter().filter_map(|name| self.flat.find(Label::split(name).0)).collect();
+        self.run(&targets)
+    }
+
     /// A bare graph names no init op, so this does what `tf.tables_initializer` would.
     fn run_table_initialisers(&mut self, graph: &GraphDef) -> Result<()> {
         let mut targets = Vec::new();
@@ -108,6 +119,7 @@ impl<'m> Importer<'m> {
     fn run(&mut self, targets: &[Id]) -> Result<()> {
         let mut evaluator = Evaluator::new(&mut self.flat, &mut self.world, Builder::eager(self.folder.clone()));
         feed_assets(self.file, &mut evaluator)?;
+        feed_checkpoint_name(self.file, &mut evaluator)?;
         evaluator.evaluate(&[], targets);
         evaluator.world.settle(&evaluator.builder);
         Ok(())
@@ -121,6 +133,17 @@ pub(super) fn feed_assets(file: &ModelFile, evaluator: &mut Evaluator<'_, '_>) -
             let name = evaluator.builder.constant(Tensor::strings(&[], [&asset.filename])?);
             evaluator.fed.insert(tensor, Val::Value(name));
         }
+    }
+    Ok(())
+}
+
+/// Recommenders Addons finds its tables' files from the checkpoint's path. Only the form of that matters here, since
+/// files are looked for beside the model's own checkpoint.
+fn feed_checkpoint_name(file: &ModelFile, evaluator: &mut Evaluator<'_, '_>) -> Result<()> {
+    let saver = file.meta.saver_def.as_ref();
+    if let Some(tensor) = saver.and_then(|saver| evaluator.flat.tensor(&saver.filename_tensor_name)) {
+        let name = evaluator.builder.constant(Tensor::strings(&[], ["variables/variables"])?);
+        evaluator.fed.insert(tensor, Val::Value(name));
     }
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! From a model's files to a graph: restore the checkpoint, run the initialisers, then lower what the outputs need.
 
 mod control;
+pub(crate) mod dataset;
+mod dataset_functions;
 mod evaluate;
 mod frames;
 mod load;

@@ -69,6 +69,7 @@ fn kind_of(op: &str, name: &str) -> NodeKind {
     match op {
         "Identity" | "StopGradient" => NodeKind::Wire,
         "ReadVariableOp" => NodeKind::Read,
+        _ if has_any(&["HashTableFind"]) => NodeKind::Lookup,
         _ if has_any(&["HashTable"]) => NodeKind::Table,
         _ if name.split('/').any(|scope| scope.to_ascii_lowercase().starts_with("assert")) => NodeKind::Check,
         _ if has_any(&["Lookup", "Hash", "Parse", "Cross"]) => NodeKind::Lookup,

@@ -34,6 +34,7 @@ pub(crate) enum ResourceKind {
 pub(crate) type Written = BTreeMap<ResourceId, Val>;
 
 /// Where a model's weights and vocabularies are.
+#[derive(Clone)]
 pub(crate) struct Files {
     pub checkpoint_prefix: Option<PathBuf>,
     pub companions: Arc<Companions>,

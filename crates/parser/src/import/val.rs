@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 use tfport_ir::{Diagnostic, Value, Values};
 
+use super::dataset::Dataset;
 use super::resources::ResourceId;
 use crate::attrs::PartialShape;
 
@@ -23,6 +24,8 @@ pub(crate) enum Val {
     Reference(ResourceId),
     /// The handle of a TensorArray. Its flow stands for the list.
     Array(Rc<ArrayInfo>),
+    /// A `tf.data` pipeline, which has been run.
+    Dataset(Rc<Dataset>),
     /// The result of a node that failed. It is reported only if an output needs it.
     Poison(PoisonId),
 }
@@ -54,7 +57,7 @@ impl Val {
         match self {
             Self::Value(value) => std::slice::from_ref(value),
             Self::Bundle(_, parts) => parts,
-            Self::Resource(_) | Self::Reference(_) | Self::Array(_) | Self::Poison(_) => &[],
+            Self::Resource(_) | Self::Reference(_) | Self::Array(_) | Self::Dataset(_) | Self::Poison(_) => &[],
         }
     }
 

@@ -10,7 +10,10 @@ mod context;
 mod convolution;
 mod counting;
 mod crosses;
+mod csv;
 mod cudnn;
+mod datasets;
+mod dynamic_embeddings;
 mod einsum;
 mod elementwise;
 mod examples;
@@ -23,6 +26,7 @@ mod normalisation;
 mod plumbing;
 mod pooling;
 mod protos;
+mod quantiles;
 mod quantise;
 mod ragged;
 mod reductions;
@@ -49,6 +53,7 @@ mod windows;
 use std::sync::LazyLock;
 
 pub(crate) use context::{Failure, Lowering, Outputs, axis, dynamic_axes};
+pub(crate) use dynamic_embeddings::plain_spelling;
 pub(crate) use plumbing::truth;
 use rustc_hash::FxHashMap;
 use tfport_ir::{Diagnostic, Result, Setting, phrase};
@@ -66,7 +71,10 @@ const FAMILIES: &[Ops] = &[
     convolution::OPS,
     counting::OPS,
     crosses::OPS,
+    csv::OPS,
     cudnn::OPS,
+    datasets::OPS,
+    dynamic_embeddings::OPS,
     einsum::OPS,
     elementwise::OPS,
     examples::OPS,
@@ -78,6 +86,7 @@ const FAMILIES: &[Ops] = &[
     plumbing::OPS,
     pooling::OPS,
     protos::OPS,
+    quantiles::OPS,
     quantise::OPS,
     ragged::OPS,
     reductions::OPS,
@@ -101,11 +110,12 @@ const FAMILIES: &[Ops] = &[
 ];
 
 /// The ops that change the variable or table in their first operand.
-const WRITING_FAMILIES: &[Ops] = &[tables::FILLS, tables::WRITES, variables::WRITES];
+const WRITING_FAMILIES: &[Ops] = &[dynamic_embeddings::WRITES, tables::FILLS, tables::WRITES, variables::WRITES];
 
 /// These are structure, which the importer handles itself.
 const CONTROL_FLOW: &str = "BatchFunction Case Enter Exit If LoopCond Merge NextIteration PartitionedCall RefEnter RefExit RefMerge \
-    RefNextIteration RefSwitch StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile Switch While";
+    RefNextIteration RefSwitch StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile Switch While \
+    FlatMapDataset MapDataset ParallelMapDataset ParallelMapDatasetV2";
 
 fn members(families: &'static [Ops]) -> impl Iterator<Item = (&'static str, Lower)> {
     families.iter().copied().flatten().flat_map(|(names, lower)| names.split_whitespace().map(|name| (name, *lower)))
@@ -189,6 +199,14 @@ pub(crate) fn find(op: &str) -> Result<Lower> {
                      KERAS_BACKEND=tensorflow; other JAX code has to be written in TensorFlow's ops"
                 )
             }
+            _ if op.starts_with("TFRA>Redis") => {
+                phrase!(
+                    "the table is in a Redis server, and not in the model; export it with CuckooHashTableCreator, or \
+                     feed the vectors with {}",
+                    Setting::Inputs
+                )
+            }
+            _ if op.starts_with("TFRA>Hkv") => phrase!("export the model with CuckooHashTableCreator, on a CPU"),
             _ if op.contains("Iterator") || op.contains("Queue") => {
                 phrase!("feed the tensors that it gives with {}", Setting::Inputs)
             }

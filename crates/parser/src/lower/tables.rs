@@ -6,7 +6,7 @@ use tfport_ir::{Op, Origin, Result, Shard, Table, TableSpec, Value, bail, ensure
 use tfport_tensor::{Constant, DType, Tensor};
 
 use super::variables::declare;
-use super::{Lowering, Ops, Outputs, vocabulary};
+use super::{Lowering, Ops, Outputs, datasets, vocabulary};
 use crate::attrs::PartialShape;
 use crate::import::resources::{ResourceId, ResourceKind};
 use crate::import::val::Val;
@@ -24,12 +24,13 @@ pub(super) const OPS: Ops = &[
 pub(super) const FILLS: Ops = &[
     ("LookupTableImport LookupTableImportV2 InitializeTable InitializeTableV2", import),
     ("InitializeTableFromTextFile InitializeTableFromTextFileV2", import_file),
+    ("InitializeTableFromDataset", datasets::fill_table),
 ];
 
 pub(super) const WRITES: Ops = &[("LookupTableInsert LookupTableInsertV2", insert), ("LookupTableRemoveV2", remove)];
 
-fn table(cx: &mut Lowering<'_>) -> Result<Outputs> {
-    cx.ignore(&["initial_num_buckets", "max_load_factor"]);
+pub(super) fn table(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    cx.ignore(&["initial_num_buckets", "max_load_factor", "init_size"]);
     let reserved = cx.all_inputs()?.into_iter().map(|key| cx.known_tensor(key, "empty or deleted key"));
     let reserved = reserved.collect::<Result<Vec<_>>>()?;
     let Some(value_shape) = cx.attr_or("value_shape", PartialShape(Some(Vec::new())))?.sizes() else {
@@ -40,7 +41,7 @@ fn table(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let sound = reserved.iter().all(|other| other.dtype() == key && other.shape() == key_shape && !other.is_empty());
     ensure!(sound && key_shape.len() <= 1, "the empty and deleted keys must be alike, and scalars or vectors of {key}");
     let spec = Arc::new(TableSpec { key, key_shape, value: cx.attr("value_dtype")?, value_shape, reserved });
-    let frozen = !cx.op().contains("Mutable");
+    let frozen = !cx.op().contains("Mutable") && !cx.op().contains("Cuckoo");
     let initial = if frozen { None } else { Some(empty(cx.origin(), &spec)?) };
     Ok(Val::Resource(declare(cx, ResourceKind::Table { spec, frozen }, initial)?).into())
 }
@@ -61,7 +62,7 @@ fn filled(origin: &Origin, spec: &Arc<TableSpec>, keys: Constant, values: Consta
 }
 
 /// The table in the first operand, its type, and whether it is filled only once.
-fn target(cx: &Lowering<'_>) -> Result<(ResourceId, Arc<TableSpec>, bool)> {
+pub(super) fn target(cx: &Lowering<'_>) -> Result<(ResourceId, Arc<TableSpec>, bool)> {
     let id = cx.resource(0)?;
     match &cx.world.resources[id.0].kind {
         ResourceKind::Table { spec, frozen } => Ok((id, spec.clone(), *frozen)),
@@ -69,15 +70,22 @@ fn target(cx: &Lowering<'_>) -> Result<(ResourceId, Arc<TableSpec>, bool)> {
     }
 }
 
-fn find(cx: &mut Lowering<'_>) -> Result<Outputs> {
-    let ((id, spec, _), keys, default) = (target(cx)?, cx.input(1)?, cx.input(2)?);
+pub(super) fn find(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let default = cx.input(2)?;
+    Ok(look_up(cx, default)?.into())
+}
+
+/// The values of the keys in the second operand.
+pub(super) fn look_up(cx: &mut Lowering<'_>, default: Value) -> Result<Value> {
+    let (id, spec, _) = target(cx)?;
+    let keys = cx.input(1)?;
     let is_one_value = cx.ty(default).count() == Some(spec.value_shape.iter().product());
     let sizes: Vec<_> = spec.value_shape.iter().map(|&size| size as i64).collect();
     let operands = [cx.read(id)?, keys, if is_one_value { cx.reshape_to(default, &sizes)? } else { default }];
-    Ok(cx.emit(Op::TableLookup, &operands)?.into())
+    cx.emit(Op::TableLookup, &operands)
 }
 
-fn size(cx: &mut Lowering<'_>) -> Result<Outputs> {
+pub(super) fn size(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let table = cx.read(target(cx)?.0)?;
     if let Op::Table(constant) = &cx.node(table).op {
         let count = constant.entries()?.rows.len();
@@ -86,7 +94,7 @@ fn size(cx: &mut Lowering<'_>) -> Result<Outputs> {
     Ok(cx.emit(Op::TableSize, &[table])?.into())
 }
 
-fn fill(cx: &mut Lowering<'_>, keys: Constant, values: Constant) -> Result<Outputs> {
+pub(super) fn fill(cx: &mut Lowering<'_>, keys: Constant, values: Constant) -> Result<Outputs> {
     let (id, spec, frozen) = target(cx)?;
     let resource = &mut cx.world.resources[id.0];
     let contents = filled(&resource.origin, &spec, keys, values, frozen)?;
@@ -100,7 +108,7 @@ fn fill(cx: &mut Lowering<'_>, keys: Constant, values: Constant) -> Result<Outpu
     Ok(Outputs::default())
 }
 
-fn import(cx: &mut Lowering<'_>) -> Result<Outputs> {
+pub(super) fn import(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ((id, spec, frozen), keys, values) = (target(cx)?, cx.input(1)?, cx.input(2)?);
     if frozen && cx.world.has_value(id) {
         return Ok(Outputs::default());
@@ -139,8 +147,14 @@ fn writable(cx: &Lowering<'_>) -> Result<(ResourceId, Arc<TableSpec>)> {
     Ok((id, spec))
 }
 
-fn insert(cx: &mut Lowering<'_>) -> Result<Outputs> {
-    let ((id, spec), keys, values) = (writable(cx)?, cx.input(1)?, cx.input(2)?);
+pub(super) fn insert(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let keys = cx.input(1)?;
+    let values = cx.input(2)?;
+    insert_pairs(cx, keys, values)
+}
+
+pub(super) fn insert_pairs(cx: &mut Lowering<'_>, keys: Value, values: Value) -> Result<Outputs> {
+    let (id, spec) = writable(cx)?;
     let operands @ [table, keys, values] =
         [cx.read(id)?, as_rows(cx, keys, &spec.key_shape)?, as_rows(cx, values, &spec.value_shape)?];
     // An initialiser's inserts become part of the table's first contents.
@@ -156,10 +170,18 @@ fn insert(cx: &mut Lowering<'_>) -> Result<Outputs> {
     Ok(Outputs::default())
 }
 
-fn remove(cx: &mut Lowering<'_>) -> Result<Outputs> {
+pub(super) fn remove(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let ((id, spec), keys) = (writable(cx)?, cx.input(1)?);
     let operands = [cx.read(id)?, as_rows(cx, keys, &spec.key_shape)?];
     let table = cx.emit(Op::TableRemove, &operands)?;
+    cx.write(id, table);
+    Ok(Outputs::default())
+}
+
+pub(super) fn clear(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let (id, spec) = writable(cx)?;
+    let cleared = empty(cx.origin(), &spec)?;
+    let table = cx.emit(cleared, &[])?;
     cx.write(id, table);
     Ok(Outputs::default())
 }

@@ -142,7 +142,11 @@ impl Writer<'_, '_> {
         let (name, def, edges) = (flat.node(id).name.to_string(), flat.node(id).def, flat.edges(id)?);
         let mut attr = def.attr.clone();
         attr.retain(|key, _| !key.starts_with('_'));
-        let mut copy = NodeDef { name: name.clone(), op: def.op.clone(), input: Vec::new(), attr };
+        let op = crate::lower::plain_spelling(&def.op);
+        if op != def.op {
+            attr.remove("init_size");
+        }
+        let mut copy = NodeDef { name: name.clone(), op: op.into(), input: Vec::new(), attr };
         let variable = edges.inputs.first().map_or(id, |handle| handle.node);
         match (def.op.as_str(), self.contents(variable)) {
             ("ReadVariableOp" | "Variable" | "VariableV2", Some(Op::Const(value))) => {
@@ -195,7 +199,8 @@ impl Writer<'_, '_> {
         for &input in &edges.inputs {
             copy.input.push(self.name_of(input)?);
             let source = self.importer.flat.skip_identities(input)?.node;
-            if self.importer.flat.op(source).contains("HashTable") || self.importer.flat.op(source) == "VarHandleOp" {
+            let is_table = self.importer.flat.op(source).contains("HashTable") && self.resources.contains_key(&source);
+            if is_table || self.importer.flat.op(source) == "VarHandleOp" {
                 controls.push(format!("^{}/fill", self.importer.flat.node(source).name));
             }
         }
@@ -214,7 +219,7 @@ impl Writer<'_, '_> {
             copy.attr.remove("shared_name");
             copy.attr.remove("use_node_name_sharing");
             let is_hollow = !self.solid.contains(&id) && table.spec.value.is_float();
-            self.fill(&name, &def.op, &table, is_hollow)?;
+            self.fill(&name, op, &table, is_hollow)?;
         }
         copy.input.extend(controls);
         self.nodes.push(copy);

@@ -264,7 +264,7 @@ impl<'a> Site<'a> {
                 Some(vec![Splits { into: self.new_entries(1, Division::Given)?.clone() }, Rows(0), Rows(0)])
             }
             Text::Encode(_) => self.ragged_rows(0, 1).map(|_| vec![Rows(0)]),
-            Text::Bytes(_) => is_vector.then(|| vec![Rows(0)]),
+            Text::Bytes(_) | Text::Fields(_) => is_vector.then(|| vec![Rows(0)]),
             Text::Order | Text::ReduceJoin(_) => None,
         }
     }

@@ -3,6 +3,7 @@
 mod broadcast;
 mod cast;
 mod cross;
+mod csv;
 mod elementwise;
 mod example;
 mod example_wire;

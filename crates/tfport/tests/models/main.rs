@@ -3,6 +3,7 @@
 mod changing_files;
 mod conversion;
 mod kinds;
+mod libraries;
 mod refusals;
 mod reports;
 mod running;
