@@ -74,7 +74,7 @@ impl Findings {
 
 /// Why a difference with this report stands, if the list of known ones has it.
 fn known_reason(fault: Fault, report: &str) -> Option<&'static str> {
-    let lines = include_str!("../../differential/known.tsv").lines().filter(|line| !line.starts_with('#'));
+    let lines = include_str!("known.tsv").lines().filter(|line| !line.starts_with('#'));
     lines.map(|line| line.split('\t').collect::<Vec<_>>()).find_map(|cells| match cells[..] {
         [listed, reason, ref pieces @ ..] if listed == format!("{fault:?}") => {
             pieces.iter().all(|piece| report.contains(piece)).then_some(reason)

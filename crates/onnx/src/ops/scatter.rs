@@ -26,10 +26,10 @@ pub fn rows<'n>(base: Wire<'n>, rank: usize, rows: Wire<'n>, updates: Wire<'n>, 
         Reduce::Max => ("max", 18, Binary::Max),
     };
     if base.net.opset >= since && base.dtype.is_float() && matches!(reduce, Reduce::Min | Reduce::Max) {
-        // onnxruntime passes over a NaN among the updates, so those are added afterwards.
+        // onnxruntime passes over a NaN, so those of the base are put back, and those of the updates are added.
         let nans = updates.like(0).unless(updates.is_nan(), f64::NAN);
         let extremes = base.widened(|base| call(base, rows, updates).set("reduction", name).done());
-        return self::rows(extremes, rank, rows, nans, Some(Reduce::Sum));
+        return self::rows(extremes.unless(base.is_nan(), base), rank, rows, nans, Some(Reduce::Sum));
     }
     if base.net.opset >= since {
         return base.widened(|base| call(base, rows, updates).set("reduction", name).done());

@@ -59,6 +59,9 @@ fn batch_to_space(cx: &mut Lowering<'_>) -> Result<Outputs> {
             .transpose(order)
             .reshape(&[&[batch], &space[..], &[x.shape().part(axes as i64 + 1, i64::MAX)]].concat());
         (!crops.less(0)).require("a crop is negative");
+        for (axis, size) in space.iter().enumerate() {
+            (!size.less(crops.at(axis).at(0) + crops.at(axis).at(1))).require("the crops are larger than the tensor");
+        }
         [(0..axes).fold(whole, |y, axis| y.slice(axis + 1, crops.at(axis).at(0), space[axis] - crops.at(axis).at(1)))]
     })
 }

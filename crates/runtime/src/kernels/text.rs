@@ -148,10 +148,10 @@ fn substring(memory: &mut Memory, operands: &[&Tensor], utf8: bool) -> Result<Te
     generate(memory, operands[0].shape(), &mut |_, index, out| {
         let (string, start) = (&strings[index], starts[index]);
         let count = if utf8 { characters(string).count() } else { string.len() } as i64;
-        // From the end, TensorFlow first steps back to where a negative length would end.
-        let reach = if utf8 && start < 0 { start.saturating_add(lengths[index].min(0)) } else { start };
+        let counts_back = utf8 && start < 0;
+        ensure!(!counts_back || lengths[index] >= 0, "a length is negative, where characters count from the end");
         ensure!(
-            (-count..=count).contains(&reach),
+            (-count..=count).contains(&start),
             "position {start} is outside the string {}",
             operands[0].describe_element(index)
         );
