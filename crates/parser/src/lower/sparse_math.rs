@@ -137,11 +137,12 @@ fn with_dense(cx: &mut Lowering<'_>, binary: Binary) -> Result<Outputs> {
     require(cx, fits, "the dense tensor does not broadcast to the sparse one's shape")?;
     require_below(cx, trailing, covered, "a sparse index is out of bounds")?;
     let indices = cx.select(repeats, zero, trailing)?;
-    if binary == Binary::Div {
-        let is_zero = cx.scalar_like(dense, 0).and_then(|zero| cx.equal(dense, zero))?;
-        cx.not(is_zero).and_then(|divides| require(cx, divides, "the dense divisor has a zero"))?;
-    }
     let other = if dense_rank == 0 { dense } else { cx.emit(Op::GatherNd, &[dense, indices])? };
+    if binary == Binary::Div {
+        let divisors = cx.broadcast_like(other, x.values)?;
+        let is_zero = cx.scalar_like(dense, 0).and_then(|zero| cx.equal(divisors, zero))?;
+        cx.not(is_zero).and_then(|divides| require(cx, divides, "an entry is divided by zero"))?;
+    }
     Ok(cx.binary(binary, x.values, other)?.into())
 }
 
