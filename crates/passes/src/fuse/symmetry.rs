@@ -23,18 +23,20 @@ pub fn fold_symmetry(graph: Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
 
 fn rewrite(b: &mut Builder, site: &Site<'_>) -> Attempt<Values> {
     b.constant_of(site.inputs[1])?;
-    let folded = fold(b, site.inputs[0], site.inputs[1])?;
+    let folded = fold(b, site.inputs[0])?;
     Ok(unless_infinite(b, site, folded)?)
 }
 
 /// An infinity times two weights of opposite signs sums to NaN, but times their sum it does not.
-fn unless_infinite(b: &mut Builder, site: &Site<'_>, folded: [Value; 2]) -> Result<Values> {
-    let total = b.reduce_all_axes(Reduce::Sum, folded[0]).and_then(|total| b.unary(Unary::Abs, total))?;
+fn unless_infinite(b: &mut Builder, site: &Site<'_>, folded: Folded) -> Result<Values> {
+    let total = b.reduce_all_axes(Reduce::Sum, folded.x).and_then(|total| b.unary(Unary::Abs, total))?;
     let infinity = b.scalar_like(total, f64::INFINITY)?;
     let is_finite = b.less(total, infinity)?;
     b.case(is_finite, 2, &mut |b, is_finite| {
         if is_finite == 1 {
-            return Ok(vec![b.emit(site.node.op.clone(), &[&folded, &site.inputs[2..]].concat())?]);
+            // The runtime packs weights once only if it sees in their own branch that they are constant.
+            let weights = b.emit(Op::Segment(Reduce::Sum), &[site.inputs[1], folded.columns, folded.count])?;
+            return Ok(vec![b.emit(site.node.op.clone(), &[&[folded.x, weights], &site.inputs[2..]].concat())?]);
         }
         let x = rebuilt(b, site.inputs[0])?;
         Ok(vec![b.emit(site.node.op.clone(), &[&[x], &site.inputs[1..]].concat())?])
@@ -62,14 +64,21 @@ fn side(b: &Builder, x: Value) -> Option<usize> {
     (is_gram(&b.node(square).op, &b.node(square).inputs) && width(b, x)? == side * side).then_some(side)
 }
 
-/// The narrower input and its weights.
-fn fold(b: &mut Builder, x: Value, weights: Value) -> Attempt<[Value; 2]> {
+/// A layer's input without its repeated columns.
+#[derive(Clone, Copy)]
+struct Folded {
+    x: Value,
+    /// For each old column, the new one that stands for it.
+    columns: Value,
+    count: Value,
+}
+
+fn fold(b: &mut Builder, x: Value) -> Attempt<Folded> {
     let last = b.rank(x)? - 1;
     let mut parts = if b.node(x).op == Op::Concat(last) { b.node(x).inputs.to_vec() } else { vec![x] };
     let widths = parts.iter().map(|&part| width(b, part).filter(|&width| width <= MOST_FEATURES.pow(2)));
     let widths: Vec<_> = widths.collect::<Option<_>>().ok_or("a part's width is unknown or huge")?;
     require(parts.iter().any(|&part| side(b, part).is_some()), "no part is a matrix of pairwise products")?;
-    // For each old column, the new one that stands for it.
     let (mut columns, mut count) = (Vec::new(), 0);
     for (part, width) in parts.iter_mut().zip(widths) {
         let Some(side) = side(b, *part).map(|side| side as i64) else {
@@ -84,6 +93,5 @@ fn fold(b: &mut Builder, x: Value, weights: Value) -> Attempt<[Value; 2]> {
         let lower = b.int_vector(&lower);
         *part = b.gather(*part, lower, last)?;
     }
-    let operands = [weights, b.int_vector(&columns), b.int(count)];
-    Ok([b.concat(&parts, last)?, b.emit(Op::Segment(Reduce::Sum), &operands)?])
+    Ok(Folded { x: b.concat(&parts, last)?, columns: b.int_vector(&columns), count: b.int(count) })
 }
