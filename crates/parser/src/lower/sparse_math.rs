@@ -135,7 +135,7 @@ fn with_dense(cx: &mut Lowering<'_>, binary: Binary) -> Result<Outputs> {
     require_at_most(cx, shape, covered, "the dense tensor is larger than the sparse one")?;
     let fits = cx.equal(shape, covered).and_then(|same| cx.or(same, repeats))?;
     require(cx, fits, "the dense tensor does not broadcast to the sparse one's shape")?;
-    require_below(cx, trailing, covered, "a sparse index is out of bounds")?;
+    require_below(cx, x.indices, x.shape, "a sparse index is out of bounds")?;
     let indices = cx.select(repeats, zero, trailing)?;
     let other = if dense_rank == 0 { dense } else { cx.emit(Op::GatherNd, &[dense, indices])? };
     if binary == Binary::Div {
