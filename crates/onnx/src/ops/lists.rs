@@ -166,9 +166,12 @@ pub fn stack<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
     }
 }
 
-/// TensorFlow stacks a list of no elements only if it is told their whole shape.
+/// TensorFlow stacks a list with no element set only if it is told their whole shape.
 fn guard_empty(site: &Site<'_, '_>) {
-    let is_empty = operand(site, 0).len().equals(0);
+    let is_empty = match operand(site, 0) {
+        List::Scanned { rows, .. } => rows.size(0).equals(0),
+        list @ (List::Whole(_) | List::Stored(_)) => list.len().equals(0),
+    };
     let is_bad = match site.optional(1).map(|stated| (stated, &site.ty(1).contents)) {
         Some((_, Some(sizes))) if sizes.iter().all(Dim::is_size) => return,
         Some((stated, _)) => is_empty & stated.less(0),
