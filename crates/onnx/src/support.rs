@@ -1,14 +1,17 @@
 //! The one statement of what ONNX cannot express.
 
 use tfport_ir::op::{Binary, Cross, NumberFormat, Pool, Text};
-use tfport_ir::{Diagnostic, ErrorKind, Graph, Kind, Node, NodeId, Op, Phrase, Setting, Type, phrase};
+use tfport_ir::{Diagnostic, ErrorKind, Graph, Kind, Node, NodeId, Op, Phrase, Setting, Type, Value, phrase};
+use tfport_passes::idioms::printed_integers;
 use tfport_tensor::{Constant, DType};
 
 use crate::Options;
 
 const READ_ONLY: &str = "convert a signature that only reads, or evaluate this one with `tfport run`";
-/// `StringConcat` and `RegexFullMatch` came with this opset.
+/// `StringConcat`, `StringSplit` and `RegexFullMatch` came with this opset.
 const STRING_OPSET: u32 = 20;
+/// Each string of an axis that is joined takes a few nodes.
+const MOST_JOINED: usize = 64;
 
 /// The nodes that [`crate::emit`] refuses, and why. A problem inside a branch or a loop is given for that node.
 /// What only an assertion needs is no problem if the options drop the assertions.
@@ -69,12 +72,10 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
         Op::Const(constant) => not_utf8(constant),
         Op::Table(table) => table.shards.iter().find_map(|shard| not_utf8(&shard.values)),
         Op::Bitcast(to) if to.is_float() || operand(0).dtype.is_float() => needs_cut("reinterpret the bits of a float"),
-        Op::Text(text) => text_problem(text, operand(0).dtype, node.inputs.len(), options),
+        Op::Text(text) => text_problem(text, graph, node, options),
         Op::ParseExample(_) => needs_cut("parse a tf.Example"),
         Op::Cross(Cross::Joined(_)) => before_string_opset("join strings", options),
-        Op::Cross(Cross::Hashed { .. })
-            if (0..node.inputs.len()).any(|index| operand(index).dtype == DType::String) =>
-        {
+        Op::Cross(Cross::Hashed { .. }) if node.inputs.iter().any(|&input| is_free_text(graph, input)) => {
             needs_cut("hash a string")
         }
 
@@ -118,7 +119,15 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
     }
 }
 
-fn text_problem(text: &Text, dtype: DType, operands: usize, options: &Options) -> Option<Diagnostic> {
+/// ONNX cannot get at the bytes of a string, but it can work out the digits of an integer.
+fn is_free_text(graph: &Graph, value: Value) -> bool {
+    graph.ty(value).dtype == DType::String && printed_integers(graph, value).is_none()
+}
+
+fn text_problem(text: &Text, graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> {
+    let dtype = graph.ty(node.inputs[0]).dtype;
+    let operands = node.inputs.len();
+    let last_size = graph.ty(node.inputs[0]).shape.as_ref().and_then(|dims| dims.last()?.size());
     match text {
         Text::Format(format) if *format == NumberFormat::default() && !dtype.is_float() => None,
         Text::Format(_) => needs_cut("format numbers as TensorFlow does"),
@@ -128,8 +137,20 @@ fn text_problem(text: &Text, dtype: DType, operands: usize, options: &Options) -
         }
         Text::Join(_) => before_string_opset("join strings", options).filter(|_| operands > 1),
         Text::RegexFullMatch(_) => before_string_opset("match a regular expression", options),
-        Text::Hash { .. } => needs_cut("hash a string"),
-        Text::ReduceJoin(_) => needs_cut("join strings along an axis"),
+        Text::Hash { .. } => needs_cut("hash a string").filter(|_| is_free_text(graph, node.inputs[0])),
+        Text::ReduceJoin(_) if matches!(last_size, Some(1..=MOST_JOINED)) => {
+            before_string_opset("join strings", options)
+        }
+        Text::ReduceJoin(_) => needs_cut("join strings along an axis of open size"),
+        // A byte beyond ASCII could split a character, and ONNX's strings are text.
+        Text::Split { separator, max_splits }
+            if separator.is_ascii() && (!separator.is_empty() || max_splits.is_none()) =>
+        {
+            before_string_opset("split strings", options)
+        }
+        Text::SplitAny { delimiters, .. } if delimiters.is_ascii() && !delimiters.is_empty() => {
+            before_string_opset("split strings", options)
+        }
         Text::Split { .. } | Text::SplitAny { .. } => needs_cut("split strings as TensorFlow does"),
         Text::ChangeCase { utf8: true, .. } => needs_cut("change the case of letters beyond ASCII"),
         Text::Substring { .. } => needs_cut("take part of a string"),

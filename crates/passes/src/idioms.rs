@@ -1,7 +1,7 @@
-//! Functions that TensorFlow spells as a `Select`, and that a target may have a better way to say.
+//! Functions that TensorFlow spells in several nodes, and that a target may have a better way to say.
 
 use tfport_ir::matcher::{Match, Matcher, require};
-use tfport_ir::op::{Binary, Compare};
+use tfport_ir::op::{Binary, Compare, NumberFormat, Text};
 use tfport_ir::{Graph, Op, Value};
 use tfport_tensor::DType;
 
@@ -10,6 +10,12 @@ use crate::pattern::report;
 /// The slope, if `y` is a leaky ReLU in float32: `x` where `0 < x`, and else `x` times a number.
 pub fn leaky_relu(graph: &Graph, y: Value) -> Option<f32> {
     report("leaky_relu", &graph.producer(y).origin, graph, slope(graph, y))
+}
+
+/// The integers, if `text` is their plain decimals.
+pub fn printed_integers(graph: &Graph, text: Value) -> Option<Value> {
+    let [numbers] = graph.operands(text, &Op::Text(Text::Format(NumberFormat::default()))).ok()?;
+    graph.ty(numbers).dtype.is_integer().then_some(numbers)
 }
 
 fn slope(graph: &Graph, y: Value) -> Match<f32> {

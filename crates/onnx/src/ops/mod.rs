@@ -5,6 +5,7 @@ mod channels;
 mod control;
 mod fourier;
 mod guards;
+mod hashes;
 mod indexing;
 mod layout;
 mod linear;
@@ -16,6 +17,7 @@ mod scatter;
 mod search;
 mod segments;
 mod sparse;
+mod splits;
 mod tables;
 mod text;
 mod unary;
@@ -23,9 +25,9 @@ mod windows;
 
 use itertools::Itertools;
 
-use tfport_ir::op::Shared;
+use tfport_ir::op::{Shared, Text};
 use tfport_ir::{Graph, Node, NodeId, Op, Result, Table, Type, Value};
-use tfport_passes::idioms::leaky_relu;
+use tfport_passes::idioms::{leaky_relu, printed_integers};
 
 use self::lists::List;
 use self::tables::Encoders;
@@ -172,6 +174,11 @@ impl<'a, 'n> Site<'a, 'n> {
         self.ty(operand).known_contents()?.into_iter().exactly_one().ok()
     }
 
+    /// The integers that an operand has as text, if that is what it is.
+    fn printed_integers(&self, operand: usize) -> Option<Wire<'n>> {
+        printed_integers(self.scope.graph, self.node.inputs[operand]).map(|integers| self.value(integers).wire())
+    }
+
     fn result(&self) -> &'a Type {
         &self.node.types[0]
     }
@@ -250,6 +257,12 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::SparseFillEmptyRows => return tensors(&sparse::fill_empty_rows(site)),
         Op::Cross(cross) => return tensors(&ragged::cross(site, cross)),
 
+        Op::Text(Text::Split { separator, max_splits }) => {
+            return tensors(&splits::at_separator(site.wire(0), separator, *max_splits));
+        }
+        Op::Text(Text::SplitAny { delimiters, skip_empty }) => {
+            return tensors(&splits::at_any(site.wire(0), delimiters, *skip_empty));
+        }
         Op::Text(text) => text::text(site, text),
 
         Op::Table(table) => return vec![Held::Table(table.clone())],

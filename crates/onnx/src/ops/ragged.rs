@@ -1,15 +1,12 @@
 //! Ragged tensors, without loops: a value per row is spread over the row by a scatter and a running sum.
 
 use itertools::Itertools;
-use tfport_ir::op::Cross;
+use tfport_ir::op::{Cross, StringHash};
 use tfport_tensor::DType::{self, I64, U64};
 use tfport_tensor::Tensor;
 
-use super::{Site, binary, indexing, scatter, text};
+use super::{Site, binary, hashes, indexing, scatter, text};
 use crate::net::Wire;
-
-/// The multiplier of TensorFlow's `FingerprintCat64`.
-const CAT_FACTOR: u64 = 0xc6a4_a793_5bd1_e995;
 
 /// Rows of differing lengths, end to end.
 pub struct Rows<'n> {
@@ -97,7 +94,12 @@ pub fn to_dense<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
 }
 
 pub fn cross<'n>(site: &Site<'_, 'n>, cross: &Cross) -> [Wire<'n>; 2] {
-    let columns = site.all_wires().chunks(2).map(|pair| (pair[0], Rows::from_splits(pair[1]))).collect_vec();
+    let values = |operand: usize| match (cross, site.printed_integers(operand)) {
+        (Cross::Hashed { .. }, Some(integers)) => hashes::of_decimals(integers, StringHash::Fast).cast(I64),
+        _ => site.wire(operand),
+    };
+    let columns = (0..site.node.inputs.len()).step_by(2);
+    let columns = columns.map(|operand| (values(operand), Rows::from_splits(site.wire(operand + 1)))).collect_vec();
     let rows =
         Rows::from_lengths(columns[1..].iter().fold(columns[0].1.lengths, |count, (_, rows)| count * rows.lengths));
     // A result's place in its row is a number whose digits choose from the columns.
@@ -111,7 +113,7 @@ pub fn cross<'n>(site: &Site<'_, 'n>, cross: &Cross) -> [Wire<'n>; 2] {
         Cross::Hashed { key, buckets } => {
             let hash = chosen
                 .iter()
-                .fold(site.net.constant(Tensor::scalar(*key)), |hash, value| fingerprint_cat(hash, value.cast(U64)));
+                .fold(site.net.constant(Tensor::scalar(*key)), |hash, value| hashes::chain(hash, value.cast(U64)));
             (hash % if *buckets == 0 { i64::MAX } else { buckets.cast_signed() }).cast(I64)
         }
         Cross::Joined(separator) => {
@@ -119,10 +121,4 @@ pub fn cross<'n>(site: &Site<'_, 'n>, cross: &Cross) -> [Wire<'n>; 2] {
         }
     };
     [values, rows.splits]
-}
-
-fn fingerprint_cat<'n>(a: Wire<'n>, b: Wire<'n>) -> Wire<'n> {
-    let factor = CAT_FACTOR.cast_signed();
-    let mix = |x: Wire<'n>| binary::xor(x, binary::shift(x, x.like(47), "RIGHT"));
-    mix(mix(binary::xor(binary::xor(a, a.like(factor)), mix(b * factor) * factor) * factor) * factor)
 }

@@ -4,7 +4,7 @@ use tfport_ir::op::Text;
 use tfport_tensor::DType::{self, Bool, I64, String};
 use tfport_tensor::Tensor;
 
-use super::{Site, search, tables};
+use super::{Site, hashes, search, tables};
 use crate::net::Wire;
 
 /// `Equal` takes strings from this opset on.
@@ -25,7 +25,17 @@ pub fn text<'n>(site: &Site<'_, 'n>, text: &Text) -> Wire<'n> {
             }
             x.cast(*dtype)
         }
+        Text::Hash { hash, buckets } => {
+            let integers = site.printed_integers(0).expect("other strings are unsupported");
+            (hashes::of_decimals(integers, *hash) % buckets.cast_signed()).cast(I64)
+        }
         Text::Join(separator) => join(&site.all_wires(), separator),
+        Text::ReduceJoin(separator) => {
+            let axis = site.rank(0) - 1;
+            let count = site.dims(0)[axis].known().expect("an open size is unsupported");
+            let parts: Vec<_> = (0..count).map(|index| x.plain_gather(net.int(index), axis as i64)).collect();
+            join(&parts, separator)
+        }
         Text::RegexFullMatch(pattern) => x.call("RegexFullMatch").set("pattern", pattern.as_str()).gives(Bool),
         Text::ChangeCase { upper, .. } => {
             // The operator takes only a vector that is not empty. The C locale leaves all but ASCII alone.

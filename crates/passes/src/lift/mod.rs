@@ -6,6 +6,7 @@ mod bags;
 mod padding;
 mod partitions;
 mod repeats;
+mod strings;
 mod tidy;
 
 use std::sync::Arc;
@@ -27,6 +28,8 @@ const PATTERNS: &[Pattern] = &[
     Pattern { name: "cast_back", ends_at: |op| matches!(op, Op::Cast(_)), rewrite: tidy::cast_back },
     Pattern { name: "clamp_to_one_number", ends_at: |op| *op == Op::Binary(Binary::Min), rewrite: tidy::clamp },
     Pattern { name: "times_ones", ends_at: |op| *op == Op::Binary(Binary::Mul), rewrite: tidy::times_ones },
+    Pattern { name: "one_bucket", ends_at: strings::hashes, rewrite: strings::one_bucket },
+    Pattern { name: "move_before_printing", ends_at: strings::reads_no_text, rewrite: strings::move_before_printing },
     Pattern { name: "whole_variable", ends_at: |op| *op == Op::Concat(0), rewrite: tidy::whole_variable },
 ];
 
