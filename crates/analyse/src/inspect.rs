@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::Serialize;
 use tfport_convert::{Target, Verdict};
-use tfport_ir::{Graph, Origin, Wording};
+use tfport_ir::{Graph, Op, Origin, Wording};
 use tfport_model::pipeline::Pipeline;
 use tfport_model::{Error, Model, Options, Port, Result, Size};
 use tfport_source::{Declared, Outline, Source};
@@ -23,6 +23,8 @@ pub struct Inspection {
     pub signature: Option<String>,
     pub inputs: Vec<PortSummary>,
     pub outputs: Vec<PortSummary>,
+    /// What the model parses from Examples, as the inputs that [`Options::parsed`] gives it.
+    pub features: Vec<PortSummary>,
     /// Largest first.
     pub weights: Vec<WeightSummary>,
     pub tables: Vec<TableSummary>,
@@ -145,6 +147,11 @@ pub fn inspect(path: &Path, options: &Options, wording: Wording) -> Result<Inspe
         Err(problem) => return Err(problem),
     };
     let (imported, outline) = importer.import_with_outline(&mut interface);
+    let parses = |graph: &Graph| graph.nodes().any(|(_, node)| matches!(node.op, Op::ParseExample(_)));
+    if imported.as_ref().map_or(true, parses) {
+        let features = importer.parsed_features(&interface).inputs;
+        inspection.features = features.iter().map(|x| PortSummary::typed(&Port::of(&x.port), &x.tensor)).collect();
+    }
     drop(importer);
     let counts = outline.nodes.iter().counts_by(|node| (node.origin.op.clone(), node.supported));
     let ops = counts.into_iter().map(|((op, supported), count)| OpSummary { op: op.to_string(), count, supported });

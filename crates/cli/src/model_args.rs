@@ -28,6 +28,9 @@ pub struct ModelFlags {
     /// Fixes an input, such as keep_prob=1
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
+    /// Makes the features that the model parses from Examples its inputs, under their own names
+    #[arg(long)]
+    parsed: bool,
     /// Says that two inputs are one ragged feature
     #[arg(long, value_name = "VALUES,SPLITS", value_parser = names::<2>)]
     ragged: Vec<[String; 2]>,
@@ -60,7 +63,7 @@ fn names<const N: usize>(text: &str) -> Result<[String; N], String> {
 impl ModelFlags {
     pub fn options(&self) -> Options {
         let outputs = self.outputs.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
-        let mut options = Options::new().outputs(outputs);
+        let mut options = Options::new().outputs(outputs).parsed(self.parsed);
         options = self.inputs.iter().fold(options, |options, list| options.input_list(list));
         options = self.shape.iter().fold(options, |options, (name, sizes)| options.shape(name, sizes));
         options = self.set.iter().fold(options, |options, (name, value)| options.set(name, value));

@@ -9,7 +9,7 @@ use tfport_passes::partition::{self, NodeSet, Partition};
 use tfport_source::Prefix;
 use tfport_tensor::DType;
 
-use crate::{Error, Model, Result};
+use crate::{Error, Model, Result, cut_names};
 
 pub struct Cut {
     /// What the target gets. Its inputs are the original's that it still needs, then the cut tensors.
@@ -97,13 +97,12 @@ impl Model {
     /// Cuts a graph that came from this model, where [`frontier`] chose.
     pub fn cut(&self, frontier: &Frontier<'_>) -> Result<Cut> {
         let whole = frontier.partition.graph();
-        let is_taken = |name: &String| whole.inputs().iter().chain(whole.outputs()).any(|(port, _)| port == name);
+        let crossing = frontier.partition.crossing();
         let mut symbols = FxHashMap::default();
         let mut labels = Vec::new();
         let mut ports = Vec::new();
-        for value in frontier.partition.crossing() {
+        for (&value, name) in crossing.iter().zip(cut_names::of(whole, &crossing)) {
             let label = whole.label(value).expect("the frontier is labelled");
-            let name = Some(label.to_string()).filter(|name| !is_taken(name)).unwrap_or_else(|| format!("{label}/cut"));
             let dims = whole.ty(value).dims()?.iter().map(|dim| port_size(dim, &mut symbols)).collect_vec();
             ports.push((name, Type::tensor(whole.ty(value).dtype, dims)));
             labels.push(label.clone());

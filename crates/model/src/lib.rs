@@ -1,6 +1,7 @@
 //! Loads a model from any source, takes it through the [`pipeline`], and runs it in sessions.
 
 pub mod cut;
+mod cut_names;
 pub mod fingerprint;
 mod model;
 mod options;

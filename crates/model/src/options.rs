@@ -28,6 +28,7 @@ pub struct Options {
     #[doc(hidden)]
     pub values: Vec<(String, String)>,
     composites: Vec<Composite>,
+    pub(crate) parsed: bool,
     #[doc(hidden)]
     pub assets: Option<PathBuf>,
     #[doc(hidden)]
@@ -102,6 +103,12 @@ impl Options {
         self
     }
 
+    /// Makes the features that the model parses from Examples its inputs, in place of the serialised Examples.
+    pub fn parsed(mut self, parsed: bool) -> Self {
+        self.parsed = parsed;
+        self
+    }
+
     /// The folder in which vocabulary files are looked up by name.
     pub fn assets(mut self, folder: impl Into<PathBuf>) -> Self {
         self.assets = Some(folder.into());
@@ -138,6 +145,7 @@ impl Options {
             && self.outputs.is_empty()
             && self.shapes.is_empty()
             && self.values.is_empty()
+            && !self.parsed
     }
 
     /// Whether the user gave a size this name.
@@ -156,6 +164,7 @@ impl Options {
             outputs: self.outputs.clone(),
             shapes: shapes.collect::<Result<_>>()?,
             composites: self.composites.clone(),
+            parsed: self.parsed,
             fixed: self.values.iter().map(|(input, _)| input.clone()).collect(),
         })
     }

@@ -65,12 +65,13 @@ impl Pipeline {
         Ok(interface)
     }
 
-    /// A whole signature keeps the inputs that it does not use, so that its callers' feeds still fit.
+    /// A whole signature keeps the inputs that it does not use, so that its callers' feeds still fit. Parsed
+    /// features have no such callers, and often include the labels.
     pub fn settle(&self, imported: &Graph, interface: &Interface) -> Result<Graph> {
         let unused = match (interface.declared, self.options.picks_outputs_only()) {
-            (true, false) => Unused::Keep,
+            (true, false) if !self.options.parsed => Unused::Keep,
             (true, true) => Unused::DropWithAssertions,
-            (false, _) => Unused::Drop,
+            (_, _) => Unused::Drop,
         };
         tfport_passes::settle_inputs(imported, &self.folder, unused, &|name| self.options.names_size(name))
     }

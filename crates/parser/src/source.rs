@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tfport_files::{OpenFiles, suffixed};
 use tfport_ir::{Diagnostic, Fold, Graph, Input, Interface, Label, Origin, Result};
-use tfport_source::{Declared, Description, Identity, Import, Outline, Prefix, Signature, Source};
+use tfport_source::{Declared, Description, Identity, Import, Outline, ParsedFeatures, Prefix, Signature, Source};
 
 use crate::files::{Kind, ModelFile};
 use crate::import::Importer;
@@ -79,6 +79,10 @@ impl Import for Importer<'_> {
 
     fn input(&mut self, declared: &Declared, outputs: &[Declared]) -> Result<Input> {
         Importer::input(self, declared, outputs)
+    }
+
+    fn parsed_features(&mut self, interface: &Interface) -> ParsedFeatures {
+        Importer::parsed_features(self, interface)
     }
 
     fn import(&mut self, interface: &mut Interface) -> Result<Graph> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tfport_files::OpenFiles;
-use tfport_ir::{Diagnostic, Fold, Graph, Input, Interface, Label, Origin, Result};
+use tfport_ir::{Composite, Diagnostic, Fold, Graph, Input, Interface, Label, Origin, Result};
 
 pub use outline::{NodeKind, Outline, OutlineNode};
 pub use request::{Declared, Request, Signature, narrow, with_symbols};
@@ -49,6 +49,11 @@ pub trait Import {
     /// The input that takes the place of a tensor, with its type, which its uses on the way to `outputs` may show.
     fn input(&mut self, declared: &Declared, outputs: &[Declared]) -> Result<Input>;
 
+    /// The features that the outputs need, of the Examples among the interface's inputs.
+    fn parsed_features(&mut self, _interface: &Interface) -> ParsedFeatures {
+        ParsedFeatures::default()
+    }
+
     /// The graph between the interface's inputs and outputs. The error lists every problem that the outputs reach.
     fn import(&mut self, interface: &mut Interface) -> Result<Graph>;
 
@@ -57,6 +62,14 @@ pub trait Import {
 
     /// The cut-off graph, which computes `tensors` from the interface's inputs, and runs the nodes that `checks` names.
     fn prefix(&mut self, interface: &Interface, tensors: &[Label], checks: &[Arc<str>]) -> Result<Prefix>;
+}
+
+/// The results of parsing Examples, as inputs that can take the place of those.
+#[derive(Debug, Default)]
+pub struct ParsedFeatures {
+    /// One for each dense feature, and one for each part of a sparse or ragged one.
+    pub inputs: Vec<Input>,
+    pub composites: Vec<Composite>,
 }
 
 /// What `inspect` says about a model's files.

@@ -22,6 +22,8 @@ pub struct Request {
     /// Tensors that will be given a fixed value. They need not be among the inputs.
     pub fixed: Vec<String>,
     pub composites: Vec<Composite>,
+    /// Whether the features of Examples are inputs.
+    pub parsed: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -83,6 +85,9 @@ impl Request {
             outputs: outputs.into_iter().map(output).collect(),
         };
         ensure!(!interface.outputs.is_empty(), "the signature has no outputs");
+        if self.parsed {
+            add_features(&mut interface, model)?;
+        }
         self.narrow_shapes(&mut interface)?;
         Ok(interface)
     }
@@ -111,7 +116,9 @@ impl Request {
             Some(signature) => signature.inputs.clone(),
             None => resolve(&[], &model.loose_inputs()),
         };
-        for fixed in resolve(offered, &self.fixed) {
+        // With parsed Examples, a name that is not offered may be a feature's.
+        let is_known = |fixed: &Declared| !self.parsed || offered.iter().any(|port| port.key == fixed.key);
+        for fixed in resolve(offered, &self.fixed).into_iter().filter(is_known) {
             let is_same =
                 |input: &Declared| input.key == fixed.key || Label::split(&input.tensor) == Label::split(&fixed.tensor);
             if !inputs.iter().any(is_same) {
@@ -134,6 +141,23 @@ impl Request {
         }
         Ok(())
     }
+}
+
+/// The Examples stay among the inputs, until the import shows that nothing reads them.
+fn add_features(interface: &mut Interface, model: &mut dyn Import) -> Result<()> {
+    let features = model.parsed_features(interface);
+    if features.inputs.is_empty() {
+        // A model that fails before it gets to its Examples has a better error to give.
+        model.import(&mut interface.clone())?;
+        return Err(Diagnostic::new(phrase!(
+            "{} needs an input that is parsed as Examples, outside any loop and any other message",
+            Setting::Parsed
+        ))
+        .with_help(phrase!("leave it out, or name the tensors that are to be fed with {}", Setting::Inputs)));
+    }
+    interface.inputs.extend(features.inputs);
+    interface.composites.by_signature.extend(features.composites);
+    Ok(())
 }
 
 /// For each name, the offered port of that key, or else the tensor of that name.

@@ -127,6 +127,7 @@ fn lines(model: &Inspection) -> Vec<String> {
         vec![format!("{}{saved_by}{tags}", model.kind)],
         section("signatures", columns(signatures)),
         section("inputs", ports(&model.inputs)),
+        section("features, which --parsed makes the inputs", ports(&model.features)),
         section("outputs", ports(&model.outputs)),
         section(&format!("weights: {}, of {total} in all", model.weights.len()), columns(weights)),
         section("tables", columns(tables)),

@@ -23,3 +23,15 @@ pub enum FeatureKind {
     /// steps' splits into examples `[b + 1]`, and whether each example has the list at all, as bool `[b]`.
     Steps,
 }
+
+impl FeatureKind {
+    /// What follows the key in the name of each of the feature's results.
+    pub fn parts(&self) -> &'static [&'static str] {
+        match self {
+            Self::Dense { .. } | Self::Padded { .. } => &[""],
+            Self::Sparse => &["/indices", "/values", "/dense_shape"],
+            Self::Ragged => &["/values", "/row_splits"],
+            Self::Steps => &["/values", "/step_splits", "/row_splits", "/present"],
+        }
+    }
+}

@@ -4,6 +4,7 @@ mod control;
 pub(crate) mod dataset;
 mod dataset_functions;
 mod evaluate;
+pub(crate) mod features;
 mod frames;
 mod load;
 pub(crate) mod optimiser;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use tfport_files::Checkpoint;
 use tfport_ir::{Builder, Diagnostic, Op, Origin, Result, TableSpec, Value};
 
+use super::features::FeaturePart;
 use super::val::{PoisonId, Poisons, Val};
 use crate::files::Companions;
 
@@ -58,13 +59,15 @@ pub(crate) struct World {
     pub files: Files,
     /// Whether the checkpoint is being restored or an initialiser run.
     pub loading: bool,
+    /// What the results of each node that parses Examples are, by the node's name.
+    pub parsed: FxHashMap<Arc<str>, Vec<FeaturePart>>,
     identities: FxHashMap<(bool, Vec<u8>), ResourceId>,
 }
 
 impl World {
     pub fn new(files: Files) -> Self {
-        let (resources, written, poisons, identities) = Default::default();
-        Self { resources, written, poisons, files, loading: true, identities }
+        let (resources, written, poisons, parsed, identities) = Default::default();
+        Self { resources, written, poisons, files, loading: true, parsed, identities }
     }
 
     /// The resource with this identity, which is made if it is new.

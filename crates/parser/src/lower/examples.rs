@@ -10,6 +10,7 @@ use super::components::{Sparse, longest, row_count, row_lengths};
 use super::strings::known_bytes;
 use super::{Lowering, Ops, Outputs};
 use crate::attrs::PartialShape;
+use crate::import::features::FeaturePart;
 
 pub(super) const OPS: Ops = &[
     ("ParseExample ParseExampleV2 ParseSingleExample", parse_example),
@@ -71,6 +72,18 @@ impl Group {
         let entries = cx.attr_or(&name, Vec::new())?;
         ensure!(entries.len() == keys.len(), "`{name}` has {} entries for {} keys", entries.len(), keys.len());
         Ok(entries)
+    }
+
+    /// What each of the op's results for this group is, in their order. A dense and a ragged feature have these parts.
+    fn results(&self, dense: &[&'static str], ragged: &[&'static str]) -> Vec<FeaturePart> {
+        let kinds = [(&self.sparse, FeatureKind::Sparse.parts()), (&self.dense, dense), (&self.ragged, ragged)];
+        let pairs = kinds.into_iter().flat_map(|(keys, parts)| parts.iter().cartesian_product(keys));
+        pairs.map(|(&part, key)| FeaturePart { key: String::from_utf8_lossy(key).into(), part }).collect()
+    }
+
+    /// As [`Group::results`], for an Example or a context.
+    fn plain_results(&self) -> Vec<FeaturePart> {
+        self.results(&[""], FeatureKind::Ragged.parts())
     }
 
     /// The sparse, dense and ragged features in turn.
@@ -159,6 +172,11 @@ fn defaults(cx: &mut Lowering<'_>, first: usize, count: usize) -> Result<(Vec<Va
     (first..first + count).map(|index| cx.input(index).map(|default| (default, cx.dtype(default)))).collect()
 }
 
+fn record_results(cx: &mut Lowering<'_>, results: Vec<FeaturePart>) {
+    let node = cx.origin().name.clone();
+    cx.world.parsed.insert(node, results);
+}
+
 fn parse_example(cx: &mut Lowering<'_>) -> Result<Outputs> {
     cx.ignore(&["num_sparse"]);
     let mut next = 2;
@@ -169,6 +187,7 @@ fn parse_example(cx: &mut Lowering<'_>) -> Result<Outputs> {
     };
     let (defaults, dense_types) = defaults(cx, first_default, group.dense.len())?;
     let features = group.features(cx, dense_types)?;
+    record_results(cx, group.plain_results());
     Ok(Parsed::new(cx, features, &defaults)?.plain(cx, &group)?.into())
 }
 
@@ -210,6 +229,10 @@ fn parse_sequence_example(cx: &mut Lowering<'_>) -> Result<Outputs> {
     let listed = lists.features(cx, lists.per_key(cx, "dense_types", &lists.dense)?)?;
     let as_steps = listed.iter().map(|feature| Feature { kind: FeatureKind::Steps, ..feature.clone() });
     let features = context.features(cx, dense_types)?.into_iter().chain(as_steps).collect();
+    let gives_lengths = cx.op() != "ParseSingleSequenceExample";
+    let dense_parts: &[&str] = if gives_lengths { &["", "/lengths"] } else { &[""] };
+    let list_results = lists.results(dense_parts, &["/values", "/row_splits", "/step_splits"]);
+    record_results(cx, [context.plain_results(), list_results].concat());
     let mut parsed = Parsed::new(cx, features, &defaults)?;
     let context = parsed.plain(cx, &context)?;
     let (mut sparse, mut dense, mut ragged) = (Vec::new(), Vec::new(), Vec::new());
@@ -230,7 +253,7 @@ fn parse_sequence_example(cx: &mut Lowering<'_>) -> Result<Outputs> {
         }
     }
     let mut dense_outputs = by_component(&dense);
-    if cx.op() == "ParseSingleSequenceExample" {
+    if !gives_lengths {
         dense_outputs.truncate(dense.len());
     }
     Ok([context, by_component(&sparse), dense_outputs, by_component(&ragged)].concat().into())

@@ -152,6 +152,10 @@ pub(crate) fn reads_only_shape(op: &str) -> bool {
     matches!(op, "Shape" | "ShapeN" | "Size" | "Rank" | "ZerosLike" | "OnesLike")
 }
 
+pub(crate) fn parses_examples(op: &str) -> bool {
+    examples::OPS.iter().any(|(names, _)| names.split(' ').any(|name| name == op))
+}
+
 /// Whether the op gives only floats, and yet can fail or change its shape with the floats that it takes.
 pub(crate) fn checks_floats(op: &str) -> bool {
     matches!(
