@@ -8,6 +8,7 @@ mod model_args;
 mod picture;
 mod progress;
 mod terminal;
+mod tf2onnx;
 mod vespa_args;
 
 use std::ffi::OsString;
@@ -46,7 +47,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     interrupts::tidy_up_first();
     // For developers. Inside Python this may run again, and then the first logger stays.
     let _ = env_logger::try_init_from_env(env_logger::Env::new().filter_or("TFPORT_LOG", "off"));
-    let result = Cli::try_parse_from(arguments).map_err(Failure::Usage).and_then(Cli::run);
+    let result = Cli::try_parse_from(arguments).map_err(tf2onnx::advise).and_then(Cli::run);
     result.map_or_else(|failure| terminal::report(&failure), |()| 0)
 }
 

@@ -13,6 +13,9 @@ pub struct ModelFlags {
     /// The signature to call [default: serving_default, or the only one]
     #[arg(long, alias = "signature_def", value_name = "NAME")]
     pub signature: Option<String>,
+    /// Calls the Nth trace of the saved object's `__call__`, from 0, in place of a signature
+    #[arg(long, alias = "concrete_function", value_name = "N")]
+    concrete_function: Option<usize>,
     /// The tags of the graph, in a SavedModel that has several
     #[arg(long, alias = "tag", value_delimiter = ',', value_name = "A,B")]
     tags: Vec<String>,
@@ -73,6 +76,7 @@ impl ModelFlags {
             .iter()
             .fold(options, |options, [indices, values, shape]| options.sparse(indices, values, shape));
         options = self.signature.iter().fold(options, Options::signature);
+        options = self.concrete_function.into_iter().fold(options, Options::concrete_function);
         options = self.assets.iter().fold(options, Options::assets);
         options = self.max_iterations.into_iter().fold(options, Options::max_iterations);
         options = self
@@ -85,7 +89,11 @@ impl ModelFlags {
 
     /// Whether the flags choose a part of the model.
     pub fn choose_a_part(&self) -> bool {
-        self.signature.is_some() || !self.inputs.is_empty() || !self.outputs.is_empty()
+        self.names_a_function() || !self.inputs.is_empty() || !self.outputs.is_empty()
+    }
+
+    fn names_a_function(&self) -> bool {
+        self.signature.is_some() || self.concrete_function.is_some()
     }
 
     pub fn load(&self, path: &Path) -> tfport::Result<Model> {
@@ -94,7 +102,7 @@ impl ModelFlags {
 
     /// Without `--signature`, a TF Serving request may name one.
     pub fn load_for(&self, path: &Path, feed: Option<&Feed>) -> tfport::Result<Model> {
-        let asked = feed.and_then(Feed::signature_name).filter(|_| self.signature.is_none());
+        let asked = feed.and_then(Feed::signature_name).filter(|_| !self.names_a_function());
         let options = asked.into_iter().fold(self.options(), Options::signature);
         progress::show("loading", |_| Model::load_with(path, &options))
     }

@@ -16,6 +16,7 @@ use tfport_tensor::DType;
 
 use crate::file_set::{self, Ledger};
 use crate::onnx::OnnxEntry;
+use crate::ports::channels_first;
 use crate::vespa::{Documents, Guards, VespaEntry};
 use crate::{Destination, Target};
 
@@ -312,6 +313,7 @@ impl Manifest {
         let given = self.given(feed)?;
         let computed = self.preprocess(&given)?;
         let inputs = self.document.inputs.iter().map(|(name, entry)| match (&entry.input, &entry.tensor) {
+            (Some(input), _) if entry.onnx.nchw => Ok((name.clone(), channels_first(given.get(input)?)?)),
             (Some(input), _) => Ok((name.clone(), given.get(input)?.clone())),
             (None, Some(tensor)) => Ok((name.clone(), computed.get(tensor)?.clone())),
             (None, None) => bail!("the manifest does not say where `{name}` comes from"),

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use tfport_ir::Graph;
 use tfport_model::cut::frontier;
 use tfport_model::{Error, Model, Result};
-use tfport_onnx::Emitted;
+use tfport_onnx::{Emitted, sizes_as_nchw};
 use tfport_source::Prefix;
 use tfport_staging::{Sink, is_stream};
 
 use crate::file_set::{Claim, FileSet, Ledger, UNRECORDED};
-use crate::manifest::Document;
+use crate::manifest::{Document, Entry};
+use crate::ports::{self, PortRequest};
 use crate::{Conversion, Driver, Prepared, Target};
 
 /// Hears how many bytes are written, and of how many.
@@ -34,6 +35,8 @@ impl fmt::Debug for Progress {
 pub struct OnnxOptions {
     emitter: tfport_onnx::Options,
     cut: bool,
+    inputs: PortRequest,
+    outputs: PortRequest,
     progress: Option<Progress>,
 }
 
@@ -43,7 +46,7 @@ impl OnnxOptions {
         Self::default()
     }
 
-    /// The opset, from 15 to 21.
+    /// The opset, from 13 to 28.
     pub fn opset(mut self, opset: u32) -> Self {
         self.emitter.opset = opset;
         self
@@ -61,6 +64,30 @@ impl OnnxOptions {
         self
     }
 
+    /// The inputs' names in the file. Each is `OLD=NEW`, or a name for the model's input at the same position.
+    pub fn rename_inputs<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.inputs.names = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// As [`OnnxOptions::rename_inputs`], for the outputs.
+    pub fn rename_outputs<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.outputs.names = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// The inputs that the model takes as `[n, h, w, c]`, and the file is to take as `[n, c, h, w]`.
+    pub fn inputs_as_nchw<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.inputs.nchw = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// As [`OnnxOptions::inputs_as_nchw`], for the outputs.
+    pub fn outputs_as_nchw<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.outputs.nchw = names.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// Calls `report` with the bytes that are written so far, and their total.
     pub fn on_progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         self.progress = Some(Progress(Arc::new(report)));
@@ -68,12 +95,22 @@ impl OnnxOptions {
     }
 }
 
-/// What a manifest says of an ONNX model's output.
+/// What a manifest says of an ONNX model's input or output.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct OnnxEntry {
     /// An output's name in the ONNX file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// Whether the file has the channels second, where the original has them last. The entry's `shape` is the file's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub nchw: bool,
+}
+
+impl Entry {
+    fn move_channels_first(&mut self) {
+        self.onnx.nchw = true;
+        self.shape = self.shape.as_deref().map(sizes_as_nchw);
+    }
 }
 
 impl Driver for OnnxOptions {
@@ -141,11 +178,16 @@ impl<'a> Translation<'a> {
         let frontier = (!refused.is_empty()).then(|| frontier(&whole, &refused)).transpose()?;
         let cut = frontier.filter(|_| options.cut).map(|frontier| model.cut(&frontier)).transpose()?;
         let graph = cut.as_ref().map_or(&whole, |cut| &cut.graph);
+        let emitter = ports::with_changes(emitter, model, graph, &options.inputs, &options.outputs)?;
         let emitted = tfport_onnx::emit(graph, &emitter)?;
 
         let mut document = Document::new(Target::Onnx, model, graph, cut.as_ref())?;
         document.model = Some(names.model.clone());
         document.preprocess = cut.is_some().then(|| names.preprocess.clone());
+        for (entries, changes) in [(&mut document.inputs, &emitter.inputs), (&mut document.outputs, &emitter.outputs)] {
+            let moved = entries.iter_mut().filter(|(key, _)| changes.nchw.contains(key));
+            moved.for_each(|(_, entry)| entry.move_channels_first());
+        }
         document.inputs = emitted.inputs.iter().cloned().zip(document.inputs.into_values()).collect();
         for (entry, name) in document.outputs.values_mut().zip(&emitted.outputs) {
             entry.onnx.name = Some(name.clone());

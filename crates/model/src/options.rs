@@ -52,6 +52,11 @@ impl Options {
         self
     }
 
+    /// Calls a trace of the saved object's `__call__`, counted from 0. That is the signature `__call__[index]`.
+    pub fn concrete_function(self, index: usize) -> Self {
+        self.signature(tfport_parser::concrete_function_name(index))
+    }
+
     /// The tags of the graph, in a SavedModel that has several.
     pub fn tags<S: Into<String>>(mut self, tags: impl IntoIterator<Item = S>) -> Self {
         self.tags = Some(owned(tags));

@@ -23,7 +23,11 @@ fn open_source(path: &Path, options: &Options) -> Result<Box<dyn Source>> {
     if ChannelSpec::recognises(path) {
         return Ok(Box::new(ChannelSpec::open(path)?));
     }
-    Ok(Box::new(tfport_parser::files::open(path, options.tags.as_deref())?))
+    let mut file = tfport_parser::files::open(path, options.tags.as_deref())?;
+    if let Some(signature) = &options.signature {
+        file.offer_concrete_function(signature)?;
+    }
+    Ok(Box::new(file))
 }
 
 /// A model's files, and the options that they are read with.

@@ -15,6 +15,8 @@ use crate::net::{Body, Declared, Parts, Source, Weight};
 use crate::protos::{self, ML_DOMAIN, Protos};
 
 pub const PROTOBUF_LIMIT: u64 = i32::MAX as u64;
+/// The version of the file format that came with [`ML_DOMAIN`].
+const ML_IR_VERSION: i64 = 9;
 /// Protobuf reads 100 levels of messages, and each body takes three.
 const DEEPEST_BODY: usize = 30;
 /// Smaller weights stay in the model, where shape inference can read them.
@@ -46,7 +48,7 @@ pub struct Emitted {
 
 impl Emitted {
     pub(crate) fn new(parts: Parts, source: &Graph, options: &Options) -> Result<Self> {
-        let names = Names::new(&parts, source);
+        let names = Names::new(&parts, source, options);
         if nesting(&parts, &parts.main) > DEEPEST_BODY {
             return Err(Diagnostic::new(format_args!(
                 "branches and loops nest deeper than the {DEEPEST_BODY} levels that ONNX can load"
@@ -157,11 +159,25 @@ fn model(opset: u32, uses_ml: bool) -> ModelProto {
     };
     ModelProto {
         // The oldest that has these opsets, so that older runtimes load the file too.
-        ir_version: Some(if opset >= 21 { 10 } else { 8 + i64::from(opset >= 19 || uses_ml) }),
+        ir_version: Some(ir_version(opset).max(if uses_ml { ML_IR_VERSION } else { 0 })),
         producer_name: Some("tfport".into()),
         producer_version: Some(env!("CARGO_PKG_VERSION").into()),
         opset_import: [("", opset.into())].into_iter().chain(uses_ml.then_some(ML_DOMAIN)).map(import).collect(),
         ..ModelProto::default()
+    }
+}
+
+/// The version of the file format that came with an opset.
+fn ir_version(opset: u32) -> i64 {
+    match opset {
+        ..=14 => 7,
+        15..=18 => 8,
+        19..=20 => 9,
+        21..=22 => 10,
+        23 => 11,
+        24 => 12,
+        25..=27 => 13,
+        28.. => 14,
     }
 }
 

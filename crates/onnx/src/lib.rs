@@ -7,6 +7,7 @@ mod file;
 mod names;
 mod net;
 mod ops;
+mod ports;
 mod protos;
 mod support;
 
@@ -16,10 +17,11 @@ use tfport_ir::{Diagnostic, Graph, Result, Setting, phrase};
 
 pub use file::Emitted;
 pub use names::CHANNELS_FIRST;
+pub use ports::{PortChanges, sizes_as_nchw};
 pub use support::{unsupported, unsupported_ports};
 
 /// The opsets that can be written.
-pub const OPSETS: RangeInclusive<u32> = 15..=21;
+pub const OPSETS: RangeInclusive<u32> = 13..=28;
 
 /// How a model is written.
 #[derive(Debug, Clone)]
@@ -28,6 +30,10 @@ pub struct Options {
     pub opset: u32,
     /// Drops the guards that fail a feed which TensorFlow rejects: the model's assertions, and the checks on ids and sizes.
     pub unchecked_ids: bool,
+    /// The inputs that have another name or layout in the file.
+    pub inputs: PortChanges,
+    /// The outputs that do.
+    pub outputs: PortChanges,
     /// The name of the file beside the model that takes the weights, if they need one.
     pub data_file: String,
     /// The size past which they do. Protobuf allows no more than the default.
@@ -39,6 +45,8 @@ impl Default for Options {
         Self {
             opset: 18,
             unchecked_ids: false,
+            inputs: PortChanges::default(),
+            outputs: PortChanges::default(),
             data_file: "model.onnx.data".into(),
             largest_file: file::PROTOBUF_LIMIT,
         }
@@ -60,6 +68,6 @@ pub fn emit(graph: &Graph, options: &Options) -> Result<Emitted> {
         return Err(problems);
     }
     let net = net::Net::new(options.opset, !options.unchecked_ids);
-    let main = ops::translate(&net, graph)?;
+    let main = ops::translate(&net, graph, options)?;
     Emitted::new(net.finish(main), graph, options)
 }

@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::Graph;
 
+use crate::Options;
 use crate::net::{Parts, Source, TensorId};
 
 /// A tensor that equals one of the user's has its name, such as `dense/Relu:0`.
@@ -34,12 +35,14 @@ impl Taken {
 pub struct Names(Vec<Option<String>>);
 
 impl Names {
-    pub fn new(parts: &Parts, graph: &Graph) -> Self {
+    pub fn new(parts: &Parts, graph: &Graph, options: &Options) -> Self {
         let (live, mut taken) = (live_tensors(parts), Taken::default());
         let mut names = vec![None; live.len()];
         let ports = || {
             let declared = parts.main.inputs.iter().chain(&parts.main.outputs);
-            declared.zip(graph.inputs().iter().chain(graph.outputs())).map(|(declared, (name, _))| (declared.id, name))
+            let inputs = graph.inputs().iter().map(|(name, _)| options.inputs.name(name));
+            let outputs = graph.outputs().iter().map(|(name, _)| options.outputs.name(name));
+            declared.map(|declared| declared.id).zip(inputs.chain(outputs))
         };
         // A port whose name is taken must not take another port's in turn.
         for (id, name) in ports() {

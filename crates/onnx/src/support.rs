@@ -12,6 +12,10 @@ const READ_ONLY: &str = "convert a signature that only reads, or evaluate this o
 const STRING_OPSET: u32 = 20;
 /// Each string of an axis that is joined takes a few nodes.
 const MOST_JOINED: usize = 64;
+/// `BitCast` came with this one.
+const BITCAST_OPSET: u32 = 26;
+/// onnxruntime has no kernels for the random operators of later opsets.
+const LAST_RANDOM_OPSET: u32 = 21;
 
 /// The nodes that [`crate::emit`] refuses, and why. A problem inside a branch or a loop is given for that node.
 /// What only an assertion needs is no problem if the options drop the assertions.
@@ -61,8 +65,12 @@ fn too_wide(what: &str, dtype: DType) -> Option<Diagnostic> {
 }
 
 fn before_string_opset(what: &str, options: &Options) -> Option<Diagnostic> {
-    let problem = needs_cut(&format!("{what} in opset {}", options.opset)).filter(|_| options.opset < STRING_OPSET)?;
-    Some(problem.with_help(phrase!("give {} {}, or {}", Setting::Opset, STRING_OPSET, give_cut())))
+    before_opset(STRING_OPSET, what, options)
+}
+
+fn before_opset(needed: u32, what: &str, options: &Options) -> Option<Diagnostic> {
+    let problem = needs_cut(&format!("{what} in opset {}", options.opset)).filter(|_| options.opset < needed)?;
+    Some(problem.with_help(phrase!("give {} {}, or {}", Setting::Opset, needed, give_cut())))
 }
 
 fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> {
@@ -71,8 +79,10 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
     match &node.op {
         Op::Const(constant) => not_utf8(constant),
         Op::Table(table) => table.shards.iter().find_map(|shard| not_utf8(&shard.values)),
-        Op::Bitcast(to) if to.is_float() || operand(0).dtype.is_float() => needs_cut("reinterpret the bits of a float"),
         Op::Text(text) => text_problem(text, graph, node, options),
+        Op::Bitcast(to) if to.is_float() || operand(0).dtype.is_float() => {
+            before_opset(BITCAST_OPSET, "reinterpret the bits of a float", options)
+        }
         Op::ParseExample(_) => needs_cut("parse a tf.Example"),
         Op::Cross(Cross::Joined(_)) => before_string_opset("join strings", options),
         Op::Cross(Cross::Hashed { .. }) if node.inputs.iter().any(|&input| is_free_text(graph, input)) => {
@@ -94,6 +104,10 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
                     .with_help("mend the divisor, on which TensorFlow fails too"),
             )
         }
+        Op::Random { .. } if options.opset > LAST_RANDOM_OPSET => Some(
+            Diagnostic::new(format_args!("onnxruntime cannot draw random numbers in opset {}", options.opset))
+                .with_help(phrase!("give {} {}", Setting::Opset, LAST_RANDOM_OPSET)),
+        ),
         Op::TableInsert | Op::TableRemove => writes_state("write to a table"),
         Op::Commit(_) => writes_state("keep state from one run to the next"),
         Op::Case(_) if node.types.iter().any(is_table) => writes_state("choose between tables"),

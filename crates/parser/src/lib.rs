@@ -14,3 +14,5 @@ mod saved_functions;
 mod source;
 
 pub use lower::supported_ops;
+
+pub use saved_functions::concrete_function_name;

@@ -11,6 +11,7 @@ use tfport_source::{Declared, Description, Identity, Import, Outline, ParsedFeat
 use crate::files::{Kind, ModelFile};
 use crate::import::Importer;
 use crate::interface;
+use crate::saved_functions::order_as_called;
 
 impl ModelFile {
     fn checkpoint_index(&self) -> Option<PathBuf> {
@@ -43,7 +44,9 @@ impl Source for ModelFile {
     }
 
     fn signatures(&self) -> Vec<Signature> {
-        interface::signatures(&self.meta)
+        let mut signatures = interface::signatures(&self.meta);
+        signatures.iter_mut().for_each(|signature| order_as_called(self.graph(), signature));
+        signatures
     }
 
     fn identity(&self) -> Result<Identity> {

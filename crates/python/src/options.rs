@@ -12,6 +12,7 @@ use tfport_convert::{Destination, Driver};
 #[pyo3(from_item_all)]
 pub struct ModelOptions {
     signature: Option<String>,
+    concrete_function: Option<usize>,
     tags: Option<Vec<String>>,
     inputs: Option<Vec<String>>,
     outputs: Option<Vec<String>>,
@@ -28,6 +29,7 @@ impl ModelOptions {
     pub fn build(self) -> Result<Options> {
         let mut options = Options::new().outputs(self.outputs.unwrap_or_default());
         options = self.signature.into_iter().fold(options, Options::signature);
+        options = self.concrete_function.into_iter().fold(options, Options::concrete_function);
         options = self.tags.into_iter().filter(|tags| !tags.is_empty()).fold(options, Options::tags);
         options = self.assets.into_iter().fold(options, Options::assets);
         options = self.max_iterations.into_iter().fold(options, Options::max_iterations);
@@ -62,6 +64,10 @@ pub struct TargetOptions {
     name: Option<String>,
     opset: Option<u32>,
     unchecked_ids: Option<bool>,
+    rename_inputs: Option<Vec<String>>,
+    rename_outputs: Option<Vec<String>>,
+    inputs_as_nchw: Option<Vec<String>>,
+    outputs_as_nchw: Option<Vec<String>>,
     max_batch_size: Option<u32>,
     schema: Option<String>,
     bind: Option<Vec<(String, String)>>,
@@ -91,6 +97,11 @@ impl TargetOptions {
             return Err(Error::new(format_args!(r#"`{keyword}` needs to="vespa""#)));
         }
         let options = OnnxOptions::new().cut(self.cut == Some(true)).unchecked_ids(self.unchecked_ids == Some(true));
+        let options = options
+            .rename_inputs(self.rename_inputs.iter().flatten())
+            .rename_outputs(self.rename_outputs.iter().flatten())
+            .inputs_as_nchw(self.inputs_as_nchw.iter().flatten())
+            .outputs_as_nchw(self.outputs_as_nchw.iter().flatten());
         Ok(self.opset.into_iter().fold(options, OnnxOptions::opset))
     }
 
@@ -100,6 +111,10 @@ impl TargetOptions {
     }
 
     fn vespa(&self) -> Result<VespaOptions> {
+        let for_ports = [&self.rename_inputs, &self.rename_outputs, &self.inputs_as_nchw, &self.outputs_as_nchw];
+        if for_ports.into_iter().flatten().any(|names| !names.is_empty()) {
+            return Err(Error::new("only the ports of an ONNX file can be renamed or ordered as NCHW"));
+        }
         let precompute = self.precompute == Some(true);
         if precompute && !self.has_bindings() {
             return Err(Error::new("`precompute` needs `bind`"));

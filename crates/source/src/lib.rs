@@ -13,7 +13,7 @@ use tfport_files::OpenFiles;
 use tfport_ir::{Composite, Diagnostic, Fold, Graph, Input, Interface, Label, Origin, Result};
 
 pub use outline::{NodeKind, Outline, OutlineNode};
-pub use request::{Declared, Request, Signature, narrow, with_symbols};
+pub use request::{Declared, Request, Signature, is_traced_name, narrow, with_symbols};
 
 /// A model whose files have been found and decoded.
 pub trait Source: Send + Sync {

@@ -162,8 +162,22 @@ fn add_features(interface: &mut Interface, model: &mut dyn Import) -> Result<()>
 
 /// For each name, the offered port of that key, or else the tensor of that name.
 fn resolve(offered: &[Declared], names: &[String]) -> Vec<Declared> {
-    let by_key = |typed: Declared| offered.iter().find(|port| port.key == typed.key).cloned().unwrap_or(typed);
-    names.iter().map(|name| by_key(Declared::typed(name))).collect()
+    let find = |typed: Declared| {
+        let by_key = offered.iter().find(|port| port.key == typed.key);
+        let as_traced = || offered.iter().find(|port| is_traced_name(&typed.key, &port.key, &port.tensor));
+        by_key.or_else(as_traced).map(|port| Declared { key: typed.key.clone(), ..port.clone() }).unwrap_or(typed)
+    };
+    names.iter().map(|name| find(Declared::typed(name))).collect()
+}
+
+/// Whether `name` is what a port is called inside the function that TensorFlow 2 exported, which is the name that
+/// tf2onnx takes: `x:0` for the argument `x`, and `Identity:0`, `Identity_1:0` and so on for the results.
+pub fn is_traced_name(name: &str, key: &str, tensor: &str) -> bool {
+    let (node, port) = Label::split(tensor);
+    if node.contains("PartitionedCall") {
+        return name == if port == 0 { "Identity:0".into() } else { format!("Identity_{port}:0") };
+    }
+    name.strip_suffix(":0") == Some(key) && node.strip_suffix(key).is_some_and(|scope| scope.ends_with(['_', '/']))
 }
 
 /// The more exact of two descriptions of one shape; `None` if they disagree.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use tfport_convert::Manifest;
+use tfport_convert::{Manifest, channels_last};
 use tfport_model::{Error, Feed, Model, Outputs, Result};
 use tfport_onnx::CHANNELS_FIRST;
 use tfport_tensor::Tensor;
@@ -53,12 +53,13 @@ impl Converted for OnnxModel {
         let inputs = self.inputs(feed)?;
         let results: Outputs = self.session.run(&inputs)?.into_iter().collect();
         let find = |key: &str| {
-            let renamed =
-                self.manifest.as_ref().and_then(|manifest| manifest.document().outputs.get(key)?.onnx.name.as_deref());
+            let entry = self.manifest.as_ref().and_then(|manifest| manifest.document().outputs.get(key));
+            let renamed = entry.and_then(|entry| entry.onnx.name.as_deref());
             let only = || results.iter().exactly_one().ok().filter(|_| outputs.len() == 1 && self.manifest.is_none());
-            results.get(renamed.unwrap_or(key)).ok().or_else(|| Some(only()?.1)).cloned()
+            let result = results.get(renamed.unwrap_or(key)).ok().or_else(|| Some(only()?.1))?;
+            Some(if entry.is_some_and(|entry| entry.onnx.nchw) { channels_last(result) } else { Ok(result.clone()) })
         };
-        Ok(outputs.iter().filter_map(|&key| Some((key.to_owned(), find(key)?))).collect())
+        outputs.iter().filter_map(|&key| Some(find(key)?.map(|result| (key.to_owned(), result)))).collect()
     }
 
     fn trace(&mut self, feed: &Feed) -> Result<Outputs> {
@@ -72,14 +73,4 @@ impl Converted for OnnxModel {
         });
         restored.collect()
     }
-}
-
-/// `[b, c, space..]` as `[b, space.., c]`.
-fn channels_last(tensor: &Tensor) -> Result<Tensor> {
-    let [batch, channels, space @ ..] = tensor.shape() else { return Ok(tensor.clone()) };
-    let cells: usize = space.iter().product();
-    let order =
-        itertools::iproduct!(0..*batch, 0..cells, 0..*channels).map(|(b, cell, c)| (b * channels + c) * cells + cell);
-    let moved = tensor.reshape(&[tensor.len()])?.take_rows(&order.collect_vec())?;
-    Ok(moved.reshape(&[&[*batch], space, &[*channels]].concat())?)
 }

@@ -46,6 +46,36 @@ fn the_flags_of_tf2onnx_work() {
 }
 
 #[test]
+fn ports_are_renamed_in_order_or_by_name() {
+    let shell = Shell::new();
+    let convert = "convert --saved-model @ranker/model --output m.onnx --opset 13";
+    shell.succeeds(&format!("{convert} --inputs user:0,genre:0,price:0 --rename-inputs u,g --rename-outputs score=s"));
+    let manifest: serde_json::Value = serde_json::from_str(&shell.read("m.manifest.json")).unwrap();
+    assert_eq!(manifest["inputs"]["g"]["input"], "genre:0");
+    assert_eq!(manifest["inputs"]["price:0"]["input"], "price:0");
+    assert_eq!(manifest["outputs"]["score"]["name"], "s");
+    for (flags, reason) in [
+        ("--rename-inputs a,b,c,d", "no input is left to be named `d`"),
+        ("--rename-inputs usr=u", "no input is named `usr`"),
+        ("--rename-outputs user", "two ports would be named `user`"),
+        ("--inputs-as-nchw price:0", "only four axes"),
+        ("--concrete_function 9", "no concrete function 9"),
+    ] {
+        shell.fails(&format!("{convert} {flags}"), reason);
+    }
+}
+
+#[test]
+fn every_other_flag_of_tf2onnx_gets_advice() {
+    let flags = "--keras --tflite --tfjs --ignore_default --use_default --use-graph-names --dequantize --custom-ops \
+        --extra_opset --load_op_libraries --target --continue_on_error --verbose -v --debug --output_frozen_graph";
+    for flag in flags.split_whitespace() {
+        let outcome = Shell::new().run(&format!("convert {flag} x --output m.onnx"));
+        assert!(outcome.status == 2 && outcome.stderr.contains(&format!("{flag} is a flag of tf2onnx")), "{flag}");
+    }
+}
+
+#[test]
 fn a_sample_is_a_feed_in_every_format() {
     let shell = Shell::new();
     let answers = ["npz", "json", "jsonl", "yaml"].map(|format| {

@@ -23,6 +23,9 @@ pub use call::Call;
 pub use flow::Turn;
 pub use wire::{Operand, Wire};
 
+/// `Identity` takes a sequence from this opset on.
+const SEQUENCE_IDENTITY_OPSET: u32 = 14;
+
 /// The position of a tensor in [`Parts::tensors`].
 pub type TensorId = usize;
 
@@ -233,6 +236,15 @@ impl Net {
         if dtype == DType::String { self.text(b"") } else { self.number(dtype, 0.0) }
     }
 
+    /// A sequence that equals this one, from a node of its own.
+    fn sequence_copy<'n>(&'n self, sequence: Wire<'n>) -> Wire<'n> {
+        let dtype = sequence.dtype;
+        let longer = self.call("SequenceInsert", dtype).with(sequence).with(self.zero(dtype)).gives(dtype);
+        let inputs = [Some(longer.id)].into_iter().collect();
+        let erase = Operation { op: "SequenceErase", inputs, attributes: Vec::new() };
+        Wire { id: self.state.borrow_mut().step(erase, 1, false), ..sequence }
+    }
+
     /// Builds a graph with inputs of these forms. It may use any tensor of the graphs around it.
     pub fn body<'n>(&'n self, inputs: &[Form], build: impl FnOnce(&[Wire<'n>]) -> Vec<(Wire<'n>, Form)>) -> Body {
         let (origin, wires) = {
@@ -244,6 +256,11 @@ impl Net {
         };
         let mut results = build(&wires);
         self.wait_for_guards(&mut results);
+        if self.opset < SEQUENCE_IDENTITY_OPSET {
+            for (sequence, _) in results.iter_mut().filter(|(_, form)| form.is_sequence) {
+                *sequence = self.sequence_copy(*sequence);
+            }
+        }
         let state = &mut *self.state.borrow_mut();
         let mut taken = rustc_hash::FxHashSet::default();
         let mut outputs = Vec::new();

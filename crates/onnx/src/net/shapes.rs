@@ -5,6 +5,11 @@ use tfport_tensor::DType::{Bool, I64, String};
 
 use super::{Attribute, Net, Operand, Source, Weight, Wire};
 
+/// From this opset on, `Reshape` can take a zero for a size.
+const ZERO_SIZE_OPSET: u32 = 14;
+/// From this one on, `Shape` can give a part of the sizes.
+const SHAPE_PART_OPSET: u32 = 15;
+
 impl Net {
     pub fn sizes(&self, sizes: &[usize]) -> Wire<'_> {
         self.ints(&sizes.iter().map(|&size| size as i64).collect_vec())
@@ -30,11 +35,17 @@ impl<'n> Wire<'n> {
 
     /// The sizes from this axis on.
     pub fn shape_from(self, axis: usize) -> Self {
+        if self.net.opset < SHAPE_PART_OPSET {
+            return self.shape().slice(0, axis as i64, i64::MAX);
+        }
         self.call("Shape").set("start", axis as i64).gives(I64)
     }
 
     /// The sizes of the axes from `start` to before `end`.
     pub fn shape_part(self, start: usize, end: usize) -> Self {
+        if self.net.opset < SHAPE_PART_OPSET {
+            return self.shape().slice(0, start as i64, end as i64);
+        }
         self.call("Shape").set("start", start as i64).set("end", end as i64).gives(I64)
     }
 
@@ -45,7 +56,29 @@ impl<'n> Wire<'n> {
 
     /// A zero in `shape` is a size of zero.
     pub fn reshape(self, shape: Self) -> Self {
-        self.call("Reshape").with(shape).set("allowzero", true).done()
+        if self.net.opset >= ZERO_SIZE_OPSET {
+            return self.call("Reshape").with(shape).set("allowzero", true).done();
+        }
+        let known = shape.as_constant().and_then(|sizes| sizes.load().and_then(|sizes| sizes.to_f64s()).ok());
+        if known.is_some_and(|sizes| !sizes.contains(&0.0)) {
+            return self.call("Reshape").with(shape).done();
+        }
+        self.reshape_by_copying_zeros(shape)
+    }
+
+    /// In the old `Reshape`, a zero copies the operand's size on that axis. So the operand first gets an axis for each
+    /// of `shape`, of size 0 where that has a zero and of size 1 elsewhere, before one that holds its elements.
+    fn reshape_by_copying_zeros(self, shape: Self) -> Self {
+        let net = self.net;
+        let is_zero = shape.call("Equal").data(0).gives(Bool);
+        let choose = |condition: Self, a: Self, b: Self| net.call("Where", I64).with(condition).data(a).data(b).done();
+        let stacked = self.call("Reshape").with(net.concat(&[shape.filled(1), net.ints(&[-1])], 0)).done();
+        let ends = net.concat(&[choose(is_zero, net.int(0), net.int(1)), net.ints(&[i64::MAX])], 0);
+        let emptied = stacked.call("Slice").with(ends.filled(0)).with(ends).done();
+        // A zero does not fit an operand that has elements, so it then becomes a size that fails.
+        let is_empty = self.call("Size").gives(I64).call("Equal").data(0).gives(Bool);
+        let zero = choose(is_empty, net.int(0), net.int(-2));
+        emptied.call("Reshape").with(choose(is_zero, zero, shape)).done()
     }
 
     /// A zero in `sizes` keeps the size of that axis, and -1 takes what is left.

@@ -31,21 +31,38 @@ use tfport_passes::idioms::{leaky_relu, printed_integers};
 
 use self::lists::List;
 use self::tables::Encoders;
+use crate::Options;
 use crate::net::{Body, Form, Net, Wire};
+use crate::ports::{FROM_NCHW, TO_NCHW, sizes_as_nchw};
 
-pub fn translate(net: &Net, graph: &Graph) -> Result<Body> {
+pub fn translate(net: &Net, graph: &Graph, options: &Options) -> Result<Body> {
     let encoders = Encoders::new(graph)?;
 
     if !net.checked {
         net.note("there are no guards, so a feed that TensorFlow rejects may get an answer, and a negative id counts from the end");
     }
-    let forms = graph.inputs().iter().map(|(_, value)| form(graph.ty(*value))).collect_vec();
+    let port_form = |(name, value): &(String, Value), nchw: &[String]| match graph.ty(*value) {
+        ty if nchw.contains(name) => Form::tensor(ty.dtype, ty.shape.as_deref().map(sizes_as_nchw)),
+        ty => form(ty),
+    };
+    let forms = graph.inputs().iter().map(|input| port_form(input, &options.inputs.nchw)).collect_vec();
     Ok(net.body(&forms, |inputs| {
-        guards::input_sizes(net, graph, inputs);
+        let mut inputs = inputs.to_vec();
+        for (wire, (name, _)) in inputs.iter_mut().zip(graph.inputs()) {
+            if options.inputs.nchw.contains(name) {
+                *wire = wire.transpose(&FROM_NCHW);
+            }
+        }
+        guards::input_sizes(net, graph, &inputs);
         let inputs = inputs.iter().map(|&wire| Held::Tensor(wire)).collect_vec();
         let outputs = graph.output_values();
         let scope = Scope::new(Context { net, encoders: &encoders }, graph, &inputs, &outputs);
-        outputs.iter().map(|&value| (scope.wire(value), form(graph.ty(value)))).collect()
+        let result = |output @ (name, value): &(String, Value)| {
+            let wire = scope.wire(*value);
+            let wire = if options.outputs.nchw.contains(name) { wire.transpose(&TO_NCHW) } else { wire };
+            (wire, port_form(output, &options.outputs.nchw))
+        };
+        graph.outputs().iter().map(result).collect()
     }))
 }
 
@@ -198,6 +215,9 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
             Some(alpha) => x[1].call("LeakyRelu").set("alpha", alpha).done(),
             None => x[2].unless(x[0], x[1]),
         }),
+        Op::Bitcast(to) if to.is_float() || site.wire(0).dtype.is_float() => {
+            site.wire(0).call("BitCast").set("to", *to).gives(*to)
+        }
         Op::Cast(dtype) | Op::Bitcast(dtype) => channels::elementwise(site, |x| x[0].cast(*dtype)),
 
         Op::Shape => layout::shape(site),

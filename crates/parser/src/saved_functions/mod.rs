@@ -8,15 +8,18 @@ mod objects;
 mod ports;
 
 use itertools::Itertools;
+use tfport_ir::{Diagnostic, Label, Result, Setting, bail, phrase};
 use tfport_proto::tensorflow::attr_value::{ListValue, Value as Attr};
 use tfport_proto::tensorflow::op_def::ArgDef;
 use tfport_proto::tensorflow::{
-    AttrValue, FunctionDef, MetaGraphDef, NameAttrList, NodeDef, SignatureDef, TensorShapeProto,
+    AttrValue, FunctionDef, GraphDef, MetaGraphDef, NameAttrList, NodeDef, SignatureDef, TensorShapeProto,
 };
+use tfport_source::Signature;
 
 use self::captures::Captures;
 use self::objects::Trace;
 use crate::attrs::Attrs;
+use crate::files::ModelFile;
 use crate::interface::signatures;
 
 /// Does nothing to a model that has signatures of its own.
@@ -24,9 +27,42 @@ pub(crate) fn add_signatures(meta: &mut MetaGraphDef) {
     let Some(objects) = meta.object_graph_def.as_ref().filter(|_| signatures(meta).is_empty()) else { return };
     let captures = Captures::new(meta, objects);
     let entries = objects::traces(objects).iter().filter_map(|trace| entry(meta, &captures, trace)).collect_vec();
-    for Entry { name, nodes, signature } in entries {
-        meta.graph_def.get_or_insert_default().node.extend(nodes);
-        meta.signature_def.insert(name, signature);
+    entries.into_iter().for_each(|entry| entry.add_to(meta));
+}
+
+/// The signature that calls a trace of the root object's `__call__`, which any SavedModel has on request.
+pub fn concrete_function_name(index: usize) -> String {
+    format!("__call__[{index}]")
+}
+
+fn concrete_function_index(signature: &str) -> Option<usize> {
+    signature.strip_prefix("__call__[")?.strip_suffix(']')?.parse().ok()
+}
+
+impl ModelFile {
+    /// Adds the signature, if it is a [`concrete_function_name`].
+    pub fn offer_concrete_function(&mut self, signature: &str) -> Result<()> {
+        let Some(index) = concrete_function_index(signature) else { return Ok(()) };
+        let meta = &self.meta;
+        let traces = meta.object_graph_def.iter().flat_map(objects::traces_of_call).collect_vec();
+        let (Some(objects), Some(trace)) = (&meta.object_graph_def, traces.get(index)) else {
+            let problem = format!("there is no concrete function {index}: the model's `__call__` has {}", traces.len());
+            return Err(Diagnostic::new(problem).with_help(phrase!("count from 0, or give {}", Setting::Signature)));
+        };
+        let Some(entry) = entry(meta, &Captures::new(meta, objects), trace) else {
+            bail!("concrete function {index} does not take and give tensors as was recorded for it");
+        };
+        entry.add_to(&mut self.meta);
+        Ok(())
+    }
+}
+
+/// Puts the ports of a concrete function in the order of its arguments and results, by which they are renamed.
+pub(crate) fn order_as_called(graph: &GraphDef, signature: &mut Signature) {
+    if concrete_function_index(&signature.name).is_some() {
+        let position = |tensor: &str| graph.node.iter().position(|node| node.name == Label::split(tensor).0);
+        signature.inputs.sort_by_cached_key(|input| position(&input.tensor));
+        signature.outputs.sort_by_key(|output| Label::split(&output.tensor).1);
     }
 }
 
@@ -35,6 +71,13 @@ struct Entry {
     name: String,
     nodes: Vec<NodeDef>,
     signature: SignatureDef,
+}
+
+impl Entry {
+    fn add_to(self, meta: &mut MetaGraphDef) {
+        meta.graph_def.get_or_insert_default().node.extend(self.nodes);
+        meta.signature_def.insert(self.name, self.signature);
+    }
 }
 
 /// `None` if the function gives nothing, or if its arguments or results are not those that were recorded for it.

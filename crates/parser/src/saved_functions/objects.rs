@@ -62,8 +62,14 @@ pub(super) fn traces(objects: &SavedObjectGraph) -> Vec<Trace<'_>> {
     found.find(|traces| !traces.is_empty()).unwrap_or_default()
 }
 
-/// Traces for training give way to the others. If several are left, each gets a number.
-fn traces_of<'m>(objects: &'m SavedObjectGraph, reached: &Reached<'m>) -> Vec<Trace<'m>> {
+/// Every trace of the root object's `__call__`, in the order in which TensorFlow lists them.
+pub(super) fn traces_of_call(objects: &SavedObjectGraph) -> Vec<Trace<'_>> {
+    let call = breadth_first(objects).into_iter().find(|reached| reached.path == ["__call__"]);
+    let traces = call.iter().flat_map(|call| all_traces(objects, call)).enumerate();
+    traces.map(|(index, trace)| Trace { name: super::concrete_function_name(index), ..trace }).collect()
+}
+
+fn all_traces<'m>(objects: &'m SavedObjectGraph, reached: &Reached<'m>) -> Vec<Trace<'m>> {
     let (functions, spec) = match &reached.object.kind {
         Some(Kind::Function(function)) => (&function.concrete_functions[..], &function.function_spec),
         Some(Kind::BareConcreteFunction(bare)) => {
@@ -76,7 +82,12 @@ fn traces_of<'m>(objects: &'m SavedObjectGraph, reached: &Reached<'m>) -> Vec<Tr
         let saved = objects.concrete_functions.get(function)?;
         Some(Trace { name: reached.path.join("."), function, saved, arguments: arguments(saved, &parameters)? })
     };
-    let mut traces = functions.iter().filter_map(trace).collect_vec();
+    functions.iter().filter_map(trace).collect()
+}
+
+/// Traces for training give way to the others. If several are left, each gets a number.
+fn traces_of<'m>(objects: &'m SavedObjectGraph, reached: &Reached<'m>) -> Vec<Trace<'m>> {
+    let mut traces = all_traces(objects, reached);
     if !traces.iter().all(is_for_training) {
         traces.retain(|trace| !is_for_training(trace));
     }

@@ -14,6 +14,7 @@ class ModelOptions(TypedDict, total=False):
     """Which part of a model to load, and within which limits."""
 
     signature: str | None
+    concrete_function: int
     tags: Sequence[str]
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -32,6 +33,10 @@ class ConvertOptions(ModelOptions, total=False):
     cut: bool
     opset: int
     unchecked_ids: bool
+    rename_inputs: Sequence[str] | Mapping[str, str]
+    rename_outputs: Sequence[str] | Mapping[str, str]
+    inputs_as_nchw: Sequence[str]
+    outputs_as_nchw: Sequence[str]
     name: str
     max_batch_size: int
     schema: str
@@ -48,6 +53,10 @@ def _names(value: str | Iterable[str]) -> list[str]:
 
 def _list(value: str | Iterable[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
+
+
+def _new_names(value: str | Iterable[str] | Mapping[str, str]) -> list[str]:
+    return [f"{old}={new}" for old, new in value.items()] if isinstance(value, Mapping) else _names(value)
 
 
 def _sizes(shape: str | int | Iterable[int | str | None]) -> str:
@@ -71,6 +80,10 @@ _NORMALISERS: dict[str, Callable[[Any], object]] = {
     "set": lambda values: [(name, _json_or_text(value)) for name, value in values.items()],
     "ragged": lambda features: [_names(parts) for parts in _list(features)],
     "sparse": lambda features: [_names(parts) for parts in _list(features)],
+    "rename_inputs": _new_names,
+    "rename_outputs": _new_names,
+    "inputs_as_nchw": _names,
+    "outputs_as_nchw": _names,
     "memory_limit": str,
     "bind": lambda features: list(features.items()),
 }

@@ -41,3 +41,15 @@ fn a_model_with_only_a_saver_is_refused() {
     let refusal = Model::load(folder.path()).unwrap_err().to_string();
     assert!(refusal.contains("no signature, and no saved function"), "{refusal}");
 }
+
+#[test]
+fn a_concrete_function_is_chosen_by_its_number() {
+    let load = |index| Model::load_with(testdata("unsigned/model"), &Options::new().concrete_function(index));
+    let scores = |index| {
+        let outputs = load(index).unwrap().session().run(&feed(r#"{"word": ["red"], "weight": [2]}"#)).unwrap();
+        outputs.get("score").unwrap().to_f64s().unwrap()
+    };
+    // The first was traced for training.
+    assert_eq!([scores(0), scores(1)], [[0.0], [19.0]]);
+    assert!(load(2).unwrap_err().message().contains("`__call__` has 2"));
+}

@@ -11,7 +11,11 @@ use crate::run_converted;
 /// The start of the message with which the case is refused at this opset, if it is.
 fn expected_refusal(case: &Case, opset: u32) -> Option<&'static str> {
     let mut rows = include_str!("refusals.tsv").lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>());
-    let row = rows.find(|row| row[0] == case.name && opset <= row[1].parse().unwrap())?;
+    let covers = |opsets: &str| match opsets.strip_prefix("from ") {
+        Some(first) => opset >= first.parse().unwrap(),
+        None => opset <= opsets.parse().unwrap(),
+    };
+    let row = rows.find(|row| row[0] == case.name && covers(row[1]))?;
     Some(row[2])
 }
 
