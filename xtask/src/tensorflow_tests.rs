@@ -1,17 +1,22 @@
-//! Installs TensorFlow under target/, and has it run the graphs that `--cut` writes.
+//! Installs TensorFlow under target/, and has it run the graphs that `--cut` writes and save live models.
 
 use std::process::Command;
 
 use anyhow::Result;
 
-use crate::shell;
+use crate::{python_tests, shell};
 
 /// Models in testdata/models that need a cut, and their signatures.
 const CASES: [(&str, &str); 2] = [("hashed", "serving_default"), ("bags", "examples")];
 
 /// A Python that has TensorFlow.
 pub fn python() -> Result<std::path::PathBuf> {
-    shell::python("tensorflow", &["tensorflow-cpu==2.22.0"])
+    python_with(&[])
+}
+
+/// A Python that has TensorFlow, and these packages too.
+pub fn python_with(packages: &[&str]) -> Result<std::path::PathBuf> {
+    shell::python("tensorflow", &[&["tensorflow-cpu==2.22.0"], packages].concat())
 }
 
 pub fn run() -> Result<()> {
@@ -28,7 +33,13 @@ pub fn run() -> Result<()> {
             check.arg("xtask/check_cut_graph.py").args([manifest, feed, encoded]).env("TF_CPP_MIN_LOG_LEVEL", "3"),
         )?;
     }
-    Ok(())
+    live_models()
+}
+
+/// Tests the Python package on Keras models and functions in memory.
+fn live_models() -> Result<()> {
+    let packages = [&python_tests::TOOLS[..], &["tf-keras==2.22.0", "onnxruntime==1.32.0"]].concat();
+    python_tests::build_and_test(&python_with(&packages)?, "xtask/check_live_models.py")
 }
 
 fn tfport(command: &str) -> Command {

@@ -1,12 +1,14 @@
 """Checking and converting models."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from tfport import _native
 from tfport._arrays import Array, Feed, PathLike, feed_to_native, named_from_native
 from tfport._error import Error, from_native
+from tfport._live import Source, as_path
 from tfport._options import ConvertOptions, ModelOptions, options_to_native
 
 Target = Literal["onnx", "triton", "vespa"]
@@ -25,23 +27,33 @@ class Conversion:
 
 
 def convert(
-    model: PathLike, output: PathLike, *, to: Target | None = None, **options: Unpack[ConvertOptions]
+    model: Source,
+    output: PathLike,
+    *,
+    to: Target | None = None,
+    input_signature: Sequence[Any] | None = None,
+    **options: Unpack[ConvertOptions],
 ) -> Conversion:
-    """Converts a model. `to` may be left out if `output` ends in `.onnx`."""
-    written = _native.convert(model, output, to, options_to_native(options, ConvertOptions.__optional_keys__))
+    """Converts any model that `load` takes. `to` may be left out if `output` ends in `.onnx`."""
+    native_options = options_to_native(options, ConvertOptions.__optional_keys__)
+    with as_path(model, input_signature) as path:
+        written = _native.convert(path, output, to, native_options)
     return Conversion(tuple(written["files"]), written["manifest"], tuple(written["notes"]), tuple(written["fields"]))
 
 
 def check(
-    model: PathLike,
+    model: Source,
     *,
     to: Target | None = None,
     cut: bool = False,
     weights: bool = False,
+    input_signature: Sequence[Any] | None = None,
     **options: Unpack[ModelOptions],
 ) -> list[Error]:
     """Every problem with a model, or with converting it `to` a target. `weights` also reads the data."""
-    problems = _native.check(model, to, cut, weights, options_to_native(options, ModelOptions.__optional_keys__))
+    native_options = options_to_native(options, ModelOptions.__optional_keys__)
+    with as_path(model, input_signature) as path:
+        problems = _native.check(path, to, cut, weights, native_options)
     return [from_native([problem]) for problem in problems]
 
 

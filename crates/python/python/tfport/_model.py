@@ -1,10 +1,14 @@
 """Loading and running models."""
 
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 from tfport import _native
-from tfport._arrays import Array, Feed, PathLike, feed_to_native, named_from_native
+from tfport._arrays import Array, Feed, feed_to_native, named_from_native
+from tfport._live import Source, as_path
 from tfport._options import ModelOptions, options_to_native
 
 
@@ -26,8 +30,14 @@ def _ports(fields: list[tuple[str, str, list[int | str | None] | None]]) -> tupl
 class Model:
     """A loaded model. Its weights stay in their files, and many threads may run it at once."""
 
-    def __init__(self, path: PathLike, **options: Unpack[ModelOptions]) -> None:
-        self._model = _native.Model(path, options_to_native(options, ModelOptions.__optional_keys__))
+    def __init__(
+        self, path: Source, *, input_signature: Sequence[Any] | None = None, **options: Unpack[ModelOptions]
+    ) -> None:
+        native_options = options_to_native(options, ModelOptions.__optional_keys__)
+        with ExitStack() as files:
+            self._model = _native.Model(files.enter_context(as_path(path, input_signature)), native_options)
+            # The files of a live model hold its weights, so they last as long as this object.
+            weakref.finalize(self, files.pop_all().close)
         self.signature = self._model.signature()
         self.inputs = _ports(self._model.inputs())
         self.outputs = _ports(self._model.outputs())
@@ -43,6 +53,9 @@ class Model:
         return f"<tfport.Model: {[port.name for port in self.inputs]} -> {[port.name for port in self.outputs]}>"
 
 
-def load(path: PathLike, **options: Unpack[ModelOptions]) -> Model:
-    """Loads a SavedModel, a GraphDef, a checkpoint or a channel spec."""
-    return Model(path, **options)
+def load(path: Source, *, input_signature: Sequence[Any] | None = None, **options: Unpack[ModelOptions]) -> Model:
+    """Loads a SavedModel, a GraphDef, a checkpoint or a channel spec, or a live Keras model or `tf.function`.
+
+    `input_signature` has the specs of the arguments, for a live model that does not state them.
+    """
+    return Model(path, input_signature=input_signature, **options)
