@@ -6,6 +6,7 @@ mod codegen;
 mod differential;
 mod fuzz;
 mod installs;
+mod keras_sweep;
 mod layers;
 mod onnx_tests;
 mod op_table;
@@ -37,8 +38,10 @@ enum Task {
     VespaClasspath,
     /// Runs converted models in Vespa's Java code
     VespaTests(vespa::Arguments),
-    /// Installs TensorFlow under target/, and has it run the graphs that --cut writes
+    /// Installs TensorFlow under target/, and has it run the graphs that --cut writes and save live models
     TensorflowTests,
+    /// Exports each of keras.ops and keras.layers, and compares the runtime and ONNX with TensorFlow
+    KerasSweep(keras_sweep::Arguments),
     /// Compares the runtime and the converted models with TensorFlow, on random graphs and edge values
     Differential(differential::Arguments),
     /// The process in which `differential` runs the engines
@@ -55,6 +58,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Installs => installs::run(),
         Task::Clippy => clippy::run(),
+        Task::KerasSweep(arguments) => keras_sweep::run(&arguments),
         Task::Layers => layers::run(),
         Task::PythonTests => python_tests::run(),
         Task::Codegen(arguments) => codegen::run(&arguments),

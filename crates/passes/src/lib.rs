@@ -11,6 +11,7 @@ mod pattern;
 pub mod recurrent;
 mod trim;
 pub mod unbatch;
+mod unread_state;
 
 pub use fourier::spell_out_fourier;
 pub use fuse::{fold_symmetry, fuse};

@@ -6,6 +6,8 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_ir::{Builder, Dim, Fold, Graph, NodeId, Op, Result, Site, Type, Value, Values};
 
+use crate::unread_state::without_unread_state;
+
 const BATCH: &str = "batch";
 
 /// What becomes of the inputs that no output needs.
@@ -27,6 +29,8 @@ pub fn settle_inputs(
     unused: Unused,
     preferred: &dyn Fn(&str) -> bool,
 ) -> Result<Graph> {
+    let stateless = without_unread_state(graph, folder)?;
+    let graph = stateless.as_ref().unwrap_or(graph);
     let must_run = |op: &Op| matches!(op, Op::Commit(_)) || op.has_effect() && unused != Unused::DropWithAssertions;
     let effects = graph.nodes().filter(|(_, node)| must_run(&node.op)).map(|(id, _)| id);
     let needed = graph.ancestors(graph.output_values().iter().map(|value| value.node).chain(effects));

@@ -13,6 +13,7 @@ pub(super) const OPS: Ops = &[
     ("ScatterNd ScatterNdNonAliasingAdd TensorScatterAdd TensorScatterSub", |cx| scatter(cx, Some(Reduce::Sum))),
     ("TensorScatterMin", |cx| scatter(cx, Some(Reduce::Min))),
     ("TensorScatterMax", |cx| scatter(cx, Some(Reduce::Max))),
+    ("XlaDynamicUpdateSlice", update_slice),
 ];
 
 fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
@@ -45,6 +46,25 @@ fn scatter(cx: &mut Lowering<'_>, reduce: Option<Reduce>) -> Result<Outputs> {
             [indices, updates] = [indices, updates].map(|x| x.gather(inside.op(Op::Where, &[]).flatten(), 0));
         }
         [x.op(Op::ScatterNd(reduce), &[indices, if op == "TensorScatterSub" { -updates } else { updates }])]
+    })
+}
+
+/// Keras's `slice_update`. XLA moves a block that would jut out until it fits.
+fn update_slice(cx: &mut Lowering<'_>) -> Result<Outputs> {
+    let operands @ [x, update, _] = cx.inputs()?;
+    ensure!(cx.rank(x)? == cx.rank(update)?, "the update must have as many axes as the tensor");
+    outputs(cx, operands, |[x, update, starts]| {
+        starts.with_rank(1).size(0).equals(x.int(x.rank() as i64)).require("there must be one start for each axis");
+        let mut placed = update;
+        let mut is_inside = x.int(1).cast(DType::Bool).broadcast(&[update.shape()]);
+        for axis in 0..x.rank() {
+            let room = x.size(axis) - update.size(axis);
+            (!room.less(0)).require("the update is larger than the tensor");
+            let before = starts.at(axis).cast(DType::I64).min(room).max(0);
+            placed = placed.pad(axis, before, room - before, placed.zero());
+            is_inside = is_inside.pad(axis, before, room - before, is_inside.zero());
+        }
+        [x.unless(is_inside, placed)]
     })
 }
 

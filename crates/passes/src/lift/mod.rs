@@ -6,6 +6,7 @@ mod bags;
 mod padding;
 mod partitions;
 mod repeats;
+mod signs;
 mod strings;
 mod tidy;
 
@@ -25,6 +26,7 @@ const PATTERNS: &[Pattern] = &[
     Pattern { name: "bag_by_unique", ends_at: |op| matches!(op, Op::EmbeddingBag(_)), rewrite: bags::bag },
     Pattern { name: "bag", ends_at: |op| *op == Op::Segment(Reduce::Sum), rewrite: bags::segment_sum },
     Pattern { name: "padded_batch", ends_at: slices_rows, rewrite: padding::slice },
+    Pattern { name: "negative_zero", ends_at: |op| *op == Op::Binary(Binary::And), rewrite: signs::negative_zero },
     Pattern { name: "cast_back", ends_at: |op| matches!(op, Op::Cast(_)), rewrite: tidy::cast_back },
     Pattern { name: "clamp_to_one_number", ends_at: |op| *op == Op::Binary(Binary::Min), rewrite: tidy::clamp },
     Pattern { name: "times_ones", ends_at: |op| *op == Op::Binary(Binary::Mul), rewrite: tidy::times_ones },

@@ -119,3 +119,14 @@ fn a_rehearsal_refuses_just_what_the_conversion_does() {
     // `counter` always, and `hashed` without the cut or for Vespa, since it mixes its examples.
     assert_eq!(refusals, 10);
 }
+
+#[test]
+fn a_seed_that_no_output_reads_is_no_state() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = crate::load("dropout");
+    model.to_onnx(folder.path().join("m.onnx"), &tfport::OnnxOptions::new()).unwrap();
+    let mut session = model.session();
+    for _ in 0..2 {
+        crate::assert_recorded_answers("dropout", &session.run(&crate::recorded_feed("dropout")).unwrap());
+    }
+}
