@@ -1,7 +1,11 @@
 //! What the targets share. A target passes if nothing panics, hangs or runs out of memory.
 
+mod recorded;
+
 use std::path::PathBuf;
 use std::sync::LazyLock;
+
+pub use recorded::Recorded;
 
 static SCRATCH: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
 

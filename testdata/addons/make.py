@@ -64,6 +64,22 @@ def main() -> None:
     in_files = table("in_files", 2, de.FileSystemSaver())
     save("in_files", in_files, lambda ids: {"vectors": in_files.lookup(ids)})
 
+    bags = de.shadow_ops.ShadowVariable(table("bags", 2), trainable=False)
+
+    def combine(ids: Any) -> Any:
+        sparse = tf.RaggedTensor.from_row_lengths(ids, [3, 0, tf.size(ids) - 3]).to_sparse()
+        return {
+            "unique": de.shadow_ops.embedding_lookup_unique(bags, ids, 2),
+            "sum": de.embedding_lookup_sparse(bags, sparse, None, name="sum", combiner="sum"),
+            "mean": de.safe_embedding_lookup_sparse(bags, sparse, name="mean", default_id=4),
+        }
+
+    save("bags", [bags, bags.params], combine)
+
+    layer = de.keras.layers.SquashedEmbedding(2, initializer=tf.keras.initializers.Constant(-1.0), init_capacity=8)
+    layer.params.upsert(tf.constant(KNOWN, tf.int64), VECTORS)
+    save("layer", layer, lambda ids: {"vectors": layer(tf.reshape(ids, [-1, 2]))})
+
     # Trained in two shards and served from one, which then loads every file.
     merged = table("merged", 1, de.FileSystemSaver())
     save("merged", merged, lambda ids: {"vectors": merged.lookup(ids)})

@@ -13,6 +13,7 @@ use tfport_proto::tensorflow::{
 use tfport_tensor::{DType, Tensor};
 
 use super::edges::{self, Edge, EdgeRow};
+use super::messages;
 use super::recipe::Inputs;
 use super::values::{Sampler, row_lengths};
 
@@ -45,6 +46,9 @@ pub(super) fn serialised(
                 let length = recipe.list_length.unwrap_or(length);
                 let edge = edges.iter().find(|edge| edge.row == row).map(|&edge| EdgeRow { row: 0, ..edge });
                 let mut draw = |count: usize| {
+                    if !uses.parsers.is_empty() {
+                        return list_of(&messages::serialised(inputs, &uses.parsers, &[count], sampler, &[])?);
+                    }
                     let values = sampler.tensor(feature.dtype, &[1, count], &uses)?;
                     list_of(&edges::put(values, &uses, first_port, edge.as_slice())?)
                 };

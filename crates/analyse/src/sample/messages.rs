@@ -7,9 +7,9 @@ use tfport_proto::encoding::{WireType, encode_key, encode_varint};
 use tfport_tensor::{DType, Tensor};
 
 use super::edges::EdgeRow;
-use super::examples;
 use super::recipe::Inputs;
 use super::values::{Sampler, row_lengths};
+use super::{csv, examples};
 
 /// Messages that all of the `parsers` can read. Edge values go only into Examples that are not inside another message.
 pub(super) fn serialised(
@@ -19,6 +19,13 @@ pub(super) fn serialised(
     sampler: &mut Sampler<'_>,
     edges: &[EdgeRow],
 ) -> Result<Tensor> {
+    if let Some(graph) = inputs.graph {
+        for &parser in parsers {
+            if let Op::Text(Text::Fields(format)) = &graph.node(parser).op {
+                return csv::lines(graph, &inputs.inner_uses, parser, format, shape, sampler);
+            }
+        }
+    }
     let field_of = |&parser: &NodeId| {
         let Op::Text(Text::ProtoField(field)) = inputs.graph?.node(parser).op else { return None };
         Some((parser, field))

@@ -3,6 +3,7 @@
 //! A [`Recipe`] is guessed, or else searched for, whose ordinary feed the model takes. Edge values then go into some of
 //! that feed's rows, and the rows that the model rejects become ordinary again.
 
+mod csv;
 mod edges;
 mod examples;
 mod messages;

@@ -32,7 +32,7 @@ pub(super) struct Uses<'a> {
     pub is_made_integer: bool,
     pub is_split_into_words: bool,
     pub is_parsed_as_number: bool,
-    /// The nodes of the outermost graph that parse the elements as Examples or other messages.
+    /// The nodes of the outermost graph that parse the elements as Examples, other messages or lines of CSV.
     pub parsers: Vec<NodeId>,
 }
 
@@ -58,7 +58,9 @@ impl<'a> AllUses<'a> {
                     None => Uses::default(),
                 };
                 uses.note(graph, node, operand);
-                if operand == 0 && matches!(node.op, Op::ParseExample(_) | Op::Text(Text::ProtoField(_))) {
+                if operand == 0
+                    && matches!(node.op, Op::ParseExample(_) | Op::Text(Text::ProtoField(_) | Text::Fields(_)))
+                {
                     uses.parsers.push(id);
                 }
                 let argument = operand.checked_sub(usize::from(matches!(node.op, Op::Case(_))));

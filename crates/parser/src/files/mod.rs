@@ -1,6 +1,7 @@
 //! Finds a TensorFlow model's files and decodes them. Files are mapped, and weights stay in them.
 
 mod companions;
+mod gpu_twins;
 mod locate;
 #[cfg(test)]
 mod tests;
@@ -82,6 +83,7 @@ pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
     if meta.graph_def.as_ref().is_none_or(|graph| graph.node.is_empty()) {
         return Err(damaged(&path, "it holds no graph"));
     }
+    meta.graph_def.iter_mut().for_each(gpu_twins::replace_in);
     crate::saved_functions::add_signatures(&mut meta);
     Ok(ModelFile { kind, meta, path, folder, checkpoint, tag_sets, companions })
 }

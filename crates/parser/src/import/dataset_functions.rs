@@ -46,8 +46,15 @@ impl Evaluator<'_, '_> {
         let mut world = World::new(self.world.files.clone());
         let mut inner = Evaluator::new(self.flat, &mut world, Builder::eager(self.builder.folder()));
         if takes_columns {
-            let results = inner.call(&function, columns)?;
-            return Dataset::of_rows(results.iter().map(|val| inner.constant_of(val)).collect::<Result<_>>()?);
+            return Dataset::of_rows(inner.call_for_tensors(&function, columns)?);
+        }
+        if let ([entries], []) = (&columns[..], &captured[..])
+            && !is_flat
+            && entries.rank() == 1
+            && let Some(split) = inner.sole_split(&function)
+            && let Some(picked) = inner.pick_tokens(&function, split, entries)?
+        {
+            return Ok(picked);
         }
         let mut parts = Vec::new();
         for row in 0..source.length {
@@ -66,19 +73,27 @@ impl Evaluator<'_, '_> {
 
     /// Whether one call on whole columns does what a call on each element would. That is far quicker.
     fn is_elementwise(&mut self, function: &Part) -> bool {
+        let Some(nodes) = self.nodes_of(function) else { return false };
+        nodes.into_iter().all(|id| matches!(self.flat.op(id), "_Arg" | "Cast" | "Identity" | "NoOp" | "StringToNumber"))
+    }
+
+    /// The nodes that a call runs; `None` if one of them has an input that is not there.
+    pub(super) fn nodes_of(&mut self, function: &Part) -> Option<Vec<Id>> {
         let mut pending: Vec<Id> = function.results.iter().map(|result| result.node).chain(function.done).collect();
         let mut seen = rustc_hash::FxHashSet::default();
         while let Some(id) = pending.pop() {
             if !seen.insert(id) {
                 continue;
             }
-            let Ok(edges) = self.flat.edges(id) else { return false };
-            if !matches!(self.flat.op(id), "_Arg" | "Cast" | "Identity" | "NoOp" | "StringToNumber") {
-                return false;
-            }
+            let edges = self.flat.edges(id).ok()?;
             pending.extend(edges.inputs.iter().map(|input| input.node).chain(edges.controls.iter().copied()));
         }
-        true
+        Some(seen.into_iter().collect())
+    }
+
+    /// As [`Evaluator::call`], for a function that gives tensors.
+    pub(super) fn call_for_tensors(&mut self, function: &Part, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        self.call(function, arguments)?.iter().map(|val| self.constant_of(val)).collect()
     }
 
     /// Computes the function, in a new builder so that the constants of earlier calls are freed.

@@ -3,6 +3,7 @@
 mod control;
 pub(crate) mod dataset;
 mod dataset_functions;
+mod dataset_tokens;
 mod evaluate;
 pub(crate) mod features;
 mod frames;
@@ -77,6 +78,7 @@ impl Importer<'_> {
             states.push(builder.emit(Op::State(slot), &[initial])?);
             world.written.insert(resource, Val::Value(states[slot]));
         }
+        evaluator.world.read_back.clear();
         let results = evaluator.evaluate(&outputs, &[]);
         let computed = evaluator.values_behind(&outputs);
         let Evaluator { mut builder, world, lost_checks, .. } = evaluator;
@@ -92,7 +94,14 @@ impl Importer<'_> {
             return Err(problems);
         }
         for (slot, (resource, &state)) in stateful.iter().zip(&states).enumerate() {
-            commit(&mut builder, slot, state, world.written[resource].parts()[0])?;
+            let last = world.written[resource].parts()[0];
+            // Recommenders Addons passes each batch through such a variable. No run sees what the one before left.
+            let is_scratch = builder.ty(last).shape != builder.ty(state).shape
+                && world.read_back.contains(&(*resource, last))
+                && !world.read_back.contains(&(*resource, state));
+            if !is_scratch {
+                commit(&mut builder, slot, state, last)?;
+            }
         }
         let outputs = interface.outputs.iter_mut().zip(results).map(|(output, val)| match val {
             Val::Value(value) if builder.ty(value).is_tensor() => Ok((output.name.clone(), value)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_files::Checkpoint;
 use tfport_ir::{Builder, Diagnostic, Op, Origin, Result, TableSpec, Value};
 
@@ -55,6 +55,8 @@ impl Files {
 pub(crate) struct World {
     pub resources: Vec<Resource>,
     pub written: Written,
+    /// Those of the written values that were then read.
+    pub read_back: FxHashSet<(ResourceId, Value)>,
     pub poisons: Poisons,
     pub files: Files,
     /// Whether the checkpoint is being restored or an initialiser run.
@@ -67,7 +69,7 @@ pub(crate) struct World {
 impl World {
     pub fn new(files: Files) -> Self {
         let (resources, written, poisons, parsed, identities) = Default::default();
-        Self { resources, written, poisons, files, loading: true, parsed, identities }
+        Self { resources, written, read_back: FxHashSet::default(), poisons, files, loading: true, parsed, identities }
     }
 
     /// The resource with this identity, which is made if it is new.
@@ -90,7 +92,10 @@ impl World {
     /// What the resource holds now.
     pub fn read(&mut self, builder: &mut Builder, id: ResourceId) -> Result<Value, PoisonId> {
         match self.written.get(&id) {
-            Some(Val::Value(value)) => return Ok(*value),
+            Some(Val::Value(value)) => {
+                self.read_back.insert((id, *value));
+                return Ok(*value);
+            }
             Some(Val::Poison(poison)) => return Err(*poison),
             _ => {}
         }

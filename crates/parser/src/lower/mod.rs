@@ -210,7 +210,9 @@ pub(crate) fn find(op: &str) -> Result<Lower> {
                     Setting::Inputs
                 )
             }
-            _ if op.starts_with("TFRA>Hkv") => phrase!("export the model with CuckooHashTableCreator, on a CPU"),
+            _ if op.starts_with("TFRA>Hkv") => {
+                phrase!("such a table can only be read; choose a signature that does no more")
+            }
             _ if op.contains("Iterator") || op.contains("Queue") => {
                 phrase!("feed the tensors that it gives with {}", Setting::Inputs)
             }

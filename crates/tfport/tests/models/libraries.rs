@@ -1,14 +1,20 @@
-//! Models made with add-on libraries. Those in testdata/addons have the answers of Recommenders Addons itself.
+//! Models made with add-on libraries. Those in testdata/addons have the answers of the libraries themselves.
 
 use std::fs;
 use std::path::Path;
 
-use tfport::{Model, Options};
+use tfport::{Feed, Model, Options};
+use tfport_proto::Message;
+use tfport_proto::tensorflow::{AttrValue, SavedModel, attr_value};
 
 use crate::text_graph::{FLOAT, GraphFile, floats, node, placeholder};
 use crate::{assert_recorded_answers, feed, load, recorded_feed, testdata};
 
-fn copy_folder(from: &Path, to: &Path) {
+/// A model of TensorFlow Ranking for each way of writing a list.
+pub const LIST_FORMATS: [&str; 3] =
+    ["../addons/list_with_context", "../addons/example_in_example", "../addons/sequence_example"];
+
+pub fn copy_folder(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         let target = to.join(entry.file_name());
@@ -22,7 +28,7 @@ fn copy_folder(from: &Path, to: &Path) {
 
 #[test]
 fn cuckoo_tables_give_the_answers_of_their_library() {
-    for name in ["sharded", "written", "in_files", "merged"].map(|name| format!("../addons/{name}")) {
+    for name in ["sharded", "written", "in_files", "merged", "bags", "layer"].map(|name| format!("../addons/{name}")) {
         assert_recorded_answers(&name, &load(&name).session().run(&recorded_feed(&name)).unwrap());
     }
 }
@@ -93,4 +99,65 @@ fn buckets_with_input_boundaries_truncate_them_for_integers() {
         let outputs = model.session().run(&feed(r#"{"x": [-1, 0, 1, 3, 9]}"#)).unwrap();
         assert_eq!(outputs.iter().next().unwrap().1.to_i64s().unwrap(), expected);
     }
+}
+
+#[test]
+fn each_format_of_list_gives_the_answers_of_tensorflow_ranking() {
+    for name in LIST_FORMATS {
+        let model = load(name);
+        assert_recorded_answers(name, &model.session().run(&recorded_feed(name)).unwrap());
+        model.sample(4).unwrap();
+    }
+}
+
+/// Only a GPU runs these ops, so a recorded model is given the names and attributes that the library writes there.
+#[test]
+fn a_table_from_a_gpu_can_be_read_but_not_written() {
+    let as_from_gpu = |name: &str| {
+        let copy = tempfile::tempdir().unwrap();
+        copy_folder(&testdata(name).join("model"), copy.path());
+        let path = copy.path().join("saved_model.pb");
+        let mut saved = SavedModel::decode(&*fs::read(&path).unwrap()).unwrap();
+        let graph = saved.meta_graphs[0].graph_def.as_mut().unwrap();
+        let in_functions = graph.library.as_mut().unwrap().function.iter_mut().flat_map(|def| &mut def.node_def);
+        for node in graph.node.iter_mut().chain(in_functions) {
+            node.op = node.op.replace("Cuckoo", "Hkv").replace("DynamicPartition", "TFRA>DynamicPartition");
+            if node.op.ends_with("OfTensors") {
+                node.attr.insert("max_capacity".into(), AttrValue { value: Some(attr_value::Value::I(64)) });
+            }
+        }
+        fs::write(&path, saved.encode_to_vec()).unwrap();
+        Model::load(copy.path()).and_then(|model| model.session().run(&recorded_feed(name)))
+    };
+    for name in ["../addons/sharded", "../addons/in_files"] {
+        assert_recorded_answers(name, &as_from_gpu(name).unwrap());
+    }
+    assert!(as_from_gpu("../addons/written").unwrap_err().to_string().contains("can only be read"));
+}
+
+/// Lowering the map for each entry would take minutes.
+#[test]
+fn a_long_vocabulary_with_frequencies_loads() {
+    let folder = tempfile::tempdir().unwrap();
+    let graph = folder.path().join("graph.pb");
+    fs::copy(testdata("../ops/keras_exports.pb"), &graph).unwrap();
+    let entries: String = (0..100_000).map(|count| format!("{count} word {count}\n")).collect();
+    fs::write(folder.path().join("counted_words.txt"), &entries).unwrap();
+    let options = Options::new().inputs(["counted_words/in0"]).outputs(["counted_words/out0"]);
+    let keys = feed(r#"{"counted_words/in0": ["word 99999", "word", "word 7"]}"#);
+    let counts = || Model::load_with(&graph, &options).and_then(|model| model.session().run(&keys));
+    assert_eq!(counts().unwrap().iter().next().unwrap().1.to_f64s().unwrap(), [99999.0, -1.0, 7.0]);
+
+    // As in TensorFlow, an entry with no word fails.
+    fs::write(folder.path().join("counted_words.txt"), "1 tea\n2\n").unwrap();
+    assert!(counts().is_err());
+}
+
+#[test]
+fn a_sample_of_csv_suits_each_column() {
+    let options = Options::new().inputs(["csv_scores/in0"]).outputs(["csv_scores/out0"]);
+    let model = Model::load_with(testdata("../ops/keras_exports.pb"), &options).unwrap();
+    let outputs = model.session().run(&Feed::from(&model.sample(16).unwrap())).unwrap();
+    let scores = outputs.iter().next().unwrap().1.to_f64s().unwrap();
+    assert!(scores.len() == 16 && scores.iter().any(|score| *score != scores[0]), "{scores:?}");
 }

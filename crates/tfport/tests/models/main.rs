@@ -2,6 +2,7 @@
 
 mod changing_files;
 mod conversion;
+mod damaged_input;
 mod kinds;
 mod libraries;
 mod refusals;

@@ -5,6 +5,14 @@ use std::path::{Path, PathBuf};
 use tfport::{Feed, Model, OnnxOptions, Options};
 use tfport_verify::{Settings, verify, verify_on_samples};
 
+const ADDONS: [&str; 5] = [
+    "../addons/bags",
+    "../addons/layer",
+    "../addons/list_with_context",
+    "../addons/example_in_example",
+    "../addons/sequence_example",
+];
+
 fn testdata(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(path)
 }
@@ -27,7 +35,7 @@ fn sample(model: &Model) -> Feed {
 
 #[test]
 fn conversions_give_the_answers_of_tensorflow_and_of_the_runtime() {
-    for name in ["ranker", "hashed", "sharded", "bags", "histories", "recurrent"] {
+    for name in ["ranker", "hashed", "sharded", "bags", "histories", "recurrent", "dropout"].iter().chain(&ADDONS) {
         let (model, _folder, path) = converted(name, Options::new());
         let recorded = Settings { expected: Some(testdata(name).join("answers.json")), ..Settings::default() };
         let feed = Feed::read(testdata(name).join("feed.json")).unwrap();
@@ -95,4 +103,23 @@ fn an_answer_to_a_feed_that_the_original_rejects_is_a_fault() {
     let feed = Feed::from_json(r#"{"x": [1, NaN]}"#).unwrap();
     let error = verify(&model, &unchecked, &feed, &Settings::default()).unwrap_err();
     assert!(error.message().contains("answers a feed that the original rejects"), "{error}");
+}
+
+#[test]
+fn ports_with_other_names_and_layouts_are_verified() {
+    let folder = tempfile::tempdir().unwrap();
+    let sizes = "dim { size: -1 } dim { size: 4 } dim { size: 5 } dim { size: 3 }";
+    let graph = format!(
+        "node {{ name: 'x' op: 'Placeholder' attr {{ key: 'dtype' value {{ type: DT_FLOAT }} }}
+                 attr {{ key: 'shape' value {{ shape {{ {sizes} }} }} }} }}
+         node {{ name: 'y' op: 'Softmax' input: 'x' }}"
+    );
+    let path = folder.path().join("m.onnx");
+    std::fs::write(path.with_extension("pbtxt"), graph).unwrap();
+    let model = Model::load(path.with_extension("pbtxt")).unwrap();
+    let renamed = OnnxOptions::new().rename_inputs(["image"]).rename_outputs(["y=map"]).opset(13);
+    for options in [renamed.clone().inputs_as_nchw(["x:0"]), renamed.outputs_as_nchw(["map"])] {
+        model.to_onnx(&path, &options).unwrap();
+        assert_eq!(verify_on_samples(&model, &path, &Settings::default()).unwrap().failure(), None);
+    }
 }
