@@ -77,7 +77,7 @@ def main() -> int:
 
             try:
                 export(case, folder)
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 counts["failed"] += 1
                 print(f"{case.name}: Keras cannot export it: {' '.join(str(error).split())[-200:]}", flush=True)
                 continue
@@ -89,7 +89,7 @@ def main() -> int:
                 outcome, problem = ("failed", "refused.txt lists it, but it agrees") if is_listed else ("agreed", "")
             except Refused as refusal:
                 outcome, problem = ("refused", "") if is_listed else ("failed", str(refusal))
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 outcome, problem = "failed", " ".join(str(error).split())[:300]
             counts[outcome] += 1
             if problem:
