@@ -34,7 +34,7 @@ def assert_agrees(model: Any, feed: dict[str, Any], want: dict[str, Any], folder
 
 @both_kerases
 def test_a_functional_model_keeps_its_names_tables_and_custom_layers(library: Any, tmp_path: Path) -> None:
-    class Gate(library.layers.Layer):  # type: ignore[name-defined]
+    class Gate(library.layers.Layer):
         def build(self, shape: Any) -> None:
             self.gain = self.add_weight(shape=shape[1:], initializer="random_normal")
 
@@ -67,7 +67,7 @@ def test_a_sequential_model_with_dropout(library: Any, tmp_path: Path) -> None:
 
 @both_kerases
 def test_a_subclassed_model_needs_an_input_signature(library: Any, tmp_path: Path) -> None:
-    class Scorer(library.Model):  # type: ignore[name-defined]
+    class Scorer(library.Model):
         def __init__(self) -> None:
             super().__init__()
             self.dense = library.layers.Dense(1)
