@@ -94,6 +94,16 @@ impl Graph {
         self.nodes[value.node].labels[value.port()].as_ref()
     }
 
+    /// A copy in which the chosen nodes stand for no tensor of the user's model.
+    #[must_use]
+    pub fn without_labels(&self, is_chosen: impl Fn(NodeId) -> bool) -> Self {
+        let mut copy = self.clone();
+        for id in self.nodes.node_indices().filter(|&id| is_chosen(id)) {
+            copy.nodes[id].labels.fill(None);
+        }
+        copy
+    }
+
     pub fn constant(&self, value: Value) -> Option<&Constant> {
         self.nodes[value.node].op.as_constant()
     }
