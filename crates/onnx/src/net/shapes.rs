@@ -70,13 +70,13 @@ impl<'n> Wire<'n> {
     /// of `shape`, of size 0 where that has a zero and of size 1 elsewhere, before one that holds its elements.
     fn reshape_by_copying_zeros(self, shape: Self) -> Self {
         let net = self.net;
-        let is_zero = shape.call("Equal").data(0).gives(Bool);
+        let is_zero = shape.equals(0);
         let choose = |condition: Self, a: Self, b: Self| net.call("Where", I64).with(condition).data(a).data(b).done();
         let stacked = self.call("Reshape").with(net.concat(&[shape.filled(1), net.ints(&[-1])], 0)).done();
         let ends = net.concat(&[choose(is_zero, net.int(0), net.int(1)), net.ints(&[i64::MAX])], 0);
         let emptied = stacked.call("Slice").with(ends.filled(0)).with(ends).done();
         // A zero does not fit an operand that has elements, so it then becomes a size that fails.
-        let is_empty = self.call("Size").gives(I64).call("Equal").data(0).gives(Bool);
+        let is_empty = stacked.shape().at(-1).equals(0);
         let zero = choose(is_empty, net.int(0), net.int(-2));
         emptied.call("Reshape").with(choose(is_zero, zero, shape)).done()
     }
