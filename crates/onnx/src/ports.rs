@@ -12,7 +12,7 @@ pub const FROM_NCHW: [usize; 4] = [0, 2, 3, 1];
 pub struct PortChanges {
     /// Their names in the file.
     pub names: BTreeMap<String, String>,
-    /// Those that the file has as [`TO_NCHW`] orders them. They must have four axes.
+    /// Those that the file has as `[n, c, h, w]`. They must have four axes.
     pub nchw: Vec<String>,
 }
 
