@@ -210,10 +210,11 @@ impl Model {
 
     /// Puts something in the place of each input that is neither fed nor needed.
     fn fill_unused(&self, bound: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
-        let filled = bound
-            .into_iter()
-            .zip(&self.0.ports)
-            .map(|(fed, port)| fed.map_or_else(|| Tensor::zeros(port.dtype, &[0]), Ok));
+        let smallest = |port: &tfport_ir::Port| {
+            let sizes = port.shape.iter().flatten().map(|dim| dim.size().unwrap_or(0));
+            Tensor::zeros(port.dtype, &sizes.collect_vec())
+        };
+        let filled = bound.into_iter().zip(&self.0.ports).map(|(fed, port)| fed.map_or_else(|| smallest(port), Ok));
         Ok(filled.try_collect()?)
     }
 }
