@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
+
 from record_rankers import save, weights
 
 TOPICS = ["news", "sport", "café", 'a "b": {c}', 'it\'s "both"', "two\nlines"]

@@ -1,4 +1,4 @@
-//! Generates the messages and the text reader's schema from proto/, with no protoc.
+//! Generates the messages and the text reader's schema from proto/, with no protoc, and the C header.
 
 use std::fmt::Write;
 use std::fs;
@@ -48,7 +48,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "codegen",
         )?;
     }
-    Ok(())
+    shell::update(&shell::root().join("crates/c/include/tfport.h"), &c_header()?, arguments.check, "codegen")
+}
+
+fn c_header() -> Result<String> {
+    let folder = shell::root().join("crates/c");
+    let config = cbindgen::Config::from_file(folder.join("cbindgen.toml")).map_err(anyhow::Error::msg)?;
+    let mut header = Vec::new();
+    cbindgen::Builder::new().with_config(config).with_src(folder.join("src/lib.rs")).generate()?.write(&mut header);
+    Ok(String::from_utf8(header)?)
 }
 
 fn tensorflow_descriptors(protos: &Path) -> Result<FileDescriptorSet> {

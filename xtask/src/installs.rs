@@ -37,6 +37,7 @@ pub fn run() -> Result<()> {
     let wheel = fs::read_dir(outside.join("wheels"))?.next().context("no wheel was built")??.path();
     run(Command::new(&python).args(["-m", "pip", "install", "--quiet"]).arg(wheel))?;
     converts(&python.with_file_name("tfport"), "pip install of the wheel")?;
+    run(Command::new(&python).args(["-c", "import ctypes, tfport.libraries as paths; ctypes.CDLL(paths.OPS)"]))?;
 
     let python = shell::interpreter(&outside.join("git"))?;
     run(Command::new(&python).args(["-m", "pip", "install", "--quiet", &format!("git+{url}")]))?;

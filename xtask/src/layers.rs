@@ -27,12 +27,25 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("staging", &["ir"]),
     // `model` is the only one that knows the sources, and `convert` the only one that knows the targets.
     ("model", &["tensor", "ir", "files", "feed", "source", "parser", "channels", "runtime", "passes", "staging"]),
-    ("convert", &["tensor", "ir", "files", "feed", "source", "runtime", "passes", "onnx", "vespa", "staging", "model"]),
+    ("serving", &["tensor", "ir", "files", "runtime", "passes", "model"]),
+    (
+        "convert",
+        &[
+            "tensor", "ir", "files", "feed", "source", "runtime", "passes", "onnx", "vespa", "staging", "model",
+            "serving",
+        ],
+    ),
     ("analyse", &["tensor", "proto", "ir", "source", "runtime", "passes", "model", "convert"]),
     ("tfport", &["tensor", "ir", "feed", "runtime", "model", "convert", "analyse"]),
     // The front ends know no source and no pass.
-    ("verify", &["tensor", "proto", "ir", "files", "feed", "onnx", "staging", "model", "convert", "analyse"]),
+    (
+        "verify",
+        &["tensor", "proto", "ir", "files", "feed", "onnx", "staging", "model", "serving", "convert", "analyse"],
+    ),
     ("cli", &["ir", "files", "source", "runtime", "staging", "model", "convert", "analyse", "tfport", "verify"]),
+    ("ops", &["tensor", "ir", "runtime", "onnx", "model", "serving"]),
+    ("triton", &["tensor", "ir", "runtime", "model", "serving"]),
+    ("c", &["model", "serving", "tfport"]),
     // `cli` is only for the wheel's `tfport` command.
     ("python", &["convert", "tfport", "cli"]),
     ("xtask", &["proto", "fixtures", "parser", "onnx", "convert", "tfport", "verify"]),

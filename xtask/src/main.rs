@@ -11,6 +11,7 @@ mod layers;
 mod onnx_tests;
 mod op_table;
 mod python_tests;
+mod serving;
 mod shell;
 mod tensorflow_tests;
 mod vespa;
@@ -30,10 +31,14 @@ enum Task {
     Layers,
     /// Builds the Python package, and runs pytest on it
     PythonTests,
-    /// Generates crates/proto/src/generated from proto/
+    /// Generates crates/proto/src/generated from proto/, and the C header
     Codegen(codegen::Arguments),
     /// Installs onnxruntime under target/, and runs converted models in it
     OnnxTests(onnx_tests::Arguments),
+    /// Tests the shared libraries in onnxruntime, in a real Triton, and from Java and C
+    ServingTests(serving::Arguments),
+    /// Installs a Triton server under target/, and prints its path
+    TritonServer,
     /// Resolves Vespa's jars with Maven, and prints their class path
     VespaClasspath,
     /// Runs converted models in Vespa's Java code
@@ -68,6 +73,8 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz(arguments) => fuzz::run(&arguments),
         Task::OpTable(arguments) => op_table::run(&arguments),
         Task::OnnxTests(arguments) => onnx_tests::run(&arguments),
+        Task::ServingTests(arguments) => serving::test(&arguments),
+        Task::TritonServer => serving::triton_server().map(|path| println!("{}", path.display())),
         Task::VespaClasspath => vespa::class_path().map(|path| println!("{path}")),
         Task::VespaTests(arguments) => vespa::test(&arguments),
     }

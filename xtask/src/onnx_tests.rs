@@ -24,6 +24,8 @@ pub fn environment() -> Result<PathBuf> {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let environment = environment()?;
     let python = shell::interpreter(&environment)?;
+    // The guides use the library of operators.
+    shell::run(shell::cargo().arg("build"))?;
     let kept = tempfile::tempdir()?;
     let mut tests = shell::cargo();
     tests.args(["test", "--package=tfport-verify", "--package=tfport-cli", "--features=onnx-tests"]);

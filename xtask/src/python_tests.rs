@@ -10,7 +10,9 @@ use crate::shell;
 pub const TOOLS: [&str; 3] = ["maturin>=1.9.4,<2", "numpy", "pytest"];
 
 pub fn run() -> Result<()> {
-    build_and_test(&shell::python("package", &TOOLS)?, "crates/python/tests")
+    let python = shell::python("package", &TOOLS)?;
+    shell::run(Command::new(&python).args(["crates/python/packaging/backend.py", "dev"]))?;
+    build_and_test(&python, "crates/python/tests")
 }
 
 /// Installs the package for an interpreter that has the [`TOOLS`], and runs pytest on `tests`.

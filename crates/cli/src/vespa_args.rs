@@ -4,14 +4,6 @@ use tfport::VespaOptions;
 use tfport_convert::ANY_NAME;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Engine {
-    /// Ranking expressions
-    Native,
-    /// An ONNX file of fixed sizes, fed by native tables and bags
-    Onnx,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Constants {
     /// Vespa's binary format: a third of the size, and quicker to load
     Binary,
@@ -31,9 +23,6 @@ pub struct VespaFlags {
     /// Stores what depends only on attributes in a tensor field, which `encode --documents` fills
     #[arg(long, requires = "bind")]
     precompute: bool,
-    /// What runs the layers
-    #[arg(long, default_value = "native")]
-    engine: Engine,
     /// How weights are stored
     #[arg(long, value_name = "FORMAT", default_value = "binary")]
     constants: Constants,
@@ -46,16 +35,12 @@ fn binding(text: &str) -> Result<(String, String), &'static str> {
 
 impl VespaFlags {
     pub fn are_given(&self) -> bool {
-        self.schema.is_some()
-            || !self.bind.is_empty()
-            || self.engine != Engine::Native
-            || self.constants != Constants::Binary
+        self.schema.is_some() || !self.bind.is_empty() || self.constants != Constants::Binary
     }
 
     pub fn options(&self, name: &str) -> VespaOptions {
         let options = VespaOptions::new(name, self.schema.as_deref().unwrap_or(ANY_NAME))
             .precompute(self.precompute)
-            .onnx_engine(self.engine == Engine::Onnx)
             .json_constants(self.constants == Constants::Json);
         self.bind.iter().fold(options, |options, (port, feature)| options.bind(port, feature))
     }

@@ -9,7 +9,7 @@ use guides::follow;
 
 #[test]
 fn the_onnx_guides_can_be_followed() {
-    for page in ["onnx.md", "from-tf2onnx.md"] {
+    for page in ["onnx.md", "from-tf2onnx.md", "leaving-tf-serving.md"] {
         follow(page, tempfile::tempdir().unwrap().path());
     }
 }

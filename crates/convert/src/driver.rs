@@ -87,6 +87,7 @@ impl From<Target> for Destination {
         match target {
             Target::Onnx => Self::Onnx,
             Target::Vespa => Self::Vespa,
+            Target::Triton => Self::Triton,
         }
     }
 }

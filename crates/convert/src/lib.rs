@@ -2,6 +2,7 @@
 //!
 //! Each target's options are a [`Driver`].
 
+mod division;
 mod driver;
 mod file_set;
 pub mod manifest;
@@ -16,5 +17,5 @@ pub use manifest::{Conversion, Manifest};
 pub use onnx::{OnnxOptions, onnx_graph};
 pub use ports::channels_last;
 pub use target::{Target, Verdict, verdict};
-pub use triton::TritonOptions;
+pub use triton::{TritonEngine, TritonOptions};
 pub use vespa::VespaOptions;

@@ -1,7 +1,7 @@
 //! The file that describes a converted model, and feeding that model through it.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -11,6 +11,7 @@ use tfport_ir::{Graph, Type, bail, ensure};
 use tfport_model::cut::Cut;
 use tfport_model::port::dtype_name;
 use tfport_model::{Error, Feed, Model, Options, Outputs, Result, Size};
+use tfport_runtime::Executor;
 use tfport_staging::Digest;
 use tfport_tensor::DType;
 
@@ -35,6 +36,12 @@ pub struct Document {
     /// The ONNX file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// Whether onnxruntime needs tfport's library of operators for that file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ops_library: bool,
+    /// For tfport's Triton backend, the models of the repository that run in turn, in this manifest's version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<String>,
     /// The Vespa rank profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
@@ -57,7 +64,7 @@ pub struct Document {
     /// For each of the original's tensors that a Vespa function equals, that function and its `dimensions`.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub functions: IndexMap<String, (String, Vec<Option<String>>)>,
-    /// What the conversion wrote, by paths from the package, the Triton model's folder or the ONNX file's.
+    /// What the conversion wrote, by paths from the package, the Triton repository or the ONNX file's folder.
     #[serde(default)]
     pub files: Ledger,
 }
@@ -88,6 +95,9 @@ pub struct Entry {
     /// The preprocessing's tensor that gives or takes the value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tensor: Option<String>,
+    /// Whether a request to Triton has it with one more axis, of size 1, at the end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub extra_axis: bool,
     /// The keys that only ONNX's manifests have.
     #[serde(flatten)]
     pub onnx: OnnxEntry,
@@ -103,6 +113,7 @@ impl Entry {
             shape: Size::all_of(ty.shape.as_deref()),
             input: None,
             tensor: None,
+            extra_axis: false,
             onnx: OnnxEntry::default(),
             vespa: VespaEntry::default(),
         }
@@ -142,6 +153,8 @@ impl Document {
                 inputs: needed,
             },
             model: None,
+            ops_library: false,
+            steps: Vec::new(),
             profile: None,
             schema: None,
             documents: None,
@@ -158,6 +171,13 @@ impl Document {
             notes: Vec::new(),
             files: Ledger::new(),
         })
+    }
+
+    /// Leaves out the inputs that a feed may have, but that nothing reads.
+    pub(crate) fn retain_inputs(&mut self, is_needed: impl Fn(&str) -> bool) {
+        self.source.ignored.extend(self.inputs.keys().filter(|name| !is_needed(name)).cloned());
+        self.source.inputs.retain(|name, _| is_needed(name));
+        self.inputs.retain(|name, _| is_needed(name));
     }
 
     /// The manifest's file, with a digest of its own content.
@@ -234,6 +254,7 @@ pub struct Manifest {
     /// Where the original model and its vocabularies are now, if the user has said so.
     pub(crate) original: Option<PathBuf>,
     pub(crate) assets: Option<PathBuf>,
+    executor: Option<Arc<dyn Executor>>,
     preprocess: OnceLock<Result<Model>>,
     pub(crate) guards: OnceLock<Result<Model>>,
     pub(crate) item_model: OnceLock<Result<Option<Model>>>,
@@ -258,6 +279,7 @@ impl Manifest {
             folder,
             original: None,
             assets: None,
+            executor: None,
             preprocess: OnceLock::new(),
             guards: OnceLock::new(),
             item_model: OnceLock::new(),
@@ -268,8 +290,8 @@ impl Manifest {
     #[doc(hidden)]
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         let depth = match self.document.target {
-            Target::Vespa => "../..",
-            Target::Onnx if self.document.files.contains_key(crate::triton::CONFIG) => "..",
+            Target::Vespa | Target::Triton => "../..",
+            Target::Onnx if self.document.files.keys().any(|name| name.ends_with(crate::triton::CONFIG)) => "../..",
             Target::Onnx => "",
         };
         let recorded = self.document.files.keys().map(|name| self.folder.join(depth).join(name));
@@ -278,7 +300,7 @@ impl Manifest {
         Ok(recorded.chain(named).chain(original).chain([self.path.clone()]).collect())
     }
 
-    /// `onnx` or `vespa`.
+    /// `onnx`, `triton` or `vespa`.
     pub fn target(&self) -> &str {
         Destination::from(self.document.target).name()
     }
@@ -286,7 +308,7 @@ impl Manifest {
     /// Whether feeds go through [`Manifest::encode_examples`], and not through [`Manifest::encode`].
     pub fn takes_examples(&self) -> bool {
         match self.document.target {
-            Target::Onnx => false,
+            Target::Onnx | Target::Triton => false,
             Target::Vespa => true,
         }
     }
@@ -308,7 +330,37 @@ impl Manifest {
     }
 
     /// The converted model's input tensors for a feed of the original's, after any preprocessing that was cut off.
+    /// For Triton they have the shapes of its requests.
     pub fn encode(&self, feed: &Feed) -> Result<Outputs> {
+        let encoded = self.encode_for_model(feed)?;
+        let shaped = encoded.iter().zip(self.document.inputs.values()).map(|((name, tensor), entry)| {
+            let extra: &[usize] = if entry.extra_axis { &[1] } else { &[] };
+            Ok((name.to_owned(), tensor.reshape(&[tensor.shape(), extra].concat())?))
+        });
+        shaped.collect()
+    }
+
+    /// The folders of the models that [`Document::steps`] names.
+    #[doc(hidden)]
+    pub fn steps(&self) -> Result<Vec<PathBuf>> {
+        let home = std::fs::canonicalize(self.folder.join(".")).map_err(|error| Error::file(&self.path, error))?;
+        let (Some(repository), Some(version)) = (home.ancestors().nth(2), home.file_name()) else {
+            return Err(Error::file(&self.path, "the manifest is not in a Triton repository"));
+        };
+        let folder = |step: &String| Ok(tfport_files::asset_path(repository, step.as_bytes())?.join(version));
+        self.document.steps.iter().map(folder).collect()
+    }
+
+    /// What lends threads to the graphs that encoding runs. The default is that of [`Options::executor`].
+    #[must_use]
+    pub fn with_executor(mut self, executor: Arc<dyn Executor>) -> Self {
+        self.executor = Some(executor);
+        self
+    }
+
+    /// As [`Manifest::encode`], in the shapes that the model itself takes.
+    #[doc(hidden)]
+    pub fn encode_for_model(&self, feed: &Feed) -> Result<Outputs> {
         ensure!(!self.takes_examples(), "a Vespa package takes its examples one at a time");
         let given = self.given(feed)?;
         let computed = self.preprocess(&given)?;
@@ -331,7 +383,8 @@ impl Manifest {
     /// A graph that was written with the manifest.
     pub(crate) fn load_graph(&self, file: &str, options: &Options) -> Result<Model> {
         let path = self.file(file)?;
-        let model = Model::load_with(&path, options);
+        let model =
+            Model::load_with(&path, &self.executor.clone().into_iter().fold(options.clone(), Options::executor));
         let mut recorded = self.document.files.iter().filter(|(name, _)| name.rsplit('/').next() == Some(file));
         if path.is_file() && recorded.any(|(_, digest)| !file_set::holds_any(&path, [digest])) {
             return Err(Error::file(&path, "this is not the file that was written with the manifest")

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tfport_ir::Graph;
-use tfport_model::cut::frontier;
 use tfport_model::{Error, Model, Result};
 use tfport_onnx::{Emitted, sizes_as_nchw};
 use tfport_source::Prefix;
 use tfport_staging::{Sink, is_stream};
 
+use crate::division::{Division, Preprocessing};
 use crate::file_set::{Claim, FileSet, Ledger, UNRECORDED};
 use crate::manifest::{Document, Entry};
 use crate::ports::{self, PortRequest};
@@ -34,27 +34,37 @@ impl fmt::Debug for Progress {
 #[must_use]
 pub struct OnnxOptions {
     emitter: tfport_onnx::Options,
+    opset: Option<u32>,
     cut: bool,
+    ops_library: bool,
+    keeps_strings_out: bool,
     inputs: PortRequest,
     outputs: PortRequest,
     progress: Option<Progress>,
 }
 
 impl OnnxOptions {
-    /// Opset 18, the whole model, and ids that are checked.
+    /// The whole model, and ids that are checked.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The opset, from 13 to 28.
+    /// The opset, from 13 to 28. The default is 18, or 20 for a model that needs its operators on strings.
     pub fn opset(mut self, opset: u32) -> Self {
-        self.emitter.opset = opset;
+        self.opset = Some(opset);
         self
     }
 
     /// Keeps feature preprocessing that ONNX cannot express out of the model, and writes it beside it as a GraphDef.
     pub fn cut(mut self, cut: bool) -> Self {
         self.cut = cut;
+        self
+    }
+
+    /// Puts feature preprocessing that ONNX cannot express into a node that `libtfport_ops.so` runs in onnxruntime.
+    /// The file then takes the original's inputs, and nothing is cut off.
+    pub fn ops_library(mut self, ops_library: bool) -> Self {
+        self.ops_library = ops_library;
         self
     }
 
@@ -92,6 +102,38 @@ impl OnnxOptions {
     pub fn on_progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         self.progress = Some(Progress(Arc::new(report)));
         self
+    }
+}
+
+impl OnnxOptions {
+    pub(crate) fn for_triton(mut self) -> Self {
+        self.emitter.hides_computed_sizes = true;
+        self
+    }
+
+    /// Cuts off whatever reads the strings of a request, as well as what ONNX cannot express.
+    pub(crate) fn without_fed_strings(self) -> Self {
+        Self { keeps_strings_out: true, ..self }
+    }
+
+    pub(crate) fn uses_ops_library(&self) -> bool {
+        self.ops_library
+    }
+
+    pub(crate) fn changes_ports(&self) -> bool {
+        [&self.inputs, &self.outputs].iter().any(|side| !side.names.is_empty() || !side.nchw.is_empty())
+    }
+
+    fn preprocessing(&self) -> Preprocessing {
+        if self.keeps_strings_out {
+            Preprocessing::CutWithStrings
+        } else if self.ops_library {
+            Preprocessing::InNode
+        } else if self.cut {
+            Preprocessing::Cut
+        } else {
+            Preprocessing::Refused
+        }
     }
 }
 
@@ -163,7 +205,7 @@ pub fn onnx_graph(model: &Model, options: &tfport_onnx::Options) -> Result<Graph
 /// A model in ONNX's terms, whose weights have not been read yet.
 pub(crate) struct Translation<'a> {
     model: &'a Model,
-    progress: Option<&'a Progress>,
+    progress: Option<Progress>,
     emitted: Emitted,
     preprocess: Option<Prefix>,
     pub document: Document,
@@ -171,17 +213,18 @@ pub(crate) struct Translation<'a> {
 
 impl<'a> Translation<'a> {
     /// Also gives the graph that was translated. `names` are as the manifest is to give them, without a folder.
-    pub fn new(model: &'a Model, names: &OnnxNames, options: &'a OnnxOptions) -> Result<(Self, Graph)> {
+    pub fn new(model: &'a Model, names: &OnnxNames, options: &OnnxOptions) -> Result<(Self, Graph)> {
         let emitter = tfport_onnx::Options { data_file: names.data.clone(), ..options.emitter.clone() };
-        let whole = onnx_graph(model, &emitter)?;
-        let refused = tfport_onnx::unsupported(&whole, &emitter);
-        let frontier = (!refused.is_empty()).then(|| frontier(&whole, &refused)).transpose()?;
-        let cut = frontier.filter(|_| options.cut).map(|frontier| model.cut(&frontier)).transpose()?;
-        let graph = cut.as_ref().map_or(&whole, |cut| &cut.graph);
-        let emitter = ports::with_changes(emitter, model, graph, &options.inputs, &options.outputs)?;
-        let emitted = tfport_onnx::emit(graph, &emitter)?;
+        let Division { graph, cut, emitter } = Division::of(model, emitter, options.opset, options.preprocessing())?;
+        // What the file computes for itself is no port of it.
+        let is_port =
+            |name: &String| emitter.preprocess.iter().flat_map(|node| &node.outputs).all(|link| link.input != *name);
+        let mut document = Document::new(Target::Onnx, model, &graph, cut.as_ref())?;
+        document.inputs.retain(|name, _| is_port(name));
+        document.ops_library = emitter.preprocess.is_some();
+        let emitter = ports::with_changes(emitter, model, &graph, &options.inputs, &options.outputs)?;
+        let emitted = tfport_onnx::emit(&graph, &emitter)?;
 
-        let mut document = Document::new(Target::Onnx, model, graph, cut.as_ref())?;
         document.model = Some(names.model.clone());
         document.preprocess = cut.is_some().then(|| names.preprocess.clone());
         for (entries, changes) in [(&mut document.inputs, &emitter.inputs), (&mut document.outputs, &emitter.outputs)] {
@@ -194,13 +237,14 @@ impl<'a> Translation<'a> {
         }
         document.notes = emitted.notes.clone();
 
-        let (graph, preprocess) = cut.map_or((whole, None), |cut| (cut.graph, Some(cut.prefix)));
-        Ok((Self { model, progress: options.progress.as_ref(), emitted, preprocess, document }, graph))
+        let preprocess = cut.map(|cut| cut.prefix);
+        Ok((Self { model, progress: options.progress.clone(), emitted, preprocess, document }, graph))
     }
 
     /// Stages every file but the manifest, below `root`. `claim` is that of the ONNX file itself.
     pub fn stage(&self, root: &Path, names: &OnnxNames, claim: Claim) -> Result<FileSet> {
-        let Self { model, progress, ref emitted, .. } = *self;
+        let Self { model, progress, emitted, .. } = self;
+        let progress = progress.as_ref();
         let mut files = FileSet::new(root, model);
         let total = emitted.model_len() + emitted.data_len().unwrap_or(0);
         let mut done = 0;
@@ -225,7 +269,7 @@ impl<'a> Translation<'a> {
 pub(crate) struct OnnxNames {
     model: String,
     data: String,
-    preprocess: String,
+    pub preprocess: String,
     pub manifest: String,
 }
 

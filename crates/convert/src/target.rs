@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tfport_ir::{Setting, Wording};
 use tfport_model::{Error, Model};
 
-use crate::{Destination, rehearse};
+use crate::{ANY_NAME, Destination, TritonEngine, TritonOptions, rehearse};
 
 /// What a model can be converted to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub enum Target {
     Onnx,
     /// Native ranking expressions in a Vespa rank profile.
     Vespa,
+    /// A Triton repository in which tfport's own backend runs the model, or its preprocessing.
+    Triton,
 }
 
 impl Target {
@@ -63,6 +65,10 @@ impl Verdict {
 
 /// Whether the model converts with the target's default options. Nothing is written, and no weight is read.
 pub fn verdict(model: &Model, target: Target) -> Verdict {
+    if target == Target::Triton {
+        let driver = TritonOptions::new(ANY_NAME).engine(TritonEngine::Tfport);
+        return rehearse(model, &driver).map_or_else(Verdict::Blocked, |()| Verdict::Whole);
+    }
     let with_cut = |cut| rehearse(model, &*Destination::from(target).default_driver(cut));
     match with_cut(false) {
         Ok(()) => Verdict::Whole,

@@ -110,6 +110,12 @@ impl OpenFiles {
         locked(&self.opened).values().flatten().map(|file| file.real_path.clone()).collect()
     }
 
+    /// The files that have been read, by the paths that they were asked for under.
+    pub fn contents(&self) -> Vec<(PathBuf, Bytes)> {
+        let opened = locked(&self.opened);
+        opened.iter().filter_map(|(path, file)| Some((path.clone(), file.as_ref().ok()?.content.clone()))).collect()
+    }
+
     /// Fails unless every path still leads to the file that was read. After loading, this shows that the files were
     /// all there at one time, and are not some from before a swap and some from after it.
     pub fn check_in_place(&self) -> Result<()> {

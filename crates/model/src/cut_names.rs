@@ -20,7 +20,10 @@ pub(crate) fn of(graph: &Graph, values: &[Value]) -> Vec<String> {
 }
 
 fn stem(graph: &Graph, value: Value) -> String {
-    if let Some((key, part)) = parsed_feature(graph, value) {
+    // The model may ask for a ragged feature's splits in int32.
+    let node = graph.node(value.node);
+    let uncast = if matches!(node.op, Op::Cast(_)) { node.inputs[0] } else { value };
+    if let Some((key, part)) = parsed_feature(graph, uncast) {
         return key + part;
     }
     let features = features_behind(graph, value);

@@ -34,7 +34,15 @@ impl Model {
 
     /// Loads the part of a model that `options` choose. The error lists every op that is needed and not supported.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let pipeline = Pipeline::open(path.as_ref(), options)?;
+        Self::import(Pipeline::open(path.as_ref(), options)?)
+    }
+
+    /// Loads a binary GraphDef that stands alone, as a cut writes it.
+    pub fn of_graph_def(bytes: Vec<u8>, options: &Options) -> Result<Self> {
+        Self::import(Pipeline::of(Box::new(tfport_parser::files::of_graph_def(bytes.into())?), options))
+    }
+
+    fn import(pipeline: Pipeline) -> Result<Self> {
         let files = pipeline.source.files().clone();
         let loaded = files.guarded(|| {
             let mut importer = pipeline.importer()?;
@@ -160,6 +168,16 @@ impl Model {
     /// Whether a run could change what the session's next one gives.
     pub fn may_have_state(&self) -> bool {
         self.graph().map_or(true, |graph| graph.nodes().any(|(_, node)| matches!(node.op, tfport_ir::Op::Commit(_))))
+    }
+
+    /// Whether a feed must have this input.
+    pub fn needs_input(&self, name: &str) -> bool {
+        !self.0.unused.iter().any(|unused| unused == name)
+    }
+
+    /// Checks the weights and compiles the model, which is otherwise left to the first run.
+    pub fn prepare(&self) -> Result<()> {
+        if self.0.graph.is_ok() { self.guarded(|| self.plan().map(drop)) } else { Ok(()) }
     }
 
     pub(crate) fn plan(&self) -> Result<Arc<Plan>> {

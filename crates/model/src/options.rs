@@ -23,11 +23,11 @@ pub struct Options {
     pub tags: Option<Vec<String>>,
     #[doc(hidden)]
     pub inputs: Vec<String>,
-    outputs: Vec<String>,
+    pub(crate) outputs: Vec<String>,
     pub(crate) shapes: Vec<(String, String)>,
     #[doc(hidden)]
     pub values: Vec<(String, String)>,
-    composites: Vec<Composite>,
+    pub(crate) composites: Vec<Composite>,
     pub(crate) parsed: bool,
     #[doc(hidden)]
     pub assets: Option<PathBuf>,

@@ -41,9 +41,13 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
         let source = open_source(path, options).map_err(|error| error.or_kind(ErrorKind::Model))?;
+        Ok(Self::of(source, options))
+    }
+
+    pub(crate) fn of(source: Box<dyn Source>, options: &Options) -> Self {
         let executor = options.executor.clone().unwrap_or_else(|| Pool::shared());
         let folder = Arc::new(Folder::on(options.limits, executor.clone()));
-        Ok(Self { source, options: options.clone(), folder, executor })
+        Self { source, options: options.clone(), folder, executor }
     }
 
     /// Does `work` with the model's executor.

@@ -9,10 +9,10 @@ use tfport_proto::onnx::tensor_proto::DataLocation;
 use tfport_proto::onnx::{GraphProto, ModelProto, OperatorSetIdProto, StringStringEntryProto, TensorProto};
 use tfport_tensor::DType;
 
-use crate::Options;
 use crate::names::Names;
 use crate::net::{Body, Declared, Parts, Source, Weight};
 use crate::protos::{self, ML_DOMAIN, Protos};
+use crate::{Options, Preprocess};
 
 pub const PROTOBUF_LIMIT: u64 = i32::MAX as u64;
 /// The version of the file format that came with [`ML_DOMAIN`].
@@ -68,7 +68,8 @@ impl Emitted {
         }
         let ports = |ports: &[Declared]| ports.iter().map(|port| names.of(port.id)).collect();
         let (inputs, outputs) = (ports(&parts.main.inputs), ports(&parts.main.outputs));
-        let model = model(options.opset, protos.uses_ml);
+        let mut model = model(options.opset, protos.uses_ml);
+        model.opset_import.extend(options.preprocess.iter().map(|_| import((Preprocess::DOMAIN, 1))));
         let mut emitted = Self { notes: parts.notes, inputs, outputs, model, graph, inline, external: Vec::new() };
         if emitted.model_len() > options.largest_file.min(PROTOBUF_LIMIT) {
             emitted.move_weights_out(&options.data_file);
@@ -151,12 +152,11 @@ fn nesting(parts: &Parts, body: &Body) -> usize {
     inner.map(|body| 1 + nesting(parts, body)).max().unwrap_or(0)
 }
 
+fn import((domain, version): (&str, i64)) -> OperatorSetIdProto {
+    OperatorSetIdProto { domain: Some(domain.into()), version: Some(version), ..Default::default() }
+}
+
 fn model(opset: u32, uses_ml: bool) -> ModelProto {
-    let import = |(domain, version): (&str, i64)| OperatorSetIdProto {
-        domain: Some(domain.into()),
-        version: Some(version),
-        ..Default::default()
-    };
     ModelProto {
         // The oldest that has these opsets, so that older runtimes load the file too.
         ir_version: Some(ir_version(opset).max(if uses_ml { ML_IR_VERSION } else { 0 })),

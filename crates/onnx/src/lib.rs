@@ -1,4 +1,4 @@
-//! Writes a graph as an ONNX model, in standard operators only, and says what ONNX cannot express.
+//! Writes a graph as an ONNX model, in standard operators unless told otherwise, and says what ONNX cannot express.
 //!
 //! `ops` spells each primitive on a `net`, which knows onnxruntime's kernels; `file` names the result and streams it.
 //! This crate knows no TensorFlow op and opens no file.
@@ -8,6 +8,7 @@ mod names;
 mod net;
 mod ops;
 mod ports;
+mod preprocess;
 mod protos;
 mod support;
 
@@ -18,7 +19,9 @@ use tfport_ir::{Diagnostic, Graph, Result, Setting, phrase};
 pub use file::Emitted;
 pub use names::CHANNELS_FIRST;
 pub use ports::{PortChanges, sizes_as_nchw};
-pub use support::{unsupported, unsupported_ports};
+pub use preprocess::{Link, Preprocess};
+pub use protos::dtype_of;
+pub use support::{STRING_OPSET, unsupported, unsupported_ports};
 
 /// The opsets that can be written.
 pub const OPSETS: RangeInclusive<u32> = 13..=28;
@@ -34,6 +37,10 @@ pub struct Options {
     pub inputs: PortChanges,
     /// The outputs that do.
     pub outputs: PortChanges,
+    /// Computes some of the graph's inputs inside the file.
+    pub preprocess: Option<Preprocess>,
+    /// Keeps onnxruntime from working out a size of an output that the file leaves open. Triton needs them to agree.
+    pub hides_computed_sizes: bool,
     /// The name of the file beside the model that takes the weights, if they need one.
     pub data_file: String,
     /// The size past which they do. Protobuf allows no more than the default.
@@ -47,6 +54,8 @@ impl Default for Options {
             unchecked_ids: false,
             inputs: PortChanges::default(),
             outputs: PortChanges::default(),
+            preprocess: None,
+            hides_computed_sizes: false,
             data_file: "model.onnx.data".into(),
             largest_file: file::PROTOBUF_LIMIT,
         }

@@ -40,7 +40,11 @@ impl Names {
         let mut names = vec![None; live.len()];
         let ports = || {
             let declared = parts.main.inputs.iter().chain(&parts.main.outputs);
-            let inputs = graph.inputs().iter().map(|(name, _)| options.inputs.name(name));
+            let inputs = graph
+                .inputs()
+                .iter()
+                .filter(|(name, _)| options.is_fed(name))
+                .map(|(name, _)| options.inputs.name(name));
             let outputs = graph.outputs().iter().map(|(name, _)| options.outputs.name(name));
             declared.map(|declared| declared.id).zip(inputs.chain(outputs))
         };

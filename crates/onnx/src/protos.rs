@@ -9,6 +9,7 @@ use tfport_proto::onnx::tensor_shape_proto::Dimension;
 use tfport_proto::onnx::{AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto};
 use tfport_tensor::{DType, Tensor};
 
+use crate::Preprocess;
 use crate::names::Names;
 use crate::net::{Attribute, Body, Declared, Parts, Step};
 
@@ -36,6 +37,11 @@ pub fn element_type(dtype: DType) -> i32 {
         DType::Bool => DataType::BOOL,
         DType::String => DataType::STRING,
     }) as i32
+}
+
+/// The type that ONNX gives this number.
+pub fn dtype_of(number: i32) -> Option<DType> {
+    DType::ALL.into_iter().find(|&dtype| element_type(dtype) == number)
 }
 
 /// A tensor without its elements.
@@ -88,7 +94,9 @@ pub struct Protos<'a> {
 impl Protos<'_> {
     /// The main graph, without its weights.
     pub fn main(&mut self) -> GraphProto {
-        self.graph("main", &self.parts.main, true)
+        let stated = self.parts.stated.iter().filter(|tensor| self.names.is_live(tensor.id));
+        let value_info = stated.map(|tensor| value_info(self.names, tensor, true)).collect();
+        GraphProto { value_info, ..self.graph("main", &self.parts.main, true) }
     }
 
     fn graph(&mut self, name: &str, body: &Body, is_main: bool) -> GraphProto {
@@ -107,10 +115,11 @@ impl Protos<'_> {
     fn node(&mut self, Step { operation, outputs }: &Step) -> NodeProto {
         let is_ml = operation.op == "LabelEncoder";
         self.uses_ml |= is_ml;
+        let is_own = operation.op == Preprocess::op_type();
         NodeProto {
             name: Some(self.names.of(outputs.start)),
             op_type: Some(operation.op.into()),
-            domain: is_ml.then(|| ML_DOMAIN.0.into()),
+            domain: is_ml.then_some(ML_DOMAIN.0).or(is_own.then_some(Preprocess::DOMAIN)).map(Into::into),
             input: operation.inputs.iter().map(|id| id.map(|id| self.names.of(id)).unwrap_or_default()).collect(),
             output: outputs.clone().map(|id| self.names.of(id)).collect(),
             attribute: operation.attributes.iter().map(|(name, value)| self.attribute(name, value)).collect(),

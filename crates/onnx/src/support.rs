@@ -9,7 +9,7 @@ use crate::Options;
 
 const READ_ONLY: &str = "convert a signature that only reads, or evaluate this one with `tfport run`";
 /// `StringConcat`, `StringSplit` and `RegexFullMatch` came with this opset.
-const STRING_OPSET: u32 = 20;
+pub const STRING_OPSET: u32 = 20;
 /// Each string of an axis that is joined takes a few nodes.
 const MOST_JOINED: usize = 64;
 /// `BitCast` came with this one.
@@ -48,7 +48,13 @@ fn cannot(what: &str) -> Diagnostic {
 }
 
 fn give_cut() -> Phrase {
-    phrase!("give {} to keep feature preprocessing out of the converted model", Setting::Cut)
+    phrase!(
+        "give {} to keep feature preprocessing out of the converted model; or have tfport's runtime do it in place, \
+         with {} in onnxruntime and {} in Triton",
+        Setting::Cut,
+        Setting::OpsLibrary,
+        Setting::TritonEngine.with(["ensemble"])
+    )
 }
 
 fn needs_cut(what: &str) -> Option<Diagnostic> {

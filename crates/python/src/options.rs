@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use pyo3::prelude::*;
-use tfport::{Error, Mention, OnnxOptions, Options, Result, Setting, TritonOptions, VespaOptions};
+use tfport::{Error, Mention, OnnxOptions, Options, Result, Setting, TritonEngine, TritonOptions, VespaOptions};
 use tfport_convert::{Destination, Driver};
 
 #[derive(FromPyObject)]
@@ -20,6 +20,7 @@ pub struct ModelOptions {
     set: Option<Vec<(String, String)>>,
     ragged: Option<Vec<[String; 2]>>,
     sparse: Option<Vec<[String; 3]>>,
+    parsed: Option<bool>,
     assets: Option<PathBuf>,
     memory_limit: Option<String>,
     max_iterations: Option<u64>,
@@ -27,7 +28,7 @@ pub struct ModelOptions {
 
 impl ModelOptions {
     pub fn build(self) -> Result<Options> {
-        let mut options = Options::new().outputs(self.outputs.unwrap_or_default());
+        let mut options = Options::new().outputs(self.outputs.unwrap_or_default()).parsed(self.parsed == Some(true));
         options = self.signature.into_iter().fold(options, Options::signature);
         options = self.concrete_function.into_iter().fold(options, Options::concrete_function);
         options = self.tags.into_iter().filter(|tags| !tags.is_empty()).fold(options, Options::tags);
@@ -61,6 +62,7 @@ impl ModelOptions {
 #[pyo3(from_item_all)]
 pub struct TargetOptions {
     cut: Option<bool>,
+    ops_library: Option<bool>,
     name: Option<String>,
     opset: Option<u32>,
     unchecked_ids: Option<bool>,
@@ -79,6 +81,9 @@ pub struct TargetOptions {
 impl TargetOptions {
     pub fn driver(&self, to: Destination) -> Result<Arc<dyn Driver>> {
         Ok(match to {
+            Destination::Onnx if self.engine.is_some() => {
+                return Err(Error::new(r#"`engine` needs to="triton" or to="vespa""#));
+            }
             Destination::Onnx => Arc::new(self.onnx()?),
             Destination::Triton => Arc::new(self.triton()?),
             Destination::Vespa => Arc::new(self.vespa()?),
@@ -90,7 +95,6 @@ impl TargetOptions {
             ("schema", self.schema.is_some()),
             ("bind", self.has_bindings()),
             ("precompute", self.precompute == Some(true)),
-            ("engine", self.engine.is_some()),
             ("constants", self.constants.is_some()),
         ];
         if let Some((keyword, _)) = for_vespa.into_iter().find(|(_, is_given)| *is_given) {
@@ -98,6 +102,7 @@ impl TargetOptions {
         }
         let options = OnnxOptions::new().cut(self.cut == Some(true)).unchecked_ids(self.unchecked_ids == Some(true));
         let options = options
+            .ops_library(self.ops_library == Some(true))
             .rename_inputs(self.rename_inputs.iter().flatten())
             .rename_outputs(self.rename_outputs.iter().flatten())
             .inputs_as_nchw(self.inputs_as_nchw.iter().flatten())
@@ -106,7 +111,13 @@ impl TargetOptions {
     }
 
     fn triton(&self) -> Result<TritonOptions> {
-        let options = TritonOptions::new(required(&self.name, "name")?).onnx(self.onnx()?);
+        let engine = match self.engine.as_deref() {
+            None | Some("onnx") => TritonEngine::Onnx,
+            Some("tfport") => TritonEngine::Tfport,
+            Some("ensemble") => TritonEngine::Ensemble,
+            Some(other) => return Err(invalid("engine", other, r#""onnx", "tfport" or "ensemble""#)),
+        };
+        let options = TritonOptions::new(required(&self.name, "name")?).engine(engine).onnx(self.onnx()?);
         Ok(self.max_batch_size.into_iter().fold(options, TritonOptions::max_batch_size))
     }
 
@@ -114,6 +125,9 @@ impl TargetOptions {
         let for_ports = [&self.rename_inputs, &self.rename_outputs, &self.inputs_as_nchw, &self.outputs_as_nchw];
         if for_ports.into_iter().flatten().any(|names| !names.is_empty()) {
             return Err(Error::new("only the ports of an ONNX file can be renamed or ordered as NCHW"));
+        }
+        if self.ops_library == Some(true) {
+            return Err(Error::new("Vespa loads no library of operators; give `cut=True` in place of `ops_library`"));
         }
         let precompute = self.precompute == Some(true);
         if precompute && !self.has_bindings() {
@@ -151,7 +165,9 @@ fn required<'a>(value: &'a Option<String>, keyword: &str) -> Result<&'a str> {
 pub fn as_keyword(mention: &Mention) -> String {
     let keyword = mention.setting.name();
     match &mention.example[..] {
-        [] if matches!(mention.setting, Setting::Cut | Setting::Precompute) => format!("`{keyword}=True`"),
+        [] if matches!(mention.setting, Setting::Cut | Setting::Precompute | Setting::Parsed | Setting::OpsLibrary) => {
+            format!("`{keyword}=True`")
+        }
         [value] => format!("`{keyword}={value:?}`"),
         [key, value] => format!("`{keyword}={{{key:?}: {value:?}}}`"),
         _ => format!("`{keyword}`"),

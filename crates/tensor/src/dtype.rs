@@ -24,7 +24,8 @@ pub enum DType {
 }
 
 impl DType {
-    const ALL: [Self; 14] = {
+    #[doc(hidden)]
+    pub const ALL: [Self; 14] = {
         use DType::*;
         [F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Bool, String]
     };

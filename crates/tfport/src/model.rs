@@ -75,7 +75,7 @@ impl Model {
 
     /// Writes `NAME/config.pbtxt`, and `NAME/1/model.onnx` with the files of [`Model::to_onnx`], into `repository`.
     /// If the highest version there is not one that tfport wrote, the model becomes the next, which Triton then serves.
-    /// Triton is allowed to join requests only if that provably changes no answer.
+    /// Requests are joined only if that provably changes no answer. [`TritonOptions::engine`] chooses other forms.
     pub fn to_triton(&self, repository: impl AsRef<Path>, options: &TritonOptions) -> Result<Conversion> {
         tfport_convert::convert(&self.0, options, repository.as_ref())
     }

@@ -10,6 +10,7 @@ use tfport_model::{Error, Feed, Model, Outputs, Result};
 use crate::compare::{Comparison, Tolerance, compare};
 use crate::evidence;
 use crate::onnx_model::OnnxModel;
+use crate::triton_model::TritonModel;
 use crate::vespa::VespaModel;
 
 /// The examples in each made-up feed.
@@ -200,6 +201,7 @@ fn open(model: &Model, path: &Path, settings: &Settings) -> Result<Box<dyn Conve
         (Target::Onnx, Some(file)) => {
             Ok(Box::new(OnnxModel::open(model, &manifest.file(file)?, Some(manifest), library)?))
         }
+        (Target::Triton, _) => Ok(Box::new(TritonModel::open(manifest, library)?)),
         (Target::Vespa, _) => Ok(Box::new(VespaModel::open(path)?.or_original(model))),
         _ => bail!("{}: the manifest names no model that can be run", path.display()),
     }

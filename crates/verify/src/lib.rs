@@ -9,6 +9,7 @@ mod evidence;
 mod onnx_model;
 pub mod onnxruntime;
 mod suite;
+mod triton_model;
 pub mod vespa;
 
 pub use compare::{Comparison, Tolerance, compare};

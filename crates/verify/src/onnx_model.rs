@@ -12,7 +12,7 @@ use crate::conversion::Converted;
 use crate::onnxruntime::{Engine, Session};
 
 pub(crate) struct OnnxModel {
-    engine: &'static Engine,
+    engine: Engine,
     path: PathBuf,
     session: Session,
     manifest: Option<Manifest>,
@@ -23,14 +23,17 @@ impl OnnxModel {
     pub fn open(original: &Model, path: &Path, manifest: Option<Manifest>, library: Option<&Path>) -> Result<Self> {
         tfport_files::refuse_pointer_at(path)?;
         std::fs::metadata(path).map_err(|error| Error::file(path, error))?;
-        let engine = Engine::load(library)?;
-        Ok(Self { engine, path: path.into(), session: engine.open(path)?, manifest, original: original.clone() })
+        let mut engine = Engine::load(library)?.clone();
+        if manifest.as_ref().is_some_and(|manifest| manifest.document().ops_library) {
+            engine = engine.with_own_operators()?;
+        }
+        Ok(Self { session: engine.open(path)?, engine, path: path.into(), manifest, original: original.clone() })
     }
 
     /// Without a manifest, an input is found by its key or its tensor's name, or by being the only one.
     fn inputs(&self, feed: &Feed) -> Result<Vec<(String, Tensor)>> {
         if let Some(manifest) = &self.manifest {
-            return Ok(manifest.encode(feed)?.to_vec());
+            return Ok(manifest.encode_for_model(feed)?.to_vec());
         }
         let (given, wanted) = (self.original.typed(feed)?, self.session.inputs()?);
         let find = |name: &str| {

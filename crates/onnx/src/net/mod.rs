@@ -59,6 +59,8 @@ pub struct Parts {
     pub tensors: Vec<TensorInfo>,
     pub steps: Vec<Step>,
     pub main: Body,
+    /// The tensors of the main graph whose types ONNX cannot infer.
+    pub stated: Vec<Declared>,
     pub notes: Vec<String>,
 }
 
@@ -191,6 +193,11 @@ impl Net {
     /// Sets the user's node that the next tensors are named after.
     pub fn set_origin(&self, origin: &Arc<str>) {
         self.state.borrow_mut().origin = origin.clone();
+    }
+
+    /// States the type of a tensor of the main graph, which ONNX cannot infer.
+    pub fn state_form(&self, wire: Wire<'_>, form: Form) {
+        self.state.borrow_mut().parts.stated.push(Declared { id: wire.id, form });
     }
 
     /// Records a known difference from TensorFlow.

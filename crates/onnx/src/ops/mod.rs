@@ -10,6 +10,7 @@ mod indexing;
 mod layout;
 mod linear;
 mod lists;
+mod ports;
 mod ragged;
 mod recurrent;
 mod reduce;
@@ -30,10 +31,10 @@ use tfport_ir::{Graph, Node, NodeId, Op, Result, Table, Type, Value};
 use tfport_passes::idioms::{leaky_relu, printed_integers};
 
 use self::lists::List;
+use self::ports::Ports;
 use self::tables::Encoders;
 use crate::Options;
 use crate::net::{Body, Form, Net, Wire};
-use crate::ports::{FROM_NCHW, TO_NCHW, sizes_as_nchw};
 
 pub fn translate(net: &Net, graph: &Graph, options: &Options) -> Result<Body> {
     let encoders = Encoders::new(graph)?;
@@ -41,28 +42,12 @@ pub fn translate(net: &Net, graph: &Graph, options: &Options) -> Result<Body> {
     if !net.checked {
         net.note("there are no guards, so a feed that TensorFlow rejects may get an answer, and a negative id counts from the end");
     }
-    let port_form = |(name, value): &(String, Value), nchw: &[String]| match graph.ty(*value) {
-        ty if nchw.contains(name) => Form::tensor(ty.dtype, ty.shape.as_deref().map(sizes_as_nchw)),
-        ty => form(ty),
-    };
-    let forms = graph.inputs().iter().map(|input| port_form(input, &options.inputs.nchw)).collect_vec();
-    Ok(net.body(&forms, |inputs| {
-        let mut inputs = inputs.to_vec();
-        for (wire, (name, _)) in inputs.iter_mut().zip(graph.inputs()) {
-            if options.inputs.nchw.contains(name) {
-                *wire = wire.transpose(&FROM_NCHW);
-            }
-        }
-        guards::input_sizes(net, graph, &inputs);
-        let inputs = inputs.iter().map(|&wire| Held::Tensor(wire)).collect_vec();
+    let ports = Ports { graph, options };
+    Ok(net.body(&ports.input_forms(), |inputs| {
+        let inputs = ports.inputs(net, inputs).into_iter().map(Held::Tensor).collect_vec();
         let outputs = graph.output_values();
         let scope = Scope::new(Context { net, encoders: &encoders }, graph, &inputs, &outputs);
-        let result = |output @ (name, value): &(String, Value)| {
-            let wire = scope.wire(*value);
-            let wire = if options.outputs.nchw.contains(name) { wire.transpose(&TO_NCHW) } else { wire };
-            (wire, port_form(output, &options.outputs.nchw))
-        };
-        graph.outputs().iter().map(result).collect()
+        ports.outputs(outputs.iter().map(|&value| scope.wire(value)))
     }))
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use bytes::Bytes;
 use itertools::Itertools;
 use tfport_files::{Checkpoint, OpenFiles, asset_path};
-use tfport_ir::{Diagnostic, Result, Setting, phrase};
+use tfport_ir::{Diagnostic, Result, Setting, bail, phrase};
 
 /// What has been opened for one model.
 #[derive(Debug, Default)]
@@ -100,7 +100,8 @@ fn find(folders: &[PathBuf], name: &str) -> Result<Found> {
     let mut candidates =
         ends.cartesian_product(folders).filter_map(|(end, folder)| asset_path(folder, end.as_bytes()).ok());
     let Some(path) = candidates.find(|path| path.is_file()) else {
-        let expected = asset_path(&folders[0], parts[parts.len() - 1].as_bytes())?;
+        let Some(folder) = folders.first() else { bail!("a graph that has no file cannot read the file {name:?}") };
+        let expected = asset_path(folder, parts[parts.len() - 1].as_bytes())?;
         return Err(Diagnostic::new(format_args!("the vocabulary file {} is missing", expected.display()))
             .with_help(phrase!("put it there, or name its folder with {}", Setting::Assets)));
     };

@@ -38,8 +38,8 @@ pub struct ModelFile {
     pub meta: MetaGraphDef,
     /// The file that holds the graph.
     pub path: PathBuf,
-    /// The folder of that file.
-    pub folder: PathBuf,
+    /// The folder of that file, if there is one.
+    pub folder: Option<PathBuf>,
     /// Where the checkpoint belongs. It may be missing, which matters only if a variable is needed.
     pub checkpoint: Option<PathBuf>,
     /// The tags of each graph in a SavedModel.
@@ -85,7 +85,15 @@ pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
     }
     meta.graph_def.iter_mut().for_each(gpu_twins::replace_in);
     crate::saved_functions::add_signatures(&mut meta);
-    Ok(ModelFile { kind, meta, path, folder, checkpoint, tag_sets, companions })
+    Ok(ModelFile { kind, meta, path, folder: Some(folder), checkpoint, tag_sets, companions })
+}
+
+/// A binary GraphDef that has no file, and so may read none.
+pub fn of_graph_def(bytes: Bytes) -> Result<ModelFile> {
+    let path = PathBuf::from("the graph");
+    let meta = MetaGraphDef { graph_def: Some(decode(&path, bytes, "GraphDef")?), ..MetaGraphDef::default() };
+    let companions = Arc::default();
+    Ok(ModelFile { kind: Kind::GraphDef, meta, path, folder: None, checkpoint: None, tag_sets: Vec::new(), companions })
 }
 
 /// Text files hold no control characters, and every binary message does within its first few fields.

@@ -41,7 +41,7 @@ fn a_serving_folder_gives_its_highest_version() {
     for version in ["9", "10", "temp"] {
         write(folder.path(), &format!("{version}/saved_model.pbtxt"), saved_model(&["'serve'"]));
     }
-    assert_eq!(open(folder.path(), None).unwrap().folder, folder.path().join("10"));
+    assert_eq!(open(folder.path(), None).unwrap().folder.unwrap(), folder.path().join("10"));
 }
 
 #[test]

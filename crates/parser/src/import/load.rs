@@ -33,12 +33,11 @@ impl<'m> Importer<'m> {
 
     fn load(file: &'m ModelFile, assets: Option<&Path>, folder: Arc<dyn Fold>) -> Result<Self> {
         let graph = file.graph();
-        let asset_folders = match (assets, file.kind) {
-            (Some(folder), _) => vec![folder.to_owned()],
-            (None, Kind::SavedModel) => vec![file.folder.join("assets")],
-            (None, Kind::GraphDef | Kind::Checkpoint) => {
-                vec![file.folder.clone(), file.folder.join("assets")]
-            }
+        let asset_folders = match (assets, &file.folder, file.kind) {
+            (Some(folder), ..) => vec![folder.to_owned()],
+            (None, None, _) => Vec::new(),
+            (None, Some(folder), Kind::SavedModel) => vec![folder.join("assets")],
+            (None, Some(folder), Kind::GraphDef | Kind::Checkpoint) => vec![folder.clone(), folder.join("assets")],
         };
         let asset_names = asset_defs(&file.meta)?.into_iter().map(|asset| asset.filename).collect();
         let companions = file.companions.clone();

@@ -7,6 +7,7 @@ mod broadcasts;
 mod entries;
 mod flow;
 mod inputs;
+mod joined;
 mod layout;
 mod relation;
 mod rules;
@@ -23,6 +24,7 @@ use tfport_ir::op::Text;
 use tfport_ir::{Builder, Composites, Diagnostic, Dim, Fold, Graph, Op, Result, Setting, Site, Value, Values, phrase};
 
 pub use inputs::Part;
+pub use joined::Joined;
 use relation::Relation;
 use rules::Scope;
 use sizes::Sizes;

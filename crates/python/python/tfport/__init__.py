@@ -5,6 +5,7 @@ scores = model.run({"user": [7], "genre": ["drama"]})["score"]
 tfport.convert("ranker/", to="onnx", output="ranker.onnx")
 """
 
+from tfport import libraries
 from tfport._commands import Conversion, check, convert, encode
 from tfport._error import Error
 from tfport._model import Model, Port, load
@@ -25,6 +26,7 @@ __all__ = [
     "check",
     "convert",
     "encode",
+    "libraries",
     "load",
     "ragged_gather",
     "set_threads",

@@ -22,6 +22,7 @@ class ModelOptions(TypedDict, total=False):
     set: Mapping[str, Any]
     ragged: Sequence[tuple[str, str]]
     sparse: Sequence[tuple[str, str, str]]
+    parsed: bool
     assets: PathLike | None
     memory_limit: int | str
     max_iterations: int
@@ -31,6 +32,7 @@ class ConvertOptions(ModelOptions, total=False):
     """The model's options, and those of the targets."""
 
     cut: bool
+    ops_library: bool
     opset: int
     unchecked_ids: bool
     rename_inputs: Sequence[str] | Mapping[str, str]

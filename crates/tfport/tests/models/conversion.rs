@@ -27,7 +27,11 @@ fn a_cut_model_is_fed_through_its_manifest() {
     let conversion = model.to_onnx(folder.path().join("m.onnx"), &OnnxOptions::new().cut(true)).unwrap();
     assert_eq!(names(folder.path()), ["m.manifest.json", "m.onnx", "m.preprocess.pb"]);
     let encoded = Manifest::read(conversion.manifest()).unwrap().encode(&recorded_feed("hashed")).unwrap();
-    let [("boost", _), (buckets, ids)] = encoded.iter().collect::<Vec<_>>()[..] else { panic!("{encoded:?}") };
+    let [("boost", _), ("city+visits/hash", ids)] = encoded.iter().collect::<Vec<_>>()[..] else {
+        panic!("{encoded:?}")
+    };
+    let manifest = Manifest::read(conversion.manifest()).unwrap();
+    let buckets = manifest.document().inputs[1].tensor.as_ref().unwrap();
     let uncut = Model::load_with(testdata("hashed/model"), &Options::new().outputs([buckets])).unwrap();
     assert_eq!(uncut.session().run(&recorded_feed("hashed")).unwrap().get(buckets).unwrap(), ids);
 }

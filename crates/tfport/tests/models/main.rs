@@ -3,6 +3,7 @@
 mod changing_files;
 mod conversion;
 mod damaged_input;
+mod features;
 mod kinds;
 mod libraries;
 mod refusals;

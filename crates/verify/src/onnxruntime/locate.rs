@@ -47,6 +47,19 @@ fn at(path: &Path) -> Option<PathBuf> {
     files.filter(|file| is_library(&file.file_name().to_string_lossy())).map(|file| file.path()).min()
 }
 
+/// tfport's library of operators: the one in `TFPORT_OPS_LIBRARY`, else that beside the program.
+pub fn own_operators() -> Result<PathBuf> {
+    let beside = || {
+        let name = format!("{}tfport_ops{}", std::env::consts::DLL_PREFIX, std::env::consts::DLL_SUFFIX);
+        Some(std::env::current_exe().ok()?.with_file_name(name))
+    };
+    let path = std::env::var_os("TFPORT_OPS_LIBRARY").map(PathBuf::from).or_else(beside);
+    path.filter(|path| path.is_file()).ok_or_else(|| {
+        Diagnostic::new("the model needs tfport's library of operators, which is not beside the program")
+            .with_help("`cargo build --release` makes libtfport_ops.so; give its path in TFPORT_OPS_LIBRARY")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,7 @@ mod locate;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use ort::AsPointer;
 use ort::logging::LogLevel;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 use ort::value::{DynValue, TensorElementType};
@@ -14,13 +15,20 @@ use tfport_proto::onnx::{ModelProto, ValueInfoProto};
 use tfport_tensor::{DType, Tensor, with_element};
 
 /// The loaded library. A process has at most one.
+#[derive(Clone)]
 pub struct Engine {
     environment: ort::environment::Environment,
     library: PathBuf,
+    /// tfport's library of operators, if the sessions are to have it.
+    operators: Option<PathBuf>,
 }
 
 /// A model that is ready to run.
-pub struct Session(ort::session::Session);
+pub struct Session {
+    session: ort::session::Session,
+    /// Whether its strings may be any bytes. ONNX's own operators take only text.
+    takes_bytes: bool,
+}
 
 fn failure(error: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::new(format_args!("onnxruntime: {error}"))
@@ -36,9 +44,14 @@ impl Engine {
             let builder = ort::init_from(&library).map_err(|error| failure(error).with_help(locate::HELP))?;
             let environment = builder.with_telemetry(false).build().map_err(failure)?;
             environment.set_log_level(LogLevel::Fatal);
-            Ok(Self { environment, library })
+            Ok(Self { environment, library, operators: None })
         };
         ENGINE.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+
+    /// This engine, with tfport's library of operators.
+    pub fn with_own_operators(self) -> Result<Self> {
+        Ok(Self { operators: Some(locate::own_operators()?), ..self })
     }
 
     /// The library's file, whose name has its version.
@@ -50,12 +63,20 @@ impl Engine {
         let builder = ort::session::Session::builder(&self.environment).map_err(failure)?;
         // Failures are returned, so they need not be printed too.
         let builder = builder.with_log_level(LogLevel::Fatal).map_err(failure)?;
+        let builder =
+            self.operators.iter().try_fold(builder, SessionBuilder::with_operator_library).map_err(failure)?;
         builder.with_config_entry("session.intra_op.allow_spinning", "0").map_err(failure)
     }
 
     /// Loads a model as a server would, with all of onnxruntime's optimisations.
     pub fn open(&self, model: &Path) -> Result<Session> {
-        self.builder()?.commit_from_file(model).map(Session).map_err(|error| failure(error).context(model.display()))
+        let session =
+            self.builder()?.commit_from_file(model).map_err(|error| failure(error).context(model.display()))?;
+        Ok(self.wrap(session))
+    }
+
+    fn wrap(&self, session: ort::session::Session) -> Session {
+        Session { session, takes_bytes: self.operators.is_some() }
     }
 
     /// Loads a model, unoptimised, such that each tensor of its main graph that is `wanted` is an output too.
@@ -78,7 +99,7 @@ impl Engine {
         let builder = self.builder()?.with_optimization_level(GraphOptimizationLevel::Disable).map_err(failure)?;
         let builder =
             builder.with_config_entry("session.model_external_initializers_file_folder_path", folder.to_string_lossy());
-        builder.map_err(failure)?.commit_from_memory(&traced).map(Session).map_err(failure)
+        builder.map_err(failure)?.commit_from_memory(&traced).map(|session| self.wrap(session)).map_err(failure)
     }
 }
 
@@ -94,18 +115,18 @@ impl Session {
             let dims = shape.iter().map(|&size| if size < 0 { Dim::fresh() } else { Dim::Known(size) });
             Ok(Port { name: input.name().into(), dtype, shape: Some(dims.collect()) })
         };
-        self.0.inputs().iter().map(port).collect()
+        self.session.inputs().iter().map(port).collect()
     }
 
     /// Every output that is a tensor, by name and in the model's order.
     pub fn run(&mut self, feed: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>> {
+        let takes_bytes = self.takes_bytes;
         let value = |(name, tensor): &(String, Tensor)| {
-            Ok((
-                name.clone(),
-                to_value(tensor).map_err(|error| failure(error).context(format_args!("input `{name}`")))?,
-            ))
+            let value =
+                if takes_bytes && tensor.dtype() == DType::String { bytes_to_value(tensor) } else { to_value(tensor) };
+            Ok((name.clone(), value.map_err(|error| failure(error).context(format_args!("input `{name}`")))?))
         };
-        let outputs = self.0.run(feed.iter().map(value).collect::<Result<Vec<_>>>()?).map_err(failure)?;
+        let outputs = self.session.run(feed.iter().map(value).collect::<Result<Vec<_>>>()?).map_err(failure)?;
         let tensors =
             outputs.iter().filter_map(|(name, value)| Some((name, dtype_of(value.dtype().tensor_type()?)?, value)));
         tensors.map(|(name, dtype, value)| Ok((name.into(), from_value(&value, dtype)?))).collect()
@@ -140,6 +161,22 @@ fn to_value(tensor: &Tensor) -> Result<DynValue, Box<dyn std::error::Error>> {
             ort::value::Tensor::from_string_array((shape, &strings[..]))?.into_dyn()
         }),
     )
+}
+
+/// `ort` takes only text, so the strings are made empty, and then filled through onnxruntime's own interface.
+fn bytes_to_value(tensor: &Tensor) -> Result<DynValue, Box<dyn std::error::Error>> {
+    let mut value = to_value(&Tensor::zeros(DType::String, tensor.shape())?)?;
+    for (index, string) in tensor.as_strings()?.iter().enumerate() {
+        let mut buffer = std::ptr::null_mut();
+        // SAFETY: the value has a string at this index, and the buffer is as long as was asked for.
+        unsafe {
+            let status =
+                (ort::api().GetResizedStringTensorElementBuffer)(value.ptr_mut(), index, string.len(), &mut buffer);
+            ort::Error::result_from_status(status)?;
+            buffer.cast::<u8>().copy_from_nonoverlapping(string.as_ptr(), string.len());
+        }
+    }
+    Ok(value)
 }
 
 fn from_value(value: &DynValue, dtype: DType) -> Result<Tensor> {

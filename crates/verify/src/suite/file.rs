@@ -37,6 +37,7 @@ pub(super) struct Loading {
     tags: Option<Vec<String>>,
     inputs: Option<Vec<String>>,
     outputs: Option<Vec<String>>,
+    parsed: Option<bool>,
     #[serde(default, deserialize_with = "folder")]
     assets: Option<PathBuf>,
 }
@@ -139,12 +140,14 @@ impl Loading {
             tags: own.tags.or(suite.tags),
             inputs: own.inputs.or(suite.inputs),
             outputs: own.outputs.or(suite.outputs),
+            parsed: own.parsed.or(suite.parsed),
             assets: own.assets.or(suite.assets),
         }
     }
 
     pub fn options(&self, folder: &Path) -> Options {
         let options = Options::new().inputs(self.inputs.iter().flatten()).outputs(self.outputs.iter().flatten());
+        let options = options.parsed(self.parsed == Some(true));
         let options = self.tags.iter().fold(self.signature.iter().fold(options, Options::signature), Options::tags);
         self.assets.iter().map(|assets| folder.join(assets)).fold(options, Options::assets)
     }
