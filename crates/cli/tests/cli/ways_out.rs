@@ -66,7 +66,9 @@ fn the_flags_of_a_conversion_lead_out() {
     );
     shell
         .write("m.pbtxt", &(input("x", "STRING", &[-1]) + "node { name: 'y' op: 'StringJoin' input: 'x' input: 'x' }"));
-    shell.follow("convert m.pbtxt -o joined.onnx --opset 18", "--opset 20", "--opset 20");
+    shell.fails("convert m.pbtxt -o joined.onnx --opset 18", "--opset 20");
+    shell.succeeds("convert m.pbtxt -o joined.onnx --opset 20");
+    shell.succeeds("convert m.pbtxt -o joined.onnx");
 }
 
 #[test]
