@@ -21,10 +21,16 @@ pub struct Arguments {
     /// A Python that has TensorFlow, which writes the models once [default: one that is installed under target/]
     #[arg(long)]
     python: Option<PathBuf>,
+    /// Time a forest beside YDF and WordPiece beside TensorFlow Text instead. `--python` then needs those
+    #[arg(long, conflicts_with = "workloads")]
+    libraries: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let folder = shell::root().join("target/bench");
+    if arguments.libraries {
+        return beside_libraries(arguments, &folder.join("libraries"));
+    }
     let chosen = WORKLOADS
         .into_iter()
         .filter(|name| arguments.workloads.is_empty() || arguments.workloads.iter().any(|w| w == name));
@@ -48,6 +54,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         println!("| {name} | {scale} | {load:.1} | {first:.1} | {median:.3} | {convert:.0} |");
     }
     Ok(())
+}
+
+fn beside_libraries(arguments: &Arguments, folder: &Path) -> Result<()> {
+    let packages = ["tensorflow-decision-forests==1.12.0", "tensorflow-text==2.19.0", "ydf==0.13.0"];
+    let python = arguments.python.clone().map_or_else(|| shell::python("libraries", &packages), Ok)?;
+    shell::run(shell::cargo().args(["build", "--release", "--package=tfport-cli"]))?;
+    let tfport = shell::root().join("target/release/tfport");
+    shell::run(Command::new(python).arg("xtask/library_benchmarks.py").arg(tfport).arg(folder))
 }
 
 fn latency(tfport: &Path, case: &Path) -> Result<[f64; 3]> {

@@ -12,7 +12,8 @@ const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-leve
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares --cfg fuzzing -Cdebug-assertions";
 
-const TARGETS: [&str; 8] = ["text", "checkpoint", "tfrecord", "example", "import", "csv", "proto", "table_files"];
+const TARGETS: [&str; 10] =
+    ["text", "checkpoint", "tfrecord", "example", "import", "csv", "proto", "table_files", "forest", "tokenizer"];
 
 #[derive(clap::Args)]
 pub struct Arguments {

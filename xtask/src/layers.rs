@@ -14,13 +14,15 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("ir", &["tensor"]),
     ("files", &["tensor", "proto", "ir"]),
     ("feed", &["tensor", "proto", "ir", "files"]),
+    ("forest", &["ir", "files"]),
+    ("text", &["tensor", "ir"]),
     // A source knows no other source, no kernel and no target.
     ("source", &["tensor", "ir", "files"]),
-    ("parser", &["tensor", "proto", "ordered-type", "ir", "files", "source"]),
+    ("parser", &["tensor", "proto", "ordered-type", "ir", "files", "forest", "text", "source"]),
     ("channels", &["tensor", "ir", "files", "source"]),
     // The runtime, the passes and the targets know no source.
     ("compute", &["tensor"]),
-    ("runtime", &["tensor", "proto", "ir", "compute"]),
+    ("runtime", &["tensor", "proto", "ir", "text", "compute"]),
     ("passes", &["tensor", "ir"]),
     ("onnx", &["tensor", "proto", "ir", "passes"]),
     ("vespa", &["tensor", "ordered-type", "ir", "passes"]),

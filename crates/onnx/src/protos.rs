@@ -113,7 +113,7 @@ impl Protos<'_> {
     }
 
     fn node(&mut self, Step { operation, outputs }: &Step) -> NodeProto {
-        let is_ml = operation.op == "LabelEncoder";
+        let is_ml = matches!(operation.op, "LabelEncoder" | "TreeEnsembleRegressor");
         self.uses_ml |= is_ml;
         let is_own = operation.op == Preprocess::op_type();
         NodeProto {
@@ -137,6 +137,13 @@ impl Protos<'_> {
             Attribute::Int(value) => AttributeProto { i: Some(*value), ..base(AttributeType::INT) },
             Attribute::Ints(values) => AttributeProto { ints: values.clone(), ..base(AttributeType::INTS) },
             Attribute::Float(value) => AttributeProto { f: Some(value.0), ..base(AttributeType::FLOAT) },
+            Attribute::Floats(values) => {
+                AttributeProto { floats: values.iter().map(|value| value.0).collect(), ..base(AttributeType::FLOATS) }
+            }
+            Attribute::Words(words) => AttributeProto {
+                strings: words.iter().map(|&word| word.into()).collect(),
+                ..base(AttributeType::STRINGS)
+            },
             Attribute::Text(text) => AttributeProto { s: Some(text.clone().into()), ..base(AttributeType::STRING) },
             Attribute::Tensor(value) if value.dtype() == DType::String => {
                 let mut proto = base(AttributeType::TENSOR);

@@ -156,7 +156,9 @@ impl<'a> Uses<'a> {
             }
             (Op::Compare(_), _) => self.boundaries.extend(other_number(graph, node, operand).filter(|x| x.is_finite())),
             (Op::Cast(to), 0) if to.is_integer() => self.is_made_integer = true,
-            (Op::Text(Text::Split { .. } | Text::SplitAny { .. }), 0) => self.is_split_into_words = true,
+            (Op::Text(Text::Split { .. } | Text::SplitAny { .. } | Text::Tokenize(_)), 0) => {
+                self.is_split_into_words = true
+            }
             (Op::Text(Text::Parse(_)), 0) => self.is_parsed_as_number = true,
             _ => {}
         }
@@ -190,8 +192,10 @@ fn carried_to(graph: &Graph, node: &Node, operand: usize) -> Option<usize> {
         (Op::Select, 1) if graph.node(node.inputs[0].node).op == Op::Compare(Compare::Less) => None,
         (Op::Cast(_) | Op::Binary(Binary::Max) | Op::ListGet, 0) => Some(0),
         (Op::Binary(Binary::Add), _) if graph.ty(node.inputs[0]).dtype.is_integer() => Some(0),
-        (Op::Text(Text::ChangeCase { .. } | Text::Strip | Text::RegexReplace { .. }), 0) => Some(0),
-        (Op::Text(Text::Split { .. } | Text::SplitAny { .. }), 0) => Some(1),
+        (Op::Text(Text::ChangeCase { .. } | Text::Strip | Text::RegexReplace { .. } | Text::Normalize(_)), 0) => {
+            Some(0)
+        }
+        (Op::Text(Text::Split { .. } | Text::SplitAny { .. } | Text::Tokenize(_)), 0) => Some(1),
         _ => node.copied_to(operand),
     }
 }

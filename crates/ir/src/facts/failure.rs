@@ -46,6 +46,7 @@ impl Graph {
                 let [(of_a, a), (of_b, b)] = [0, 1].map(|index| dims(index).split_at(dims(index).len() - 2));
                 a[usize::from(!transpose_a)] != b[usize::from(*transpose_b)] || !of_b.is_empty() && of_a != of_b
             }
+            Op::Forest(forest) => dims(0)[1] != forest.features().into(),
             Op::Dense { .. } => dims(0).last() != dims(1).first(),
             Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => {
                 dims(0)[1..].iter().any(|size| size.known().is_none())

@@ -72,7 +72,7 @@ pub struct Entries {
 pub enum Role {
     /// A function of numbers or booleans, element by element.
     Arithmetic,
-    /// A sum of products, which is what trained weights are for.
+    /// A sum of products or of trees, which is what trained weights are for.
     Layer,
     /// Its float constants describe the data, and are not trained however many they are.
     Binning,
@@ -137,6 +137,7 @@ impl Op {
             Op::MatMul { .. } | Op::Dense { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } => {
                 Facts { role: Role::Layer, ..plain }
             }
+            Op::Forest(_) => Facts { role: Role::Layer, ..along(1, Flow::Computed) },
             Op::Bucketize => Facts { role: Role::Binning, ..plain },
 
             Op::Random { .. } | Op::State(_) => Facts { purity: Purity::Unrepeatable, ..plain },
@@ -178,10 +179,10 @@ impl Text {
         match self {
             Self::Hash { .. } | Self::Format(_) | Self::Parse(_) | Self::Length { .. } => true,
             Self::Join(_) | Self::ChangeCase { .. } | Self::Strip | Self::Substring { .. } => true,
-            Self::RegexReplace { .. } | Self::RegexFullMatch(_) => true,
+            Self::RegexReplace { .. } | Self::RegexFullMatch(_) | Self::Normalize(_) | Self::OffsetMap(_) => true,
             Self::ReduceJoin(_) | Self::Split { .. } | Self::SplitAny { .. } | Self::NGrams(_) => false,
             Self::Decode { .. } | Self::Encode(_) | Self::Bytes(_) | Self::ProtoField(_) | Self::Order => false,
-            Self::Fields(_) => false,
+            Self::Fields(_) | Self::Tokenize(_) => false,
         }
     }
 }

@@ -244,6 +244,7 @@ impl<'a> Ranges<'a> {
             }
             Op::Text(Text::Length { .. }) => Range::new(0, i32::MAX.into()),
             Op::Text(Text::Decode { .. }) if port == 1 => Range::new(0, u32::from(char::MAX).into()),
+            Op::Text(Text::Tokenize(_)) => Range::new(-1, i32::MAX.into()),
             Op::TableSize => up_to(Range::of_type(DType::U32)),
             Op::Text(Text::Split { .. } | Text::SplitAny { .. }) => any_size.union(length(0, 0)),
             Op::RaggedGather { .. }
@@ -262,6 +263,7 @@ impl<'a> Ranges<'a> {
             | Op::Conv { .. }
             | Op::ConvTranspose { .. }
             | Op::Pool { .. }
+            | Op::Forest(_)
             | Op::Fourier { .. }
             | Op::EmbeddingBag(_)
             | Op::SparseReshape

@@ -7,19 +7,23 @@
 
 mod elementwise;
 mod example;
+mod forest;
 mod nn;
 mod proto;
 mod text;
+mod tokenizer;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 pub use elementwise::{Binary, Compare, Reduce, Unary};
 pub use example::{Feature, FeatureKind};
+pub use forest::{Forest, Test, Tree, TreeNode, WeightedFeature};
 pub use nn::{Padding, Pool, Window};
 pub use proto::{ProtoEncoding, ProtoField};
 pub use text::{Csv, Malformed, NGrams, NumberFormat, StringHash, Text};
 use tfport_tensor::{Constant, DType};
+pub use tokenizer::{Framing, Normalizer, Tokenizer, WordPiece};
 
 use crate::{Graph, Table};
 
@@ -177,6 +181,8 @@ pub enum Op {
     },
     /// `(boxes [n, 4], scores [n], scalars: most, overlap threshold, score threshold) -> [kept]`, in float32
     NonMaxSuppression,
+    /// `(float32 features [b, n]) -> float32 [b, outputs]`: the sums of the leaves that each row reaches
+    Forest(Shared<Forest>),
 
     // Segments, ragged and sparse tensors
     /// `(x [n, ..], segment indices [n] in any order, scalar count) -> [count, ..]` by sum, product, minimum or

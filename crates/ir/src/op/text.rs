@@ -1,6 +1,6 @@
 use tfport_tensor::DType;
 
-use super::ProtoField;
+use super::{Normalizer, ProtoField, Tokenizer};
 
 /// Primitives on byte strings. Those whose contract gives no shapes are elementwise, at any rank.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -46,6 +46,14 @@ pub enum Text {
     Order,
     /// `(lines of CSV [b]) -> strings [b, columns]`, without their quotes
     Fields(Csv),
+    /// `(strings) -> strings`. Bytes that are not UTF-8 stay, but for NFD and NFKD, which give U+FFFD.
+    Normalize(Normalizer),
+    /// `(strings) -> strings` of decimals with spaces between: for each byte of the normalised string, and for its end,
+    /// the offset that it comes from
+    OffsetMap(Normalizer),
+    /// `(strings [b]) -> (row splits [b + 1], tokens [n], ids [n], start offsets [n], end offsets [n])`. A tokenizer
+    /// that has no ids gives zeros. Their type is [`Tokenizer::id_type`].
+    Tokenize(Tokenizer),
 }
 
 /// How a line of CSV is divided, and which of its fields are wanted.

@@ -2,6 +2,7 @@
 
 mod contents;
 mod features;
+mod forest;
 mod fourier;
 mod indexing;
 mod layout;
@@ -89,6 +90,7 @@ fn shapes(op: &Op, x: &mut Operands<'_>) -> Result<Types> {
         Op::Conv { window, groups, .. } => math::conv(x, window, *groups)?,
         Op::ConvTranspose { window } => math::conv_transpose(x, window)?,
         Op::Pool { sizes, window, .. } => math::pool(x, sizes, window)?,
+        Op::Forest(forest) => forest::sums(x, forest)?,
         Op::NonMaxSuppression => indexing::non_max_suppression(x)?,
 
         Op::Segment(reduce) => features::segment(x, *reduce)?,

@@ -32,6 +32,14 @@ pub(super) fn text(x: &Operands<'_>, text: &Text) -> Result<Types> {
         Text::Format(_) | Text::ChangeCase { .. } | Text::Strip | Text::RegexReplace { .. } => {
             a.with_dtype(DType::String)
         }
+        Text::Normalize(_) | Text::OffsetMap(_) => a.with_dtype(DType::String),
+        Text::Tokenize(tokenizer) => {
+            let splits = vector(DType::I64, &(&expect(a, DType::String, 1)?[0] + &Dim::Known(1)));
+            let count = Dim::fresh();
+            let per_token =
+                [DType::String, tokenizer.id_type(), DType::I64, DType::I64].map(|dtype| vector(dtype, &count));
+            return Ok([splits].into_iter().chain(per_token).collect());
+        }
         Text::Length { .. } => a.with_dtype(DType::I32),
         Text::RegexFullMatch(_) => a.with_dtype(DType::Bool),
         Text::Join(_) | Text::Substring { .. } => Type::maybe_ranked(DType::String, broadcast_all(&all)?),

@@ -103,6 +103,8 @@ pub enum Attribute {
     Ints(Vec<i64>),
     Float(Float),
     Text(String),
+    Floats(Vec<Float>),
+    Words(Vec<&'static str>),
     Tensor(Shared<Tensor>),
     Body(Shared<Body>),
 }

@@ -103,6 +103,7 @@ pub fn operands(site: &Site<'_, '_>) {
         // ONNX's own operators are as strict, or the translation guards what it computes on the way.
         Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Squeeze(_) | Op::GatherNd | Op::ArgReduce { .. } => {}
         Op::MatMul { .. } | Op::Dense { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => {}
+        Op::Forest(_) => {}
         Op::NonMaxSuppression | Op::SegmentCount | Op::Text(_) | Op::TableLookup | Op::Assert(_) => {}
         Op::ListGet | Op::ListSet { .. } | Op::ListStack | Op::ListConcat | Op::Case(_) | Op::While { .. } => {}
         // These take any operands of the right types.

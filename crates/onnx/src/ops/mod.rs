@@ -3,6 +3,7 @@
 mod binary;
 mod channels;
 mod control;
+mod forest;
 mod fourier;
 mod guards;
 mod hashes;
@@ -241,6 +242,7 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
             site.wire(0).call(if *log { "LogSoftmax" } else { "Softmax" }).set("axis", site.rank(0) as i64 - 1).done()
         }
 
+        Op::Forest(forest) => forest::sums(site.wire(0), forest),
         Op::MatMul { transpose_a, transpose_b } => linear::matmul(site, *transpose_a, *transpose_b),
         Op::Dense { activation } => linear::dense(site, *activation),
         Op::LayerNorm { epsilon } => linear::layer_norm(site, epsilon.0),

@@ -11,11 +11,11 @@ use super::{Flat, Id, Operands, Ref, Role};
 
 /// The output arguments of the ops that have several, as `testdata/op_outputs.py` lists them.
 static OUTPUT_ARGUMENTS: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
-    include_str!("outputs.tsv").lines().chain(ADDED_OPS).filter_map(|line| line.split_once('\t')).collect()
+    include_str!("outputs.tsv").lines().chain(ADDED_OPS.lines()).filter_map(|line| line.split_once('\t')).collect()
 });
 
 /// The same for the ops of libraries, which TensorFlow does not know.
-const ADDED_OPS: [&str; 1] = ["TFRA>CuckooHashTableFindWithExists\tvalues\texists"];
+const ADDED_OPS: &str = include_str!("library_outputs.tsv");
 
 fn missing(name: &str) -> Diagnostic {
     Diagnostic::new(format_args!("the input `{name}` names no node of the graph"))

@@ -17,6 +17,7 @@ mod dynamic_embeddings;
 mod einsum;
 mod elementwise;
 mod examples;
+mod forests;
 mod formula;
 mod fourier;
 mod gather;
@@ -35,6 +36,7 @@ mod sampling;
 mod scatter;
 mod searching;
 mod segments;
+mod sentence_pieces;
 mod sequences;
 mod sets;
 mod slices;
@@ -45,6 +47,9 @@ mod special;
 mod strings;
 mod suppression;
 mod tables;
+mod tokenizers;
+mod trimming;
+mod unicode_forms;
 mod variables;
 mod variants;
 mod vocabulary;
@@ -78,6 +83,7 @@ const FAMILIES: &[Ops] = &[
     einsum::OPS,
     elementwise::OPS,
     examples::OPS,
+    forests::OPS,
     fourier::OPS,
     gather::OPS,
     lists::OPS,
@@ -95,6 +101,7 @@ const FAMILIES: &[Ops] = &[
     scatter::OPS,
     searching::OPS,
     segments::OPS,
+    sentence_pieces::OPS,
     sequences::OPS,
     sets::OPS,
     slices::OPS,
@@ -105,12 +112,16 @@ const FAMILIES: &[Ops] = &[
     strings::OPS,
     suppression::OPS,
     tables::OPS,
+    tokenizers::OPS,
+    trimming::OPS,
+    unicode_forms::OPS,
     variables::OPS,
     variants::OPS,
 ];
 
 /// The ops that change the variable or table in their first operand.
-const WRITING_FAMILIES: &[Ops] = &[dynamic_embeddings::WRITES, tables::FILLS, tables::WRITES, variables::WRITES];
+const WRITING_FAMILIES: &[Ops] =
+    &[dynamic_embeddings::WRITES, forests::LOADS, tables::FILLS, tables::WRITES, variables::WRITES];
 
 /// These are structure, which the importer handles itself.
 const CONTROL_FLOW: &str = "BatchFunction Case Enter Exit If LoopCond Merge NextIteration PartitionedCall RefEnter RefExit RefMerge \
@@ -213,6 +224,11 @@ pub(crate) fn find(op: &str) -> Result<Lower> {
             _ if op.starts_with("TFRA>Hkv") => {
                 phrase!("such a table can only be read; choose a signature that does no more")
             }
+            _ if op.contains("Scann") => phrase!(
+                "ScaNN's answers are approximate, so they cannot be reproduced. Export a brute-force index, such as \
+                 tfrs.layers.factorized_top_k.BruteForce, or the query tower alone, which {} can also choose",
+                Setting::Outputs
+            ),
             _ if op.contains("Iterator") || op.contains("Queue") => {
                 phrase!("feed the tensors that it gives with {}", Setting::Inputs)
             }
@@ -234,6 +250,12 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
+
+    #[test]
+    fn scann_is_refused_with_the_way_out() {
+        let refusal = find("Scann>ScannSearchBatched").unwrap_err().to_string();
+        assert!(refusal.contains("brute-force index") && refusal.contains("query tower"), "{refusal}");
+    }
 
     #[test]
     fn no_op_has_two_lowerings() {

@@ -101,7 +101,8 @@ fn are_row_splits(b: &Builder, x: Value) -> bool {
     let is_stated = matches!(node.op, Op::Input(_)) && b.first_size(x) == Ok(&(&Dim::named(BATCH) + &Dim::Known(1)));
     let is_made = matches!(
         (&node.op, x.port()),
-        (Op::Cross(_) | Op::Text(Text::NGrams(_)), 1) | (Op::RaggedRange | Op::Text(Text::Decode { .. }), 0)
+        (Op::Cross(_) | Op::Text(Text::NGrams(_)), 1)
+            | (Op::RaggedRange | Op::Text(Text::Decode { .. } | Text::Tokenize(_)), 0)
     );
     let is_gathered = matches!(node.op, Op::RaggedGather { .. }) && x.port() + 1 < node.types.len();
     let is_parsed = matches!(node.op, Op::ParseExample(_))

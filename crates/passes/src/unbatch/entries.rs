@@ -251,6 +251,8 @@ impl<'a> Site<'a> {
             | Text::Length { .. }
             | Text::RegexReplace { .. }
             | Text::RegexFullMatch(_)
+            | Text::Normalize(_)
+            | Text::OffsetMap(_)
             | Text::Substring { .. } => Some(vec![self.broadcasting()?]),
             Text::Split { .. } | Text::SplitAny { .. } | Text::ProtoField(_) => {
                 is_vector.then(|| self.sparse_results(0))?
@@ -262,6 +264,11 @@ impl<'a> Site<'a> {
             Text::Decode { .. } => {
                 require(is_vector)?;
                 Some(vec![Splits { into: self.new_entries(1, Division::Given)?.clone() }, Rows(0), Rows(0)])
+            }
+            Text::Tokenize(_) => {
+                require(is_vector)?;
+                let splits = Splits { into: self.new_entries(1, Division::Given)?.clone() };
+                Some(vec![splits, Rows(0), Rows(0), Rows(0), Rows(0)])
             }
             Text::Encode(_) => self.ragged_rows(0, 1).map(|_| vec![Rows(0)]),
             Text::Bytes(_) | Text::Fields(_) => is_vector.then(|| vec![Rows(0)]),

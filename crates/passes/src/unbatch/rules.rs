@@ -183,6 +183,7 @@ impl<'a> Site<'a> {
             Op::Softmax { .. } | Op::Dense { .. } | Op::LayerNorm { .. } | Op::Text(Text::ReduceJoin(_)) => {
                 self.rows_apart_from_last()?
             }
+            Op::Forest(_) => self.rows_apart_from_last()?,
             Op::MatMul { transpose_a, transpose_b } => self.matmul([*transpose_a, *transpose_b])?,
             Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => {
                 self.rows_apart_from(&[]).filter(|relation| *relation == Rows(0))?

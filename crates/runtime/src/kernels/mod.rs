@@ -7,6 +7,7 @@ mod csv;
 mod elementwise;
 mod example;
 mod example_wire;
+mod forest;
 mod format;
 mod fourier;
 pub(crate) mod hash;
@@ -24,6 +25,7 @@ mod sparse;
 mod strided;
 mod suppression;
 mod text;
+mod tokenize;
 mod tokens;
 mod unicode;
 mod window;
@@ -45,6 +47,9 @@ pub(crate) struct Cache {
     packed: OnceLock<Result<Vec<PackedMatrix>>>,
     regex: OnceLock<Box<Result<regex::bytes::Regex>>>,
     filter: OnceLock<Result<Box<Tensor>>>,
+    forest: OnceLock<Box<forest::Layout>>,
+    normalizer: OnceLock<Box<Result<tfport_text::Normalizing>>>,
+    tokenizer: OnceLock<Result<Box<dyn tfport_text::Cut>>>,
     validated: OnceLock<()>,
 }
 
@@ -136,6 +141,7 @@ pub(crate) fn evaluate(op: &Op, call: Call<'_>, memory: &mut Memory, out: &mut V
         Op::Conv { window, groups, activation } => window::convolve(memory, call, window, *groups, *activation),
         Op::ConvTranspose { window } => window::convolve_transposed(memory, x[0], x[1], &sizes(x[2])?, window),
         Op::Pool { pool, sizes, window } => window::pool(memory, x[0], *pool, sizes, window),
+        Op::Forest(forest) => forest::sums(memory, x[0], forest, call.cache),
         Op::NonMaxSuppression => suppression::suppress(memory, x[0], x[1], size(x[2])?, [x[3], x[4]]),
 
         Op::Segment(reduce) => segment::segment(memory, x[0], x[1], size(x[2])?, *reduce),

@@ -6,7 +6,7 @@ use tfport_tensor::{Sizes, Strings, Tensor};
 
 use super::broadcast::common_shape;
 use super::format::{self, strip};
-use super::{Call, csv, hash, pattern, proto, strided, tokens, unicode};
+use super::{Call, csv, hash, pattern, proto, strided, tokenize, tokens, unicode};
 use crate::error::{Result, bail, ensure};
 use crate::memory::Memory;
 use crate::source::integers;
@@ -51,6 +51,11 @@ pub(super) fn evaluate(text: &Text, call: Call<'_>, memory: &mut Memory, out: &m
             Ok(())
         }),
         Text::Bytes(length) => bytes(memory, x.as_strings()?, *length),
+        Text::Normalize(normalizer) => tokenize::normalize(memory, x, normalizer, call.cache),
+        Text::OffsetMap(normalizer) => tokenize::offset_map(memory, x, normalizer, call.cache),
+        Text::Tokenize(tokenizer) => {
+            return tokenize::tokenize(memory, x, tokenizer, call.cache).map(|parts| out.extend(parts));
+        }
         Text::Fields(format) => csv::fields(memory, x, format),
         Text::Order => memory.collect(x.shape(), strings()?.zip(0i64..).sorted().map(|(_, position)| position)),
         Text::Strip => memory.strings(x.shape(), strings()?.map(strip)),

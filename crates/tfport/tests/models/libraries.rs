@@ -33,6 +33,44 @@ fn cuckoo_tables_give_the_answers_of_their_library() {
     }
 }
 
+const FORESTS: &str = "../addons/forests";
+
+/// A copy of the model with two forests, and the file of nodes of one of them.
+fn copy_of_forests() -> (tempfile::TempDir, std::path::PathBuf) {
+    let copy = tempfile::tempdir().unwrap();
+    copy_folder(&testdata(FORESTS).join("model"), copy.path());
+    let assets = fs::read_dir(copy.path().join("assets")).unwrap().map(|entry| entry.unwrap().path());
+    let nodes = assets.filter(|path| path.to_string_lossy().ends_with("nodes-00000-of-00001")).min().unwrap();
+    (copy, nodes)
+}
+
+#[test]
+fn forests_give_the_answers_of_their_libraries() {
+    assert_recorded_answers(FORESTS, &load(FORESTS).session().run(&recorded_feed(FORESTS)).unwrap());
+}
+
+#[test]
+fn a_forest_counts_in_the_fingerprint() {
+    let (copy, nodes) = copy_of_forests();
+    let fingerprint = || Model::load(copy.path()).unwrap().fingerprint().unwrap();
+    let before = fingerprint();
+    let mut content = fs::read(&nodes).unwrap();
+    // This byte of the file's header is spare.
+    content[7] = 1;
+    fs::write(&nodes, content).unwrap();
+    assert_ne!(fingerprint(), before);
+}
+
+#[test]
+fn a_forest_whose_nodes_are_lost_or_damaged_is_refused() {
+    let (copy, nodes) = copy_of_forests();
+    let refusal = || Model::load(copy.path()).map(drop).unwrap_err().to_string();
+    fs::write(&nodes, b"BS\0\0\0\0\0\0\x09").unwrap();
+    assert!(refusal().contains("nodes-00000-of-00001 is damaged"), "{}", refusal());
+    fs::remove_file(&nodes).unwrap();
+    assert!(refusal().contains("nodes-00000-of-00001 is missing"), "{}", refusal());
+}
+
 #[test]
 fn a_table_whose_files_are_lost_or_damaged_is_refused() {
     let name = "../addons/in_files";

@@ -3,6 +3,7 @@
 mod elementwise;
 mod entries;
 mod faults;
+mod forest;
 mod integers;
 mod layers;
 mod layout;
@@ -370,6 +371,7 @@ impl Lowering<'_> {
             }
             Op::Dense { activation } => Val::Number(self.dense(node, x, *activation)?),
             Op::LayerNorm { epsilon } => Val::Number(self.layer_norm(x, epsilon.0.into())?),
+            Op::Forest(forest) => Val::Number(self.forest(node, &x[0], forest)?),
             Op::OneHot(_) => Val::Number(self.one_hot(node, &x[0])?),
             Op::Bucketize => Val::Number(self.bucketize(node, x)?),
             Op::SearchSorted { right } => Val::Number(self.search_sorted(x, *right)?),

@@ -26,7 +26,7 @@ fn is_step(op: &Op) -> bool {
     matches!(op, Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign | Unary::IsInf))
         || matches!(op, Op::Binary(Binary::FloorDiv | Binary::FloorMod | Binary::TruncMod))
         || matches!(op, Op::Cast(dtype) if !dtype.is_float())
-        || matches!(op, Op::Compare(_) | Op::Bucketize | Op::SearchSorted { .. })
+        || matches!(op, Op::Compare(_) | Op::Bucketize | Op::SearchSorted { .. } | Op::Forest(_))
 }
 
 fn is_sum(node: &Node) -> bool {

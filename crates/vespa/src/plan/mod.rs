@@ -8,6 +8,7 @@ mod algebra;
 mod formula;
 mod indexing;
 mod term;
+mod trees;
 
 use rustc_hash::FxHashMap;
 use tfport_ir::Origin;
@@ -46,6 +47,8 @@ pub(crate) enum Kind {
     Feature(usize, Form),
     /// A formula of one cell from each operand. At most two operands are tensors.
     Cellwise(Formula),
+    /// A sum of decision trees on scalars. It and each operand are functions, or Vespa's optimisers would pass it by.
+    Trees(Formula),
     /// Reduces the hidden dimensions.
     Reduce(Aggregator),
     /// Sums the product of two operands over the hidden dimensions.

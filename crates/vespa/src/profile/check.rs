@@ -9,8 +9,8 @@ use tfport_ordered_type::{CellType, Dimension, OrderedType};
 use super::expression::{ARGUMENTS, Expr};
 
 /// What both engines have and agree on. That leaves out `min` and `max`, from which each drops a different NaN.
-const FUNCTIONS: &str = "+ - * / % < <= > >= == if acos asin atan atan2 ceil cos cosh elu erf exp fabs floor isNan log \
-                         pow relu sigmoid sin sinh sqrt tan tanh";
+const FUNCTIONS: &str = "+ - * / % < <= > >= == ! () in if acos asin atan atan2 ceil cos cosh elu erf exp fabs floor \
+                         isNan log pow relu sigmoid sin sinh sqrt tan tanh";
 /// Vespa's schema parser ends an expression at braces that nest deeper.
 const MAX_BRACES: usize = 2;
 

@@ -54,6 +54,9 @@ impl fmt::Display for Expr {
             Self::Number(number) if number.fract() == 0.0 && number.abs() < 1e9 => write!(f, "{number}"),
             Self::Number(number) => write!(f, "{number:?}"),
             Self::Name(name) => f.write_str(name),
+            Self::Apply("()", parts) => write!(f, "({})", parts[0]),
+            Self::Apply("!", parts) => write!(f, "!({})", parts[0]),
+            Self::Apply("in", parts) => write!(f, "{} in [{}]", parts[0], parts[1..].iter().format(", ")),
             Self::Apply(name, parts) if is_operator(name) => {
                 parts.iter().map(Enclosed).format(&format!(" {name} ")).fmt(f)
             }

@@ -108,6 +108,7 @@ fn choose_functions(
                 _ => 1,
             };
             is_function[operand.node.0] |= per_document[id.0] && !per_document[operand.node.0];
+            is_function[operand.node.0] |= matches!(node.kind, Kind::Trees(_));
         }
     }
     // How many nodes each expression has so far, and whether one is a product of tensors.
@@ -123,7 +124,8 @@ fn choose_functions(
                 pending[id.0] = (pending[id.0].0 + size, pending[id.0].1 || has_product);
             }
         }
-        is_function[id.0] |= uses[id.0] > 1 || pending[id.0].0 > LONG || matches!(node.kind, Kind::Feature(..));
+        is_function[id.0] |=
+            uses[id.0] > 1 || pending[id.0].0 > LONG || matches!(node.kind, Kind::Feature(..) | Kind::Trees(_));
     }
     for &id in live {
         let node = plan.node(id);

@@ -90,6 +90,7 @@ impl Translator<'_> {
                 let arguments = ARGUMENTS.map(|name| Expr::Name(name.into()));
                 Expr::Cellwise(operands().collect(), self.formula(formula, &arguments, node, names).into())
             }
+            Kind::Trees(formula) => self.formula(formula, &operands().collect_vec(), node, names),
             Kind::Reduce(aggregator) => Expr::Reduce(first(), aggregator_name(*aggregator), hidden()),
             Kind::Dot => Expr::Reduce(Expr::Apply("*", operands().collect()).into(), "sum", hidden()),
             Kind::Concat(slot) => Expr::Concat(both(), names[*slot].clone()),
