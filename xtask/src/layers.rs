@@ -39,17 +39,18 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
     ("analyse", &["tensor", "proto", "ir", "source", "runtime", "passes", "model", "convert"]),
     ("tfport", &["tensor", "ir", "feed", "runtime", "model", "convert", "analyse"]),
+    ("logs", &["tensor", "proto", "ir", "files", "feed", "runtime", "passes", "model", "convert"]),
     // The front ends know no source and no pass.
     (
         "verify",
-        &["tensor", "proto", "ir", "files", "feed", "onnx", "staging", "model", "serving", "convert", "analyse"],
+        &["tensor", "proto", "ir", "files", "feed", "onnx", "staging", "model", "serving", "convert", "analyse", "logs"],
     ),
-    ("cli", &["ir", "files", "source", "runtime", "staging", "model", "convert", "analyse", "tfport", "verify"]),
+    ("cli", &["ir", "files", "source", "runtime", "staging", "model", "convert", "analyse", "tfport", "logs", "verify"]),
     ("ops", &["tensor", "ir", "runtime", "onnx", "model", "serving"]),
     ("triton", &["tensor", "ir", "runtime", "model", "serving"]),
     ("c", &["model", "serving", "tfport"]),
     // `cli` is only for the wheel's `tfport` command.
-    ("python", &["convert", "tfport", "cli"]),
+    ("python", &["feed", "runtime", "convert", "tfport", "logs", "cli"]),
     ("xtask", &["proto", "fixtures", "parser", "onnx", "convert", "tfport", "verify"]),
 ];
 

@@ -8,4 +8,4 @@ mod trace;
 pub use check::{Checks, check};
 pub use inspect::{Inspection, PortSummary, Problem, inspect};
 pub use sample::{EdgeSample, edge_samples, ordinary_sample, sample};
-pub use trace::{Misses, misses, trace};
+pub use trace::{MissCounter, Misses, misses, trace};

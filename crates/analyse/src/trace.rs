@@ -1,8 +1,12 @@
 //! The values inside a model, for comparing it with a conversion or with another model.
 
+use std::collections::hash_map::Entry;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tfport_ir::{Builder, Graph, Label, Op, Origin, Table, Value};
+use tfport_ir::{Builder, Graph, Label, Op, Origin, Value};
 use tfport_model::{Feed, Model, Result};
 use tfport_runtime::Plan;
 use tfport_tensor::Tensor;
@@ -25,57 +29,101 @@ pub fn trace(model: &Model, feed: &Feed, wanted: &dyn Fn(&Label) -> bool) -> Res
     let values = computed.flat_map(|(id, node)| (0..node.types.len()).map(move |port| Value::new(id, port)));
     let labelled = values.filter_map(|value| Some((value, graph.label(value).filter(|label| wanted(label))?)));
     let (values, labels): (Vec<_>, Vec<_>) = labelled.filter(|(value, _)| graph.ty(*value).is_tensor()).unzip();
-    let tensors = evaluate(model, graph, &values, feed)?;
+    let tensors = run(model, plan_for(model, graph, &values)?, feed)?;
     let origins = values.iter().map(|value| graph.node(value.node).origin.clone());
     Ok(itertools::izip!(labels.into_iter().cloned(), origins, tensors).collect())
 }
 
 /// For each group of tables that the same inputs reach, how many lookups miss.
 pub fn misses(model: &Model, feed: &Feed) -> Result<Vec<Misses>> {
-    if model.graph().is_err() { Ok(Vec::new()) } else { model.guarded(|| find_misses(model, feed)) }
+    MissCounter::new(model)?.count(feed)
 }
 
-fn find_misses(model: &Model, feed: &Feed) -> Result<Vec<Misses>> {
-    let graph = model.lifted()?;
-    let lookups = graph.nodes().filter(|(_, node)| node.op == Op::TableLookup).filter_map(|(_, node)| {
-        if let Op::Table(table) = &graph.node(node.inputs[0].node).op { Some((table, node.inputs[1])) } else { None }
-    });
-    let (tables, keys): (Vec<_>, Vec<_>) = lookups.unzip();
-    let mut groups: Vec<Misses> = Vec::new();
-    for (table, value, tensor) in itertools::izip!(tables, &keys, evaluate(model, &graph, &keys, feed)?) {
-        let reaching = graph.ancestors([value.node]);
-        let source =
-            graph.inputs().iter().filter(|(_, input)| reaching[input.node.index()]).map(|(name, _)| name).join(", ");
-        let (lookups, unknown) = count_misses(table, &tensor)?;
-        match groups.iter_mut().find(|group| group.source == source) {
-            Some(group) => (group.lookups, group.unknown) = (group.lookups + lookups, group.unknown + unknown),
-            None => groups.push(Misses { source, lookups, unknown }),
+/// As [`misses`], for many feeds.
+pub struct MissCounter {
+    model: Model,
+    lookups: Vec<Lookup>,
+    /// Gives the keys of each lookup.
+    plan: Option<Arc<Plan>>,
+}
+
+struct Lookup {
+    source: String,
+    /// The elements of one key.
+    width: usize,
+    /// Hashes of the table's keys, which take far less memory than the keys.
+    known: Arc<FxHashSet<u64>>,
+}
+
+impl MissCounter {
+    /// Reads the keys of the model's tables.
+    pub fn new(model: &Model) -> Result<Self> {
+        let mut counter = Self { model: model.clone(), lookups: Vec::new(), plan: None };
+        if model.graph().is_ok() {
+            model.guarded(|| counter.find_lookups(&model.lifted()?))?;
         }
+        Ok(counter)
     }
-    Ok(groups)
+
+    fn find_lookups(&mut self, graph: &Graph) -> Result<()> {
+        let mut tables = FxHashMap::default();
+        let mut keys = Vec::new();
+        for (_, node) in graph.nodes().filter(|(_, node)| node.op == Op::TableLookup) {
+            let Op::Table(table) = &graph.node(node.inputs[0].node).op else { continue };
+            let width = table.spec.key_shape.iter().product();
+            let known = match tables.entry(node.inputs[0]) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place.insert(Arc::new(hashes(&table.entries()?.keys, width).collect::<FxHashSet<_>>())),
+            };
+            let reaching = graph.ancestors([node.inputs[1].node]);
+            let inputs = graph.inputs().iter().filter(|(_, input)| reaching[input.node.index()]);
+            self.lookups.push(Lookup { source: inputs.map(|(name, _)| name).join(", "), width, known: known.clone() });
+            keys.push(node.inputs[1]);
+        }
+        self.plan = (!keys.is_empty()).then(|| plan_for(&self.model, graph, &keys)).transpose()?;
+        Ok(())
+    }
+
+    /// The misses on one feed.
+    pub fn count(&self, feed: &Feed) -> Result<Vec<Misses>> {
+        let mut groups = Vec::new();
+        let Some(plan) = &self.plan else { return Ok(groups) };
+        for (lookup, keys) in self.lookups.iter().zip(run(&self.model, plan.clone(), feed)?) {
+            let unknown = hashes(&keys, lookup.width).filter(|hash| !lookup.known.contains(hash)).count();
+            Misses { source: lookup.source.clone(), lookups: keys.len() / lookup.width, unknown }.add_to(&mut groups);
+        }
+        Ok(groups)
+    }
 }
 
-/// Runs `graph`, which has this model's inputs, as far as `values`, with no lifting or fusing.
-fn evaluate(model: &Model, graph: &Graph, values: &[Value], feed: &Feed) -> Result<Vec<Tensor>> {
+impl Misses {
+    /// Adds these counts to those of the same source.
+    pub fn add_to(self, all: &mut Vec<Self>) {
+        let Some(same) = all.iter_mut().find(|other| other.source == self.source) else { return all.push(self) };
+        same.lookups += self.lookups;
+        same.unknown += self.unknown;
+    }
+}
+
+fn hashes(keys: &Tensor, width: usize) -> impl Iterator<Item = u64> {
+    (0..keys.len() / width).map(move |key| {
+        let mut hasher = DefaultHasher::new();
+        (key * width..(key + 1) * width).for_each(|at| keys.element_bytes(at).hash(&mut hasher));
+        hasher.finish()
+    })
+}
+
+/// Computes `graph`, which has this model's inputs, as far as `values`, with no lifting or fusing.
+fn plan_for(model: &Model, graph: &Graph, values: &[Value]) -> Result<Arc<Plan>> {
     let mut builder = Builder::new(model.pipeline().folder.clone());
     let input = |(name, value): &(String, Value)| (*value, builder.input(name, graph.ty(*value).clone()));
     let given: FxHashMap<_, _> = graph.inputs().iter().map(input).collect();
     let copies = builder.copy(graph, &given, values, &mut |_, _| Ok(None))?;
     let part = builder.finish(copies.into_iter().map(|value| (String::new(), value)).collect());
-    let plan = Plan::new(&part, model.pipeline().options.limits)?;
-    let inputs = model.bind(feed)?;
-    model.guarded(|| model.pipeline().session(plan.into()).run(&inputs))
+    Plan::new(&part, model.pipeline().options.limits).map(Arc::new)
 }
 
-fn count_misses(table: &Table, keys: &Tensor) -> Result<(usize, usize)> {
-    let width: usize = table.spec.key_shape.iter().product();
-    let rows = |tensor| {
-        let row = move |row: usize| {
-            (row * width..(row + 1) * width).map(|at| Tensor::element_bytes(tensor, at)).collect_vec()
-        };
-        (0..Tensor::len(tensor) / width).map(row)
-    };
-    let asked: FxHashSet<_> = rows(keys).collect();
-    let found: FxHashSet<_> = rows(&table.entries()?.keys).filter(|key| asked.contains(key)).collect();
-    Ok((keys.len() / width, rows(keys).filter(|key| !found.contains(key)).count()))
+fn run(model: &Model, plan: Arc<Plan>, feed: &Feed) -> Result<Vec<Tensor>> {
+    let inputs = model.bind(feed)?;
+    model.guarded(|| model.pipeline().session(plan).run(&inputs))
 }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use tfport::{Feed, Model, Options};
+use tfport::{Model, Options};
+use tfport_logs::Traffic;
 
 use crate::progress;
 
@@ -100,9 +101,9 @@ impl ModelFlags {
         self.load_for(path, None)
     }
 
-    /// Without `--signature`, a TF Serving request may name one.
-    pub fn load_for(&self, path: &Path, feed: Option<&Feed>) -> tfport::Result<Model> {
-        let asked = feed.and_then(Feed::signature_name).filter(|_| !self.names_a_function());
+    /// Without `--signature`, a TF Serving request may have `asked` for one.
+    pub fn load_for(&self, path: &Path, asked: Option<&str>) -> tfport::Result<Model> {
+        let asked = asked.filter(|_| !self.names_a_function());
         let options = asked.into_iter().fold(self.options(), Options::signature);
         progress::show("loading", |_| Model::load_with(path, &options))
     }
@@ -110,18 +111,27 @@ impl ModelFlags {
 
 #[derive(clap::Args, Clone)]
 pub struct FeedFiles {
-    /// The inputs: .npz, .json, .jsonl, .yaml, TFRecord, or NAME=x.npy; more files add inputs or examples
+    /// The inputs: .npz, .json, .yaml or NAME=x.npy; or a log in Parquet, Arrow, CSV, TSV, JSON Lines or TFRecord, as
+    /// files, a folder, a pattern or `-` for stdin
     #[arg(long, value_name = "FILE")]
     pub feed: Vec<PathBuf>,
+    /// What to pad a log's short lists with [default: 0 for integers, "" for strings]
+    #[arg(long, value_name = "COLUMN=VALUE", value_parser = assignment)]
+    pub pad: Vec<(String, String)>,
 }
 
 impl FeedFiles {
-    /// All the files as one feed; `None` if there are none.
-    pub fn read(&self) -> tfport::Result<Option<Feed>> {
-        (!self.feed.is_empty()).then(|| Feed::read_all(&self.feed)).transpose()
+    /// An empty feed if there are no files.
+    pub fn open(&self) -> tfport::Result<Traffic> {
+        Traffic::open(&self.feed)
+    }
+
+    /// `None` if there are no files.
+    pub fn open_if_given(&self) -> tfport::Result<Option<Traffic>> {
+        (!self.feed.is_empty()).then(|| self.open()).transpose()
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        self.feed.iter().map(|path| Feed::file_of(path)).collect()
+        Traffic::files(&self.feed)
     }
 }

@@ -1,13 +1,41 @@
 //! Progress on a terminal, for work that takes over a second.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
+/// The length of a bar for a log.
+const STEPS: u64 = 10_000;
+
+/// Shows how many rows of a log are done, and prints notes.
+pub struct Rows<'a> {
+    bar: &'a ProgressBar,
+    doing: &'static str,
+}
+
+impl tfport_logs::Progress for Rows<'_> {
+    fn reached(&self, rows: u64, share: Option<f64>) {
+        self.bar.set_message(format!("{} {} rows", self.doing, HumanCount(rows)));
+        if let Some(share) = share {
+            self.bar.set_length(STEPS);
+            self.bar.set_position((share * STEPS as f64) as u64);
+        }
+    }
+
+    fn note(&self, text: &str) {
+        // If stderr is gone, the work can still go on.
+        self.bar.suspend(|| _ = writeln!(std::io::stderr(), "note: {}", tfport_ir::printable(text)));
+    }
+}
+
+/// As [`show`], for work on a log.
+pub fn show_rows<T>(doing: &'static str, work: impl FnOnce(&Rows<'_>) -> T) -> T {
+    show(doing, |bar| work(&Rows { bar, doing }))
+}
 
 /// Runs `work` under a spinner, which becomes a bar once `work` gives it a length.
 pub fn show<T>(message: &'static str, work: impl FnOnce(&ProgressBar) -> T) -> T {

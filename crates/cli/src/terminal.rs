@@ -39,8 +39,8 @@ fn for_command_line(problem: Error) -> Error {
 }
 
 /// Writes to stdout. A reader that has left, such as `head`, is no error.
-pub fn print_with(write: impl FnOnce(&mut dyn Write) -> tfport::Result<()>) -> Outcome {
-    struct Stdout(io::StdoutLock<'static>);
+pub fn print_with(write: impl FnOnce(&mut (dyn Write + Send)) -> tfport::Result<()>) -> Outcome {
+    struct Stdout(io::Stdout);
     impl Write for Stdout {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             self.0
@@ -52,7 +52,7 @@ pub fn print_with(write: impl FnOnce(&mut dyn Write) -> tfport::Result<()>) -> O
             self.0.flush().or_else(|error| (error.kind() == io::ErrorKind::BrokenPipe).then_some(()).ok_or(error))
         }
     }
-    let mut out = io::BufWriter::new(Stdout(io::stdout().lock()));
+    let mut out = io::BufWriter::new(Stdout(io::stdout()));
     write(&mut out)?;
     Ok(out.flush().map_err(Error::new)?)
 }

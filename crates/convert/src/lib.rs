@@ -18,4 +18,4 @@ pub use onnx::{OnnxOptions, onnx_graph};
 pub use ports::channels_last;
 pub use target::{Target, Verdict, verdict};
 pub use triton::{TritonEngine, TritonOptions};
-pub use vespa::VespaOptions;
+pub use vespa::{Rows, VespaOptions};

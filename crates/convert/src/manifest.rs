@@ -119,7 +119,8 @@ impl Entry {
         }
     }
 
-    pub(crate) fn port(&self, name: &str) -> tfport_ir::Port {
+    #[doc(hidden)]
+    pub fn port(&self, name: &str) -> tfport_ir::Port {
         let shape = self.shape.as_ref().map(|sizes| sizes.iter().map(Size::to_dim).collect());
         tfport_ir::Port { name: name.into(), dtype: self.dtype, shape }
     }
@@ -393,19 +394,30 @@ impl Manifest {
         model
     }
 
-    pub(crate) fn preprocess(&self, given: &Outputs) -> Result<Outputs> {
-        let Some(file) = &self.document.preprocess else { return Ok(Outputs::from_iter([])) };
-        let fed =
-            || self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)));
+    /// The original's inputs that the preprocessing reads, each with its placeholder there.
+    fn preprocessed_inputs(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.document.source.inputs.iter().filter_map(|(name, entry)| Some((name, entry.tensor.as_ref()?)))
+    }
+
+    /// The preprocessing that was cut off.
+    #[doc(hidden)]
+    pub fn preprocessor(&self) -> Result<Option<&Model>> {
+        let Some(file) = &self.document.preprocess else { return Ok(None) };
         let model = self.preprocess.get_or_init(|| {
+            let inputs = self.preprocessed_inputs().map(|(_, tensor)| tensor);
             let outputs = self.document.inputs.values().filter_map(|entry| entry.tensor.as_ref());
             let outputs = outputs.chain(&self.document.checks).unique();
-            self.load_graph(file, &Options::new().inputs(fed().map(|(_, tensor)| tensor)).outputs(outputs))
+            self.load_graph(file, &Options::new().inputs(inputs).outputs(outputs))
         });
+        model.as_ref().map(Some).map_err(Clone::clone)
+    }
+
+    pub(crate) fn preprocess(&self, given: &Outputs) -> Result<Outputs> {
+        let Some(model) = self.preprocessor()? else { return Ok(Outputs::from_iter([])) };
         let mut feed = Feed::new();
-        for (name, tensor) in fed() {
+        for (name, tensor) in self.preprocessed_inputs() {
             feed.insert(tensor, given.get(name)?.clone());
         }
-        model.as_ref().map_err(Clone::clone)?.session().run(&feed)
+        model.session().run(&feed)
     }
 }

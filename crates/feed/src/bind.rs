@@ -31,7 +31,10 @@ impl Feed {
                 Some(index) => tensors[index] = Some(fit(entry, &ports[index])?),
                 None if is_optional(name) => {}
                 None if name == UNNAMED => problems.push("the feed does not name its inputs".into()),
-                None => problems.push(format!("the model has no input `{name}`")),
+                None => match feature_parts(name, entry, ports, &position_of)? {
+                    Some(parts) => parts.into_iter().for_each(|(index, part)| tensors[index] = Some(part)),
+                    None => problems.push(format!("the model has no input `{name}`")),
+                },
             }
         }
         let missing = ports.iter().zip(&tensors).filter(|(port, tensor)| tensor.is_none() && !is_optional(&port.name));
@@ -57,7 +60,7 @@ impl Feed {
 }
 
 /// `x` and `x:0` are the same tensor.
-pub(crate) fn bare(name: &str) -> &str {
+pub fn bare(name: &str) -> &str {
     name.strip_suffix(":0").unwrap_or(name)
 }
 
@@ -65,6 +68,26 @@ pub(crate) fn bare(name: &str) -> &str {
 fn positions(ports: &[Port]) -> HashMap<&str, usize> {
     let exact = || ports.iter().map(|port| port.name.as_str()).zip(0..);
     exact().map(|(name, position)| (bare(name), position)).chain(exact()).collect()
+}
+
+/// If the model has a ragged or sparse feature `name`, its inputs, from a list for each example.
+fn feature_parts(
+    name: &str,
+    entry: &Entry,
+    ports: &[Port],
+    position_of: &dyn Fn(&str) -> Option<usize>,
+) -> Result<Option<Vec<(usize, Tensor)>>> {
+    let part = |suffix: &str| position_of(&format!("{name}/{suffix}"));
+    let Some(values) = part("values") else { return Ok(None) };
+    let parts = || {
+        let lists = entry.column(ports[values].dtype)?;
+        let [indices, shape] = lists.sparse(2)?;
+        let splits = Tensor::vector(lists.splits());
+        let all = [("values", lists.values().clone()), ("row_splits", splits), ("indices", indices), ("dense_shape", shape)];
+        let wanted = all.into_iter().filter_map(|(suffix, tensor)| Some((part(suffix)?, tensor)));
+        wanted.map(|(index, tensor)| Ok((index, fit(&Entry::Typed(tensor), &ports[index])?))).collect::<Result<_>>()
+    };
+    parts().map(Some).map_err(|error| error.context(format_args!("feature `{name}`")))
 }
 
 fn fit(entry: &Entry, port: &Port) -> Result<Tensor> {

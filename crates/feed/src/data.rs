@@ -39,7 +39,7 @@ impl Data {
     }
 
     /// The value as a message would show it.
-    pub(crate) fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         match self {
             Self::Null => "null".into(),
             Self::Bool(value) => value.to_string(),

@@ -7,10 +7,10 @@ use tfport_ir::{Diagnostic, Dim, ErrorKind, Result, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
 use crate::format::extension;
-use crate::{Data, npy, npz, parts, request, tfrecord, typed};
+use crate::{Column, Data, npy, npz, parts, request, tfrecord, typed};
 
 /// The name of a value that its file does not name. It goes to the model's only input.
-pub(crate) const UNNAMED: &str = "";
+pub const UNNAMED: &str = "";
 
 /// The values for one run of a model, by input name.
 ///
@@ -53,6 +53,23 @@ impl Entry {
             Self::Parts(parts) => parts::join(&parts::typed(parts, dtype, expected)?),
         }
     }
+
+    /// The value of each example.
+    fn rows(&self) -> Result<Vec<Data>> {
+        match self {
+            Self::Typed(tensor) => Column::of_tensor(tensor).to_data(),
+            Self::Untyped(Data::List(items)) | Self::Examples(Data::List(items)) => Ok(items.clone()),
+            Self::Untyped(single) | Self::Examples(single) => Ok(vec![single.clone()]),
+            Self::Parts(parts) => parts.iter().map(Self::rows).flatten_ok().collect(),
+        }
+    }
+
+    pub fn column(&self, dtype: DType) -> Result<Column> {
+        match self {
+            Self::Typed(tensor) => Column::of_tensor(tensor).converted(dtype),
+            _ => Column::of_data(&self.rows()?, dtype),
+        }
+    }
 }
 
 impl Feed {
@@ -71,12 +88,43 @@ impl Feed {
     /// Reads several files as one feed. A file either gives further inputs, or further examples for the same inputs as
     /// an earlier one.
     pub fn read_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+        let files = paths.into_iter().map(|path| Ok((path.as_ref().to_owned(), Self::read(path)?)));
+        Self::join(files.collect::<Result<_>>()?)
+    }
+
+    /// As [`Feed::read_all`], for files that have been read.
+    #[doc(hidden)]
+    pub fn join(files: Vec<(PathBuf, Self)>) -> Result<Self> {
         let mut all = parts::Joiner::default();
-        for path in paths {
-            all.add(Self::read(&path)?)
-                .map_err(|error| error.context(path.as_ref().display()).or_kind(ErrorKind::Feed))?;
+        for (path, feed) in files {
+            all.add(feed).map_err(|error| error.context(path.display()).or_kind(ErrorKind::Feed))?;
         }
         Ok(all.finish())
+    }
+
+    /// As [`Feed::read`], for the content of a file that ends in `extension`.
+    #[doc(hidden)]
+    pub fn from_content(content: Vec<u8>, extension: &str) -> Result<Self> {
+        Self::parse(content.into(), extension, UNNAMED).map_err(|error| error.or_kind(ErrorKind::Feed))
+    }
+
+    /// The value that each example has for `name`.
+    #[doc(hidden)]
+    pub fn rows_of(&self, name: &str) -> Result<Vec<Data>> {
+        let Some(entry) = self.entries.get(name) else { bail!("the feed has no `{name}`") };
+        entry.rows()
+    }
+
+    /// Drops a value that is not for the model.
+    #[doc(hidden)]
+    pub fn remove(&mut self, name: &str) {
+        self.entries.shift_remove(name);
+    }
+
+    /// Sets a value that gets its type from its input.
+    #[doc(hidden)]
+    pub fn insert_data(&mut self, name: impl Into<String>, data: Data) {
+        self.entries.insert(name.into(), Entry::Untyped(data));
     }
 
     /// The file that [`Feed::read`] would read.
@@ -173,7 +221,8 @@ impl<S: Into<String>> FromIterator<(S, Tensor)> for Feed {
 }
 
 fn unknown_format() -> Diagnostic {
-    Diagnostic::new("this is not a feed").with_help("feeds are .npz, NAME=x.npy, JSON, JSON Lines, YAML or TFRecord")
+    Diagnostic::new("this is not a feed").with_help("feeds are .npz, NAME=x.npy, JSON, JSON Lines, YAML or TFRecord; the command also streams Parquet, Arrow, \
+         .csv and .tsv")
 }
 
 /// The parts of `NAME=x.npy`, unless a file has that name.

@@ -7,11 +7,12 @@ use itertools::Itertools;
 use tfport_ir::{Diagnostic, Result};
 use tfport_tensor::{DType, Tensor};
 
+use crate::Data;
 use crate::data::BASE64;
 
 /// How NaN, infinity and its negative are spelt.
 type NonFinite = [&'static str; 3];
-const JSON: NonFinite = ["NaN", "Infinity", "-Infinity"];
+pub(crate) const JSON: NonFinite = ["NaN", "Infinity", "-Infinity"];
 const YAML: NonFinite = [".nan", ".inf", "-.inf"];
 
 pub(crate) fn json(tensors: &[(String, Tensor)]) -> String {
@@ -65,18 +66,61 @@ fn nested(tensor: &Tensor, shape: &[usize], next: &mut usize, words: NonFinite, 
     out.push(']');
 }
 
-fn element(tensor: &Tensor, index: usize, words: NonFinite, out: &mut String) {
-    let bytes = tensor.element_bytes(index);
-    let text = match tensor.dtype() {
-        DType::String => match str::from_utf8(bytes) {
-            Ok(text) => return quote(text, out),
-            Err(_) => format!("{{\"b64\": \"{}\"}}", BASE64.encode(bytes)),
-        },
-        DType::F32 => tensor.as_slice::<f32>().map(|all| format!("{:?}", all[index])).unwrap_or_default(),
-        DType::F64 => tensor.as_slice::<f64>().map(|all| format!("{:?}", all[index])).unwrap_or_default(),
-        _ => tensor.describe_element(index),
+pub(crate) fn element(tensor: &Tensor, index: usize, words: NonFinite, out: &mut String) {
+    let start = out.len();
+    let _ = match tensor.dtype() {
+        DType::String => return string(tensor.element_bytes(index), out),
+        DType::F32 => tensor.as_slice::<f32>().map(|all| write!(out, "{:?}", all[index])),
+        DType::F64 => tensor.as_slice::<f64>().map(|all| write!(out, "{:?}", all[index])),
+        _ => Ok(out.write_str(&tensor.describe_element(index))),
     };
-    out.push_str(["NaN", "inf", "-inf"].iter().position(|word| *word == text).map_or(&text, |kind| words[kind]));
+    respell(start, words, out);
+}
+
+/// Replaces Rust's word for a number that is not finite, if that is what `out` has from `start` on.
+fn respell(start: usize, words: NonFinite, out: &mut String) {
+    if let Some(kind) = ["NaN", "inf", "-inf"].iter().position(|word| *word == &out[start..]) {
+        out.replace_range(start.., words[kind]);
+    }
+}
+
+fn string(bytes: &[u8], out: &mut String) {
+    match str::from_utf8(bytes) {
+        Ok(text) => quote(text, out),
+        Err(_) => out.extend(["{\"b64\": \"", &BASE64.encode(bytes), "\"}"]),
+    }
+}
+
+impl Data {
+    /// Appends the value as [`Data::from_json`] reads it.
+    pub fn write_json(&self, out: &mut String) {
+        let start = out.len();
+        match self {
+            Self::Text(bytes) => string(bytes, out),
+            Self::List(items) => {
+                out.push('[');
+                for (position, item) in items.iter().enumerate() {
+                    out.push_str(if position == 0 { "" } else { ", " });
+                    item.write_json(out);
+                }
+                out.push(']');
+            }
+            Self::Map(pairs) => {
+                out.push('{');
+                for (position, (key, value)) in pairs.iter().enumerate() {
+                    out.push_str(if position == 0 { "" } else { ", " });
+                    quote(key, out);
+                    out.push_str(": ");
+                    value.write_json(out);
+                }
+                out.push('}');
+            }
+            Self::Null | Self::Bool(_) | Self::Integer(_) | Self::Float(_) => {
+                out.push_str(&self.describe());
+                respell(start, JSON, out);
+            }
+        }
+    }
 }
 
 /// A string that JSON and YAML read alike, and that cannot steer a terminal.

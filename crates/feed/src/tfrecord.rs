@@ -24,6 +24,11 @@ pub(crate) fn read(bytes: Bytes) -> Result<Feed> {
     }
 }
 
+/// Whether a record is one of TF Serving's logged requests.
+pub fn is_request(record: Bytes) -> bool {
+    request(record).is_some()
+}
+
 /// `None` if the record is no `PredictionLog` with a request.
 fn request(record: Bytes) -> Option<Result<Feed>> {
     let (spec, feed): (Option<ModelSpec>, _) = match PredictionLog::decode(record).ok()?.log_type? {

@@ -48,13 +48,18 @@ pub(crate) fn convert(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     if from.is_float() && dtype.is_integer() {
         check_tells_integers_apart(tensor)?;
     }
-    let leaves: Vec<_> = match from {
-        DType::String => Vec::new(),
+    from_leaves(&leaves(tensor)?.iter().collect::<Vec<_>>(), dtype, tensor.shape())
+}
+
+/// Each element as a parsed value.
+pub(crate) fn leaves(tensor: &Tensor) -> Result<Vec<Data>> {
+    Ok(match tensor.dtype() {
+        DType::String => tensor.as_strings()?.iter().map(|text| Data::Text(text.into())).collect(),
+        DType::Bool => tensor.as_slice::<bool>()?.iter().map(|&value| Data::Bool(value)).collect(),
         DType::U64 => tensor.as_slice::<u64>()?.iter().map(|&value| Data::Integer(value.into())).collect(),
-        _ if from.is_float() => tensor.to_f64s()?.into_iter().map(Data::Float).collect(),
+        dtype if dtype.is_float() => tensor.to_f64s()?.into_iter().map(Data::Float).collect(),
         _ => tensor.to_i64s()?.into_iter().map(|value| Data::Integer(value.into())).collect(),
-    };
-    from_leaves(&leaves.iter().collect::<Vec<_>>(), dtype, tensor.shape())
+    })
 }
 
 /// Ids that went through a narrow float have lost their last digits, though they are still whole numbers.
@@ -74,7 +79,7 @@ fn check_tells_integers_apart(floats: &Tensor) -> Result<()> {
     }
 }
 
-fn from_leaves(leaves: &[&Data], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+pub(crate) fn from_leaves(leaves: &[&Data], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     Ok(
         with_element!(dtype, T => Tensor::new(shape, leaves.iter().map(|leaf| element::<T>(leaf)).collect::<Result<_>>()?)?,
         Tensor::from_strings(shape, leaves.iter().map(|leaf| string(leaf)).collect::<Result<Strings>>()?)?),

@@ -121,6 +121,11 @@ impl Model {
         Session::new(self.clone())
     }
 
+    /// As [`Model::session`], for a caller that runs one on each of its own threads.
+    pub fn session_on_one_thread(&self) -> Session {
+        Session::new(self.clone()).on(Arc::new(tfport_runtime::OneThread))
+    }
+
     /// The model's files, and the options that they were read with.
     pub fn pipeline(&self) -> &Pipeline {
         &self.0.pipeline

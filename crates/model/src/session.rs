@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_feed::Format;
 use tfport_ir::{ErrorKind, Graph, Op, Output, Setting, ensure, phrase};
-use tfport_runtime::Profile;
+use tfport_runtime::{Executor, Plan, Profile};
 use tfport_staging::{is_stream, write_file};
 use tfport_tensor::Tensor;
 
@@ -17,6 +17,8 @@ pub struct Session {
     model: Model,
     names: Arc<Names>,
     current: Option<Compiled>,
+    /// In place of the model's.
+    executor: Option<Arc<dyn Executor>>,
 }
 
 struct Compiled {
@@ -72,7 +74,18 @@ impl Session {
             model.0.interface.outputs.iter().filter(|o| wanted(o)).map(|o| o.name.clone()).collect()
         };
         let names = Names::new(named(|_| true), named(|output| output.is_complex));
-        Self { model, names, current: None }
+        Self { model, names, current: None, executor: None }
+    }
+
+    pub(crate) fn on(self, executor: Arc<dyn Executor>) -> Self {
+        Self { executor: Some(executor), ..self }
+    }
+
+    fn start(&self, plan: Arc<Plan>) -> tfport_runtime::Session {
+        match &self.executor {
+            Some(executor) => tfport_runtime::Session::on(plan, executor.clone()),
+            None => self.model.0.pipeline.session(plan),
+        }
     }
 
     /// Evaluates the model. A run that fails leaves the session as it was.
@@ -149,7 +162,7 @@ impl Session {
         if self.model.0.graph.is_ok() {
             if self.current.is_none() {
                 let plan = self.model.plan().map_err(|error| error.or_kind(ErrorKind::Model))?;
-                let session = self.model.0.pipeline.session(plan);
+                let session = self.start(plan);
                 self.current = Some(Compiled { session, shapes: None, is_stateful: false });
             }
             return Ok(());
@@ -161,7 +174,7 @@ impl Session {
             None => {}
         }
         let graph = self.import_for(&shapes)?;
-        let session = self.model.0.pipeline.session(self.model.plan_of(&graph)?);
+        let session = self.start(self.model.plan_of(&graph)?);
         let is_stateful = graph.nodes().any(|(_, node)| matches!(node.op, Op::Commit(_)));
         self.current = Some(Compiled { session, shapes: Some(shapes), is_stateful });
         Ok(())

@@ -6,6 +6,7 @@
 mod bag;
 mod embeddings;
 mod error;
+mod interrupt;
 mod kernels;
 mod limits;
 mod list;
@@ -21,6 +22,7 @@ mod weight;
 
 pub use embeddings::{Channel, Embedded, Feature, FixedEmbeddings, Slot};
 pub use error::RunError;
+pub use interrupt::interruptible;
 pub use limits::Limits;
 pub use plan::Plan;
 pub use ragged::RaggedTensor;

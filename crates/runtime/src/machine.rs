@@ -59,6 +59,7 @@ impl Machine {
     /// Runs a program whose inputs are in their slots.
     pub(crate) fn run(&mut self, program: &Program) -> Result<(), Diagnostic> {
         for step in &program.steps {
+            crate::interrupt::check()?;
             let start = self.times.is_some().then(Instant::now);
             self.step(step).map_err(|error| Diagnostic::from(error).at(&step.origin))?;
             for operand in &step.operands {

@@ -10,15 +10,20 @@ const ENOUGH_ROWS: usize = 8;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Columns {
     pub count: usize,
-    elements: usize,
+    pub elements: usize,
 }
 
 impl Columns {
     pub fn of(shape: &[usize]) -> Self {
         let elements = shape.iter().product();
-        let width = shape.iter().skip(1).rfind(|&&size| size != 1).map_or(1, |&size| size.max(1));
+        let width = Self::width(shape);
         let has_enough_rows = elements / width >= ENOUGH_ROWS.min(width);
         Self { count: if has_enough_rows { width } else { 1 }, elements }
+    }
+
+    /// The last size after the first that is not 1.
+    pub fn width(shape: &[usize]) -> usize {
+        shape.iter().skip(1).rfind(|&&size| size != 1).map_or(1, |&size| size.max(1))
     }
 
     /// Where the elements of one column are in the tensor.

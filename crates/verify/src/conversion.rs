@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::Serialize;
 use tfport_convert::{Manifest, Target};
 use tfport_ir::bail;
+use tfport_logs::{Cuts, Portion, Progress, Stream, Threads, Traffic, Wants};
 use tfport_model::{Error, Feed, Model, Outputs, Result};
 
 use crate::compare::{Comparison, Tolerance, compare};
@@ -28,6 +30,11 @@ pub(crate) trait Converted {
     fn run_each(&mut self, feeds: &[Feed], outputs: &[&str]) -> Result<Vec<Option<Result<Outputs>>>> {
         Ok(feeds.iter().map(|feed| Some(self.run(feed, outputs))).collect())
     }
+    /// As [`Converted::run_each`], where a refusal is an error.
+    fn run_all(&mut self, feeds: &[Feed], outputs: &[&str]) -> Result<Vec<Outputs>> {
+        let answers = self.run_each(feeds, outputs)?.into_iter().zip(feeds);
+        answers.map(|(answer, feed)| answer.unwrap_or_else(|| self.run(feed, outputs))).collect()
+    }
     /// Its inner tensors that stand for one of the original's, by that tensor's name.
     fn trace(&mut self, feed: &Feed) -> Result<Outputs>;
 }
@@ -49,6 +56,12 @@ impl Default for Settings {
 #[derive(Debug, Serialize)]
 pub struct Verification {
     pub engine: String,
+    /// How many rows of a log were compared. The first portion that differs is the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+    /// Where that portion is in the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
     pub reference: String,
     pub tolerance: Tolerance,
     pub outputs: Vec<OutputCheck>,
@@ -81,6 +94,10 @@ impl OutputCheck {
 }
 
 impl Verification {
+    fn differs(&self) -> bool {
+        self.outputs.iter().any(OutputCheck::differs)
+    }
+
     /// What failed, as an error that names the node.
     pub fn failure(&self) -> Option<Error> {
         let mut differing =
@@ -92,6 +109,7 @@ impl Verification {
         };
         let error = Error::new(format_args!("the output `{name}` {difference}"));
         let error = self.edges.last().into_iter().fold(error, |error, edge| error.context(format_args!("on {edge}")));
+        let error = self.place.iter().fold(error, |error, place| error.context(place.as_str()));
         Some(match &self.first_difference {
             Some(first) => error
                 .at(&tfport_ir::Origin::new(first.node.as_str(), first.op.as_str()))
@@ -103,19 +121,94 @@ impl Verification {
 
 /// `converted` is a manifest, or any ONNX file.
 pub fn verify(model: &Model, converted: &Path, feed: &Feed, settings: &Settings) -> Result<Verification> {
-    verify_on(model, &mut *open(model, converted, settings)?, feed, settings)
+    verify_on(model, &mut *open(Some(model), converted, settings.onnxruntime.as_deref())?, feed, settings)
+}
+
+/// As [`verify`], on a feed or on a log of any length. `pads` says by column what to pad its lists with.
+pub fn verify_traffic(
+    model: &Model,
+    converted: &Path,
+    traffic: Traffic,
+    pads: &[(String, String)],
+    settings: &Settings,
+    progress: &dyn Progress,
+) -> Result<Verification> {
+    if let Traffic::Feed(feed) = &traffic {
+        return verify(model, converted, feed, settings);
+    }
+    let mut converted = open(Some(model), converted, settings.onnxruntime.as_deref())?;
+    let mut wants = Wants::of_model(model);
+    if settings.expected.is_some() {
+        wants.cuts = Cuts::Nowhere(Error::new("the expected outputs are one batch"));
+    }
+    let stream = Stream { wants: vec![&wants], extra: Vec::new(), pads, progress };
+    let session = |threads| if threads == Threads::One { model.session_on_one_thread() } else { model.session() };
+    let answer = |session: &mut tfport_model::Session, portion: Portion| {
+        let ours: Vec<_> = portion.groups[0].iter().map(|group| session.run(&group.feed)).try_collect()?;
+        Ok((portion, ours))
+    };
+    let mut report = None;
+    let streamed = stream.run(traffic, session, answer, |(portion, ours)| {
+        let checked = check_portion(model, &mut *converted, &portion, &ours, settings, &mut report);
+        checked.map_err(|error| portion.place.iter().fold(error, |error, place| error.context(place.as_str())))?;
+        // The report has the rest to say.
+        report.as_ref().filter(|report| report.differs()).map_or(Ok(()), |_| Err(Error::new("an output differs")))
+    });
+    match report {
+        Some(report) if streamed.is_ok() || report.differs() => Ok(report),
+        _ => Err(streamed.expect_err("there is at least one portion")),
+    }
+}
+
+fn check_portion(
+    model: &Model,
+    converted: &mut dyn Converted,
+    portion: &Portion,
+    ours: &[Outputs],
+    settings: &Settings,
+    report: &mut Option<Verification>,
+) -> Result<()> {
+    let feeds = portion.groups[0].iter().map(|group| group.feed.clone()).collect_vec();
+    let theirs = converted.run_all(&feeds, &model.output_names())?;
+    let rows = report.as_ref().and_then(|report| report.rows).unwrap_or(0) + portion.rows.unwrap_or(0) as u64;
+    for (feed, ours, theirs) in itertools::izip!(&feeds, ours, &theirs) {
+        let mut next = judge(model, converted, feed, ours, theirs, settings)?;
+        next.rows = Some(rows);
+        if next.differs() {
+            *report = Some(Verification { place: portion.place.clone(), ..next });
+            break;
+        }
+        if let Some(earlier) = report {
+            next.inconclusive = next.inconclusive.and(earlier.inconclusive.take());
+            for (output, earlier) in next.outputs.iter_mut().zip(&earlier.outputs) {
+                output.comparison.worst_error = output.comparison.worst_error.max(earlier.comparison.worst_error);
+            }
+        }
+        *report = Some(next);
+    }
+    // Rows that ran one at a time may differ from each other.
+    if let Some(report) = report.as_mut().filter(|report| report.inconclusive.is_some() && ours.len() > 1) {
+        let joined = |(name, _): (&str, _)| {
+            let parts: Vec<_> = ours.iter().map(|outputs| outputs.get(name).cloned()).try_collect().ok()?;
+            Some((name.to_owned(), tfport_tensor::Tensor::concat_rows(&parts).ok()?))
+        };
+        if let Some(all) = ours[0].iter().map(joined).collect::<Option<Outputs>>() {
+            report.inconclusive = evidence::lacking(model, &feeds[0], &all, settings.tolerance);
+        }
+    }
+    Ok(())
 }
 
 /// As [`verify`], on made-up feeds: an ordinary one, and then one for each kind of edge value that the model takes.
 pub fn verify_on_samples(model: &Model, converted: &Path, settings: &Settings) -> Result<Verification> {
-    let mut converted = open(model, converted, settings)?;
+    let mut converted = open(Some(model), converted, settings.onnxruntime.as_deref())?;
     let mut report = verify_on(
         model,
         &mut *converted,
         &Feed::from(&tfport_analyse::ordinary_sample(model, SAMPLE_BATCH)?),
         settings,
     )?;
-    if report.outputs.iter().any(OutputCheck::differs) {
+    if report.differs() {
         return Ok(report);
     }
     let samples = tfport_analyse::edge_samples(model, SAMPLE_BATCH)?;
@@ -151,21 +244,34 @@ fn verify_on(model: &Model, converted: &mut dyn Converted, feed: &Feed, settings
         Err(_) => rejection.context("both models reject the feed, so there are no answers to compare"),
     })?;
     let theirs = converted.run(feed, &names)?;
+    judge(model, converted, feed, &ours, &theirs, settings)
+}
+
+fn judge(
+    model: &Model,
+    converted: &mut dyn Converted,
+    feed: &Feed,
+    ours: &Outputs,
+    theirs: &Outputs,
+    settings: &Settings,
+) -> Result<Verification> {
     let reference = match &settings.expected {
-        Some(path) => recorded(path, &ours)?,
+        Some(path) => recorded(path, ours)?,
         None => ours.clone(),
     };
-    let mut outputs = check_outputs(&theirs, &reference, settings.tolerance)?;
+    let mut outputs = check_outputs(theirs, &reference, settings.tolerance)?;
     // What the file leaves out must not go unchecked.
     let unrecorded = ours.to_vec().into_iter().filter(|(name, _)| reference.get(name).is_err());
     outputs.extend(check_outputs(
-        &theirs,
+        theirs,
         &unrecorded.filter(|(name, _)| theirs.get(name).is_ok()).collect(),
         settings.tolerance,
     )?);
     let differs = outputs.iter().any(OutputCheck::differs);
     Ok(Verification {
         engine: converted.engine(),
+        rows: None,
+        place: None,
         reference: settings.expected.as_ref().map_or("tfport's runtime".into(), |path| path.display().to_string()),
         tolerance: settings.tolerance,
         outputs,
@@ -187,22 +293,23 @@ fn check_outputs(theirs: &Outputs, reference: &Outputs, tolerance: Tolerance) ->
     reference.iter().map(check).collect()
 }
 
-fn open(model: &Model, path: &Path, settings: &Settings) -> Result<Box<dyn Converted>> {
-    let library = settings.onnxruntime.as_deref();
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-        // A file that was cut cannot be fed without the manifest beside it.
-        let beside = Manifest::read(path.with_extension("manifest.json")).ok();
-        let describes_it =
-            |manifest: &Manifest| manifest.document().model.as_deref().map(AsRef::as_ref) == path.file_name();
-        return Ok(Box::new(OnnxModel::open(model, path, beside.filter(describes_it), library)?));
+/// The manifest at `path`, or the one beside an ONNX file, without which a file that was cut cannot be fed.
+pub(crate) fn manifest_of(path: &Path) -> Result<Option<Manifest>> {
+    if tfport_files::has_extension(path, "json") {
+        return Manifest::read(path).map(Some);
     }
-    let manifest = Manifest::read(path)?;
+    let describes_it = |manifest: &Manifest| manifest.document().model.as_deref().map(AsRef::as_ref) == path.file_name();
+    Ok(Manifest::read(path.with_extension("manifest.json")).ok().filter(describes_it))
+}
+
+pub(crate) fn open(original: Option<&Model>, path: &Path, library: Option<&Path>) -> Result<Box<dyn Converted>> {
+    let Some(manifest) = manifest_of(path)? else { return Ok(Box::new(OnnxModel::open(original, path, None, library)?)) };
     match (manifest.document().target, &manifest.document().model) {
         (Target::Onnx, Some(file)) => {
-            Ok(Box::new(OnnxModel::open(model, &manifest.file(file)?, Some(manifest), library)?))
+            Ok(Box::new(OnnxModel::open(original, &manifest.file(file)?, Some(manifest), library)?))
         }
         (Target::Triton, _) => Ok(Box::new(TritonModel::open(manifest, library)?)),
-        (Target::Vespa, _) => Ok(Box::new(VespaModel::open(path)?.or_original(model))),
+        (Target::Vespa, _) => Ok(Box::new(original.into_iter().fold(VespaModel::open(path)?, VespaModel::or_original))),
         _ => bail!("{}: the manifest names no model that can be run", path.display()),
     }
 }

@@ -2,12 +2,17 @@
 
 use itertools::Itertools;
 use serde::Serialize;
+use tfport_analyse::Misses;
+use tfport_feed::bare;
 use tfport_ir::Mention;
-use tfport_model::{Feed, Model, Port, Result, Size};
+use tfport_logs::{Progress, Traffic};
+use tfport_model::{Error, Feed, Model, Outputs, Port, Result, Size};
 
 use crate::compare::Tolerance;
+use crate::contender::Contender;
 use crate::drift::{OutputDrift, drift};
 use crate::evidence;
+use crate::tally::{OutputTally, Tally};
 
 /// The examples that are made up for a signature which the feed does not suit.
 const SAMPLE_BATCH: usize = 64;
@@ -30,8 +35,43 @@ pub struct Thresholds {
     pub max_unknown: f64,
 }
 
+/// A column of labels.
+#[derive(Debug, Clone)]
+pub struct Label {
+    /// Without one, the labels are for each output that has a score per row and no labels of its own.
+    pub output: Option<String>,
+    pub column: String,
+}
+
+impl Label {
+    /// Which of `labels` are for this output.
+    pub(crate) fn of_output(labels: &[Self], name: &str) -> Option<usize> {
+        let own = labels.iter().position(|label| label.output.as_deref().map(bare) == Some(bare(name)));
+        own.or_else(|| labels.iter().position(|label| label.output.is_none()))
+    }
+}
+
+/// What to compare, and what passes.
+#[derive(Debug, Clone)]
+pub struct Question {
+    pub signatures: Signatures,
+    pub thresholds: Thresholds,
+    /// For the outputs that labels judge, which may change freely if they get no worse.
+    pub labelled_thresholds: Thresholds,
+    pub labels: Vec<Label>,
+    /// The column that says which rows are ranked together.
+    pub group: Option<String>,
+    /// The share of a figure that may be lost, however significantly.
+    pub max_loss: f64,
+    /// By column, what to pad its lists with.
+    pub pads: Vec<(String, String)>,
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
+    /// How many rows the log had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
     /// Changes that break a caller, or pass a threshold.
     pub problems: Vec<String>,
     /// Changes that do not.
@@ -51,29 +91,48 @@ pub struct UnknownKeys {
     pub new_rate: f64,
 }
 
-/// Compares the interfaces, and then, if `feed` suits both, the answers.
+/// Compares the interfaces, and then, if `traffic` suits both, the answers.
 pub fn diff(
-    old: &Model,
-    new: &Model,
-    feed: Option<&Feed>,
-    signatures: Signatures,
-    thresholds: Thresholds,
+    old: &mut Contender,
+    new: &mut Contender,
+    traffic: Option<Traffic>,
+    question: &Question,
+    progress: &dyn Progress,
 ) -> Result<Diff> {
     let mut diff = Diff::default();
-    diff.compare_signatures(old, new);
-    if let (true, Some(feed)) = (diff.compare_interfaces(old, new), feed)
-        && let Some(lack) = diff.compare_answers(old, new, feed, thresholds)?
-    {
-        diff.problems.push(format!("{lack}; give a feed of real examples"));
+    let models = old.model().cloned().zip(new.model().cloned());
+    let takes_the_same_feed = match &models {
+        Some((old, new)) => {
+            diff.compare_signatures(old, new);
+            diff.compare_interfaces(old, new)
+        }
+        None => diff.compare_names(old, new),
+    };
+    let outputs = old.output_names();
+    let named = question.labels.iter().flat_map(|label| &label.output);
+    if let Some(name) = named.into_iter().find(|name| !outputs.iter().any(|output| bare(output) == bare(name))) {
+        return Err(Error::new(format_args!("there is no output `{name}` to judge"))
+            .with_help(format_args!("the outputs are {}", tfport_ir::listed(outputs))));
     }
+    let mut feed = if let Some(Traffic::Feed(feed)) = &traffic { Some(feed.clone()) } else { None };
+    if let (true, Some(traffic)) = (takes_the_same_feed, traffic) {
+        let mut tally = Tally::of([old, new], traffic, question, progress)?;
+        feed = feed.or(tally.first_feed.take());
+        let lack = diff.compare_answers(old, tally, question)?;
+        diff.problems.extend(lack.map(|lack| format!("{lack}; give a feed of real examples")));
+    }
+    let Some((old, new)) = &models else { return Ok(diff) };
     let in_new = new.signatures();
     let is_left = |name: &String| {
         let was_compared = old.signature() == Some(name) && new.signature() == Some(name);
-        signatures == Signatures::All && in_new.contains(name) && !was_compared
+        question.signatures == Signatures::All && in_new.contains(name) && !was_compared
     };
+    // A better model's other signatures move too, and have no labels to show that.
+    let thresholds = if question.labels.is_empty() { question.thresholds } else { question.labelled_thresholds };
+    let without_labels = Question { labels: Vec::new(), group: None, thresholds, ..question.clone() };
     for name in old.signatures().into_iter().filter(is_left) {
         let mut part = Diff::default();
-        if let Err(error) = part.compare_signature(old, new, &name, feed, thresholds) {
+        if let Err(error) = part.compare_signature(old, new, &name, feed.as_ref(), &without_labels) {
             part.problems.push(error.worded(Mention::as_flag).message().into());
         }
         diff.add_signature(&name, part);
@@ -125,6 +184,20 @@ impl Diff {
         takes_the_same_feed
     }
 
+    /// As [`Diff::compare_interfaces`], where a side is a converted model. Types and shapes then show in the run.
+    fn compare_names(&mut self, old: &Contender, new: &Contender) -> bool {
+        let lacks = |all: &[&str], name: &str| !all.iter().any(|known| bare(known) == bare(name));
+        let sound = self.problems.len();
+        if let (Some(taken), Some([needed, _])) = (old.input_names(), new.input_names()) {
+            let added = needed.into_iter().filter(|name| lacks(&taken.concat(), name));
+            self.problems.extend(added.map(|name| format!("the input `{name}` is new")));
+        }
+        let takes_the_same_feed = self.problems.len() == sound;
+        let gone = old.output_names().into_iter().filter(|name| lacks(&new.output_names(), name));
+        self.problems.extend(gone.map(|name| format!("the output `{name}` is gone")));
+        takes_the_same_feed
+    }
+
     /// Compares a signature other than the loaded one, for which the feed may not be meant.
     fn compare_signature(
         &mut self,
@@ -132,7 +205,7 @@ impl Diff {
         new: &Model,
         name: &str,
         feed: Option<&Feed>,
-        thresholds: Thresholds,
+        question: &Question,
     ) -> Result<()> {
         let Ok(before) = old.with_signature(name) else {
             let before = old.declared_ports(name);
@@ -157,7 +230,9 @@ impl Diff {
                 )
             }
         };
-        let lack = self.compare_answers(&before, &after, &feed, thresholds)?;
+        let [mut before, mut after] = [before, after].map(Contender::Model);
+        let tally = Tally::of([&mut before, &mut after], Traffic::Feed(feed), question, &())?;
+        let lack = self.compare_answers(&before, tally, question)?;
         self.notes.extend(lack);
         Ok(())
     }
@@ -199,35 +274,37 @@ impl Diff {
     }
 
     /// Gives the reason, if the feed is no evidence.
-    fn compare_answers(
-        &mut self,
-        old: &Model,
-        new: &Model,
-        feed: &Feed,
-        thresholds: Thresholds,
-    ) -> Result<Option<String>> {
-        let before = old.session().run(feed).map_err(|error| error.context("the old model"))?;
-        let after = new.session().run(feed).map_err(|error| error.context("the new model"))?;
-        for (name, before) in before.iter() {
-            let Ok(after) = after.get(name) else { continue };
-            if (before.dtype(), before.shape()) != (after.dtype(), after.shape()) {
-                self.problems.push(format!(
-                    "on this feed, `{name}` was {:?}, and is {:?} now",
-                    before.shape(),
-                    after.shape()
-                ));
+    fn compare_answers(&mut self, old: &Contender, tally: Tally, question: &Question) -> Result<Option<String>> {
+        self.rows = tally.rows;
+        let has_judge = tally.outputs.iter().any(|output| output.judge.is_some());
+        let mut before = Vec::new();
+        for OutputTally { name, sample, judge, mismatch } in tally.outputs {
+            if let Some(mismatch) = mismatch {
+                self.problems.push(mismatch);
                 continue;
             }
-            self.outputs.push(drift(name, before, after, thresholds, &mut self.problems)?);
+            let [old, new] = sample.values()?;
+            let limits = if judge.is_some() { question.labelled_thresholds } else { question.thresholds };
+            let totals = sample.is_thinned().then_some(&sample.totals);
+            let mut output = drift(&name, &old, &new, totals, limits, &mut self.problems)?;
+            let quality = judge.map(|judge| judge.finish(&name, limits.top_k, question.max_loss, &mut self.problems));
+            output.quality = quality.transpose()?;
+            let label = Label::of_output(&question.labels, &name).map(|label| &question.labels[label]);
+            if let Some(label) = label.filter(|label| output.quality.is_none() && (label.output.is_some() || !has_judge)) {
+                self.problems.push(format!("`{name}` cannot be judged by `{}`: it has no float score for each label", label.column));
+            }
+            self.outputs.push(output);
+            before.push((name, old));
         }
-        self.compare_tables(old, new, feed, thresholds)?;
-        Ok(evidence::lacking(old, feed, &before, Tolerance::stated(Some(0.0), Some(0.0))))
+        self.compare_tables(tally.misses, question.thresholds);
+        let live = old.model().map_or_else(|| old.output_names(), Model::outputs_that_depend_on_feed);
+        let exactly = Tolerance::stated(Some(0.0), Some(0.0));
+        Ok(evidence::lacking_in(&Outputs::from_iter(before), &live, !tally.has_values, exactly))
     }
 
-    fn compare_tables(&mut self, old: &Model, new: &Model, feed: &Feed, thresholds: Thresholds) -> Result<()> {
-        let rate = |misses: &tfport_analyse::Misses| misses.unknown as f64 / misses.lookups.max(1) as f64;
-        let before = tfport_analyse::misses(old, feed)?;
-        for after in tfport_analyse::misses(new, feed)? {
+    fn compare_tables(&mut self, [before, after]: [Vec<Misses>; 2], thresholds: Thresholds) {
+        let rate = |misses: &Misses| misses.unknown as f64 / misses.lookups.max(1) as f64;
+        for after in after {
             let (old_rate, new_rate) =
                 (before.iter().find(|other| other.source == after.source).map(rate), rate(&after));
             if let Some(old_rate) = old_rate.filter(|old_rate| new_rate - old_rate > thresholds.max_unknown) {
@@ -237,6 +314,5 @@ impl Diff {
             }
             self.tables.push(UnknownKeys { signature: None, source: after.source, old_rate, new_rate });
         }
-        Ok(())
     }
 }

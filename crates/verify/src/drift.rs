@@ -7,6 +7,8 @@ use tfport_tensor::Tensor;
 
 use crate::columns::Columns;
 use crate::diff::Thresholds;
+use crate::quality::Quality;
+use crate::sample::Totals;
 
 /// Fewer scores than this have no order worth measuring.
 const ENOUGH_SCORES: usize = 8;
@@ -14,6 +16,7 @@ const ENOUGH_SCORES: usize = 8;
 const ROUNDING: f64 = 4.0 * f32::EPSILON as f64;
 /// A score this many times as large as every other is a mask, even if it is used once.
 const MASK_RATIO: f64 = 1000.0;
+const DISTRIBUTION_BINS: usize = 40;
 
 #[derive(Debug, Serialize)]
 pub struct OutputDrift {
@@ -29,17 +32,47 @@ pub struct OutputDrift {
     pub largest_change: Option<f64>,
     /// The share of the old top k that is in the new one.
     pub top_k_overlap: Option<f64>,
+    /// If it was judged by labels.
+    #[serde(flatten)]
+    pub quality: Option<Quality>,
+    #[serde(skip)]
+    pub distribution: Option<Distribution>,
+}
+
+/// How the scores spread over even bins. The outermost thousandths count in the first and the last.
+#[derive(Debug)]
+pub struct Distribution {
+    pub low: f64,
+    pub high: f64,
+    /// The old and the new model's.
+    pub shares: [Vec<f64>; 2],
+}
+
+impl Distribution {
+    fn of<'a>(scores: impl Iterator<Item = &'a Score> + Clone) -> Option<Self> {
+        let mut all = scores.clone().flat_map(|score| [score.old, score.new]).filter(|x| x.is_finite()).collect_vec();
+        let last = all.len().checked_sub(1)?;
+        let [low, high] = [last / 1000, last - last / 1000].map(|rank| *all.select_nth_unstable_by(rank, f64::total_cmp).1);
+        let mut shares = [vec![0.0; DISTRIBUTION_BINS], vec![0.0; DISTRIBUTION_BINS]];
+        for score in scores {
+            for (shares, value) in shares.iter_mut().zip([score.old, score.new]).filter(|(_, value)| value.is_finite()) {
+                let bin = (value - low) / (high - low) * DISTRIBUTION_BINS as f64;
+                shares[(bin as usize).min(DISTRIBUTION_BINS - 1)] += 2.0 / all.len() as f64;
+            }
+        }
+        Some(Self { low, high, shares })
+    }
 }
 
 #[derive(Clone, Copy)]
-struct Score {
-    old: f64,
-    new: f64,
+pub(crate) struct Score {
+    pub old: f64,
+    pub new: f64,
 }
 
 impl Score {
     /// Infinite if only one side is a number.
-    fn change(self) -> f64 {
+    pub fn change(self) -> f64 {
         let is_same = self.old == self.new || self.old.is_nan() && self.new.is_nan();
         if is_same { 0.0 } else { (self.old - self.new).abs().min(f64::INFINITY) }
     }
@@ -51,11 +84,13 @@ struct Worst {
     subject: String,
 }
 
-/// Measures two tensors of one type and shape, and adds the figures that pass a threshold to `problems`.
+/// Measures two tensors of one type and shape, and adds the figures that pass a threshold to `problems`. If they are
+/// only a sample of a log's rows, `totals` has figures of all.
 pub(crate) fn drift(
     name: &str,
     old: &Tensor,
     new: &Tensor,
+    totals: Option<&Totals>,
     limits: Thresholds,
     problems: &mut Vec<String>,
 ) -> Result<OutputDrift> {
@@ -80,6 +115,8 @@ pub(crate) fn drift(
         rank_drift: None,
         largest_change: None,
         top_k_overlap: None,
+        quality: None,
+        distribution: None,
     };
     if !old.dtype().is_float() {
         let shares = per_column(&|column| changed_labels(old, new, &columns.positions(column).collect_vec()));
@@ -89,12 +126,17 @@ pub(crate) fn drift(
     let scores = old.to_f64s()?.into_iter().zip(new.to_f64s()?).map(|(old, new)| Score { old, new }).collect_vec();
     let live = |column| unmasked(columns.positions(column).map(|at| scores[at]).collect());
     let live = (0..columns.count).map(live).collect_vec();
-    output.largest_change = scores.iter().map(|score| score.change().min(f64::MAX)).reduce(f64::max);
-    output.drift = highest("", per_column(&|column| Some(relative_change(&live[column])))).unwrap_or(0.0);
+    let changes = scores.iter().map(|score| score.change()).chain(totals.map(|totals| totals.largest_change));
+    output.largest_change = changes.map(|change| change.min(f64::MAX)).reduce(f64::max);
+    output.distribution = Distribution::of(live.iter().flatten());
+    let squares = |column| totals.map(|totals| totals.squares(columns, column));
+    output.drift = highest("", per_column(&|column| Some(relative_change(&live[column], squares(column))))).unwrap_or(0.0);
     output.rank_drift = highest("the order of ", per_column(&|column| rank_drift(&live[column])));
 
     let ranks_examples = old.rank() < 2 || columns.count > 1 || old.shape()[0] == old.len();
-    let mut overlaps = per_column(&|column| overlap(&live[column], limits.top_k).filter(|_| ranks_examples));
+    let of_all = |column| totals?.overlap(columns, column).filter(|_| !is_only_rounded(&live[column]));
+    let of_column = |column| of_all(column).or_else(|| overlap(&live[column], limits.top_k));
+    let mut overlaps = per_column(&|column| of_column(column).filter(|_| ranks_examples));
     let within_rows = overlap_within_rows(&scores, old.shape(), limits.top_k);
     overlaps.extend(within_rows.map(|value| Worst { value, subject: format!("`{name}`") }));
     if let Some(Worst { value, subject }) = overlaps.into_iter().min_by(|a, b| a.value.total_cmp(&b.value)) {
@@ -144,19 +186,18 @@ fn is_only_rounded(scores: &[Score]) -> bool {
     scores.iter().all(|score| score.change().is_finite() && score.change() <= score.old.abs() * ROUNDING)
 }
 
-fn relative_change(scores: &[Score]) -> f64 {
-    if scores.iter().any(|score| score.change().is_infinite()) {
-        return f64::INFINITY;
-    }
-    if scores.iter().all(|score| score.change() == 0.0) {
-        return 0.0;
+/// `squares` stands in for the sum of the squared changes.
+fn relative_change(scores: &[Score], squares: Option<f64>) -> f64 {
+    let squares = squares.unwrap_or_else(|| scores.iter().map(|score| score.change().powi(2)).sum());
+    if squares == 0.0 || squares.is_infinite() {
+        return squares.abs();
     }
     let mean_of = |term: &dyn Fn(&Score) -> f64| scores.iter().map(term).sum::<f64>() / scores.len() as f64;
     let mean = mean_of(&|score| score.old);
     let spread = mean_of(&|score| (score.old - mean).powi(2)).sqrt();
     // One value has no spread, so its own size stands in.
     let has_spread = !scores.iter().map(|score| score.old).all_equal() && !is_only_rounded(scores);
-    mean_of(&|score| score.change().powi(2)).sqrt() / if has_spread { spread } else { mean.abs() }
+    (squares / scores.len() as f64).sqrt() / if has_spread { spread } else { mean.abs() }
 }
 
 fn rank_drift(scores: &[Score]) -> Option<f64> {
@@ -168,7 +209,7 @@ fn rank_drift(scores: &[Score]) -> Option<f64> {
     }
     let old = ranks(scores.iter().map(|score| score.old).collect());
     let new = ranks(scores.iter().map(|score| score.new).collect());
-    Some(relative_change(&old.into_iter().zip(new).map(|(old, new)| Score { old, new }).collect_vec()))
+    Some(relative_change(&old.into_iter().zip(new).map(|(old, new)| Score { old, new }).collect_vec(), None))
 }
 
 /// Equal values share the mean of their ranks.
@@ -211,7 +252,7 @@ mod tests {
     fn problems(old: &Tensor, new: &Tensor) -> String {
         let limits = Thresholds { max_drift: 0.5, top_k: 10, min_overlap: 0.5, max_unknown: 0.05 };
         let mut problems = Vec::new();
-        drift("y", old, new, limits, &mut problems).unwrap();
+        drift("y", old, new, None, limits, &mut problems).unwrap();
         problems.join("; ")
     }
 

@@ -9,7 +9,13 @@ use crate::compare::Tolerance;
 
 /// Why `outputs`, which `model` gives for `feed`, could be matched by a model that is wrong.
 pub(crate) fn lacking(model: &Model, feed: &Feed, outputs: &Outputs, tolerance: Tolerance) -> Option<String> {
-    let reason = nan_column(outputs).or_else(|| blank_feed(model, feed)).or_else(|| flat(model, outputs, tolerance))?;
+    lacking_in(outputs, &model.outputs_that_depend_on_feed(), is_blank(model, feed), tolerance)
+}
+
+/// As [`lacking`]. The `live` outputs are those that depend on the feed.
+pub(crate) fn lacking_in(outputs: &Outputs, live: &[&str], is_blank: bool, tolerance: Tolerance) -> Option<String> {
+    let blank = || is_blank.then(|| "the feed is empty or all NaN".into());
+    let reason = nan_column(outputs).or_else(blank).or_else(|| flat(live, outputs, tolerance))?;
     Some(format!("{reason}, which proves nothing"))
 }
 
@@ -27,18 +33,17 @@ fn nan_column(outputs: &Outputs) -> Option<String> {
 }
 
 /// A model may fill in what is missing, or sum over no rows, and so hide such a feed behind a plausible answer.
-fn blank_feed(model: &Model, feed: &Feed) -> Option<String> {
-    let inputs = model.typed(feed).ok()?;
+pub(crate) fn is_blank(model: &Model, feed: &Feed) -> bool {
+    let Ok(inputs) = model.typed(feed) else { return false };
     let batched = inputs.iter().map(|(_, tensor)| tensor).filter(|tensor| tensor.rank() > 0).collect_vec();
     let is_blank = |tensor: &&Tensor| {
         tensor.is_empty() || floats(tensor).is_some_and(|values| values.iter().all(|value| value.is_nan()))
     };
-    (!batched.is_empty() && batched.iter().all(is_blank)).then(|| "the feed is empty or all NaN".into())
+    !batched.is_empty() && batched.iter().all(is_blank)
 }
 
 /// Labels and counts may well be the same for every example, but scores must not be.
-fn flat(model: &Model, outputs: &Outputs, tolerance: Tolerance) -> Option<String> {
-    let live = model.outputs_that_depend_on_feed();
+fn flat(live: &[&str], outputs: &Outputs, tolerance: Tolerance) -> Option<String> {
     let flat = outputs.iter().filter(|(_, tensor)| never_varies(tensor, tolerance)).collect_vec();
     let flat_score = flat.iter().find(|(name, tensor)| tensor.dtype().is_float() && live.contains(name));
     let (name, tensor) = flat_score.or(flat.first().filter(|_| flat.len() == outputs.iter().len()))?;

@@ -2,17 +2,25 @@
 
 mod columns;
 mod compare;
+mod contender;
 mod conversion;
 mod diff;
 mod drift;
 mod evidence;
 mod onnx_model;
 pub mod onnxruntime;
+mod quality;
+mod report;
+mod sample;
 mod suite;
+mod tally;
 mod triton_model;
 pub mod vespa;
 
 pub use compare::{Comparison, Tolerance, compare};
-pub use conversion::{Settings, Verification, verify, verify_on_samples};
-pub use diff::{Diff, Signatures, Thresholds, diff};
+pub use conversion::{Settings, Verification, verify, verify_on_samples, verify_traffic};
+pub use contender::Contender;
+pub use quality::Quality;
+pub use report::html;
+pub use diff::{Diff, Label, Question, Signatures, Thresholds, diff};
 pub use suite::{CaseResult, SuiteResult, junit, run_suite};

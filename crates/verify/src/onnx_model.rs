@@ -16,18 +16,18 @@ pub(crate) struct OnnxModel {
     path: PathBuf,
     session: Session,
     manifest: Option<Manifest>,
-    original: Model,
+    original: Option<Model>,
 }
 
 impl OnnxModel {
-    pub fn open(original: &Model, path: &Path, manifest: Option<Manifest>, library: Option<&Path>) -> Result<Self> {
+    pub fn open(original: Option<&Model>, path: &Path, manifest: Option<Manifest>, library: Option<&Path>) -> Result<Self> {
         tfport_files::refuse_pointer_at(path)?;
         std::fs::metadata(path).map_err(|error| Error::file(path, error))?;
         let mut engine = Engine::load(library)?.clone();
         if manifest.as_ref().is_some_and(|manifest| manifest.document().ops_library) {
             engine = engine.with_own_operators()?;
         }
-        Ok(Self { session: engine.open(path)?, engine, path: path.into(), manifest, original: original.clone() })
+        Ok(Self { session: engine.open(path)?, engine, path: path.into(), manifest, original: original.cloned() })
     }
 
     /// Without a manifest, an input is found by its key or its tensor's name, or by being the only one.
@@ -35,9 +35,10 @@ impl OnnxModel {
         if let Some(manifest) = &self.manifest {
             return Ok(manifest.encode_for_model(feed)?.to_vec());
         }
-        let (given, wanted) = (self.original.typed(feed)?, self.session.inputs()?);
+        let original = self.original.as_ref().ok_or_else(|| Error::file(&self.path, "it has no manifest beside it"))?;
+        let (given, wanted) = (original.typed(feed)?, self.session.inputs()?);
         let find = |name: &str| {
-            let by_key = given.get(name).or_else(|error| given.get(self.original.input_key(name).ok_or(error)?));
+            let by_key = given.get(name).or_else(|error| given.get(original.input_key(name).ok_or(error)?));
             by_key.or_else(|_| match given.iter().exactly_one() {
                 Ok((_, only)) if wanted.len() == 1 => Ok(only),
                 _ => Err(Error::new(format_args!("the ONNX file has an input `{name}`, which the model lacks"))),

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use serde::Serialize;
 use tfport::{Feed, Session};
+use tfport_logs::Traffic;
 use tfport_runtime::Profile;
 
 use crate::model_args::{FeedFiles, ModelFlags};
@@ -71,8 +72,9 @@ fn timed<T>(work: impl FnOnce() -> tfport::Result<T>) -> tfport::Result<(T, f64)
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let feed = self.feed.read()?;
-        let (model, load_ms) = timed(|| self.flags.load_for(&self.model, feed.as_ref()))?;
+        let feed = self.feed.open_if_given()?;
+        let (model, load_ms) = timed(|| self.flags.load_for(&self.model, feed.as_ref().and_then(Traffic::signature_name)))?;
+        let feed = feed.map(|traffic| traffic.into_feed(&model, &self.feed.pad)).transpose()?;
         let feed = feed.map_or_else(
             || tfport_analyse::ordinary_sample(&model, SAMPLE_BATCH).map(|sample| tfport::Feed::from(&sample)),
             Ok,

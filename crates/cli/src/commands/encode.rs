@@ -1,12 +1,10 @@
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use indicatif::ProgressBar;
-use tfport::{Error, Manifest, Result};
+use tfport::{Manifest, Result};
+use tfport_logs::Log;
 
 use crate::model_args::FeedFiles;
-use crate::{Outcome, progress, terminal};
+use crate::{Outcome, progress};
 
 /// Turns a feed for the original model into one for the converted model
 #[derive(clap::Args)]
@@ -19,7 +17,7 @@ pub struct Args {
     manifest: PathBuf,
     #[command(flatten)]
     feed: FeedFiles,
-    /// Writes Vespa partial updates for the documents in this JSON Lines file; `-` is stdin
+    /// Writes Vespa partial updates for the documents in this log or JSON array; `-` is stdin
     #[arg(long, value_name = "FILE", conflicts_with = "feed")]
     documents: Option<PathBuf>,
     /// The original model, which computes precomputed fields [default: where it was when it was converted]
@@ -37,49 +35,27 @@ impl Args {
     pub fn run(self) -> Outcome {
         let manifest = self.model.iter().fold(Manifest::read(&self.manifest)?, Manifest::with_original);
         let manifest = self.assets.iter().fold(manifest, Manifest::with_assets);
+        let output = self.output.as_deref();
+        let inputs = self.inputs(&manifest)?;
         if let Some(documents) = &self.documents {
-            return progress::show("encoding", |bar| {
-                self.write(&manifest, |out| encode_documents(&manifest, documents, out, bar))
+            let log = Log::of_documents(documents)?;
+            return super::write_to(output, &inputs, |out| {
+                progress::show_rows("encoding", |progress| tfport_logs::encode_documents(&manifest, log, out, progress))
             });
         }
-        let feed = self.feed.read()?.unwrap_or_default();
-        if !manifest.takes_examples() {
-            let encoded = progress::show("encoding", |_| manifest.encode(&feed))?;
-            return super::deliver(&encoded, self.output.as_deref(), &self.inputs(&manifest)?);
-        }
-        let examples = progress::show("encoding", |_| manifest.encode_examples(&feed))?;
-        self.write(&manifest, |out| {
-            examples.into_iter().try_for_each(|features| {
-                let line: serde_json::Map<_, _> =
-                    features.into_iter().map(|(name, literal)| (name, literal.into())).collect();
-                writeln!(out, "{}", serde_json::Value::from(line)).map_err(Error::new)
+        let layout = (!manifest.takes_examples()).then(|| super::layout(output, Vec::new())).transpose()?;
+        let traffic = self.feed.open()?;
+        let pads = &self.feed.pad;
+        super::write_to(output, &inputs, |out| {
+            progress::show_rows("encoding", |progress| match &layout {
+                Some(layout) => tfport_logs::encode_tensors(&manifest, traffic, pads, layout, out, progress),
+                None => tfport_logs::encode_examples(&manifest, traffic, pads, out, progress),
             })
         })
     }
 
     fn inputs(&self, manifest: &Manifest) -> Result<Vec<PathBuf>> {
-        let documents = self.documents.iter().map(|path| if path == "-" { "/dev/stdin".into() } else { path.clone() });
-        Ok(documents.chain(self.feed.files()).chain(manifest.files()?).collect())
+        let documents = tfport_logs::Traffic::files(self.documents.as_slice());
+        Ok([documents, self.feed.files(), manifest.files()?].concat())
     }
-
-    fn write(&self, manifest: &Manifest, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Outcome {
-        match &self.output {
-            Some(path) => Ok(tfport_staging::write_file(path, &self.inputs(manifest)?, |file| write(file))?),
-            None => terminal::print_with(write),
-        }
-    }
-}
-
-fn encode_documents(manifest: &Manifest, path: &Path, out: &mut dyn Write, bar: &ProgressBar) -> Result<()> {
-    let source: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(std::io::stdin())
-    } else {
-        let file = File::open(path).map_err(|error| Error::file(path, error))?;
-        file.metadata().iter().filter(|about| about.is_file()).for_each(|about| bar.set_length(about.len()));
-        Box::new(bar.wrap_read(file))
-    };
-    let mut lines = BufReader::with_capacity(1 << 20, source);
-    tfport_files::refuse_pointer(path, lines.fill_buf().map_err(|error| Error::file(path, error))?)?;
-    let encoded = manifest.encode_documents(&mut lines, out);
-    encoded.map(drop).map_err(|error| error.context(path.display()))
 }

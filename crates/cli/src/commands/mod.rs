@@ -12,9 +12,11 @@ pub mod sample;
 pub mod test;
 pub mod verify;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tfport::{Format, Outputs};
+use tfport_logs::{Kept, Layout};
 
 use crate::{Outcome, terminal};
 
@@ -24,6 +26,24 @@ fn deliver(tensors: &Outputs, path: Option<&Path>, inputs: &[PathBuf]) -> Outcom
         Some(path) => Ok(tensors.save_sparing(path, inputs)?),
         None => terminal::print_with(|out| tensors.write(Format::Json, out)),
     }
+}
+
+/// Writes the file at `path`, whole or not at all and unless it is one of `inputs`, or else stdout.
+fn write_to(
+    path: Option<&Path>,
+    inputs: &[PathBuf],
+    write: impl FnOnce(&mut (dyn Write + Send)) -> tfport::Result<()>,
+) -> Outcome {
+    match path {
+        Some(path) => Ok(tfport_staging::write_file(path, inputs, |file| write(file))?),
+        None => terminal::print_with(write),
+    }
+}
+
+/// The layout of the results at `path`. A pipe whose name has no extension gets JSON, as stdout does.
+fn layout(path: Option<&Path>, kept: Vec<Kept>) -> tfport::Result<Layout> {
+    Layout::of(path, kept.clone())
+        .or_else(|error| if path.is_some_and(tfport_staging::is_stream) { Layout::of(None, kept) } else { Err(error) })
 }
 
 fn fail_with(problem: Option<tfport::Error>) -> Outcome {

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use tfport_logs::Traffic;
 use tfport_verify::{Settings, Tolerance, Verification};
 
 use crate::model_args::{FeedFiles, ModelFlags};
@@ -37,12 +38,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let feed = self.feed.read()?;
-        let model = self.flags.load_for(&self.model, feed.as_ref())?;
+        let traffic = self.feed.open_if_given()?;
+        let model = self.flags.load_for(&self.model, traffic.as_ref().and_then(Traffic::signature_name))?;
         let tolerance = Tolerance::stated(Some(self.rtol), self.atol);
         let settings = Settings { tolerance, expected: self.expect, onnxruntime: self.onnxruntime };
-        let report = progress::show("verifying", |_| match &feed {
-            Some(feed) => tfport_verify::verify(&model, &self.converted, feed, &settings),
+        let report = progress::show_rows("verifying", |progress| match traffic {
+            Some(traffic) => tfport_verify::verify_traffic(&model, &self.converted, traffic, &self.feed.pad, &settings, progress),
             None => tfport_verify::verify_on_samples(&model, &self.converted, &settings),
         })?;
         if self.flags.json { terminal::print_json(&report) } else { terminal::print_lines(lines(&report)) }?;
@@ -57,5 +58,6 @@ fn lines(report: &Verification) -> Vec<String> {
     });
     let heading = [format!("engine:    {}", report.engine), format!("reference: {}", report.reference)];
     let edges = (!report.edges.is_empty()).then(|| format!("also on:   {}", report.edges.join(", ")));
-    heading.into_iter().chain(edges).chain(terminal::columns(outputs)).collect()
+    let rows = report.rows.map(|rows| format!("rows:      {rows}"));
+    heading.into_iter().chain(rows).chain(edges).chain(terminal::columns(outputs)).collect()
 }

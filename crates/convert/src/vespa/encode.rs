@@ -12,6 +12,9 @@ use tfport_vespa::Encoder;
 use crate::Manifest;
 use crate::manifest::Entry;
 
+/// One example's rank features, and their tensor literals.
+type Features = Vec<(String, String)>;
+
 /// What the first axis of one of the original's inputs stands for. An input without this is the same for all examples.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,12 +60,22 @@ impl Manifest {
     /// For a Vespa package: each example of a feed for the original model, as features such as `query(x)` and their
     /// tensor literals.
     pub fn encode_examples(&self, feed: &Feed) -> Result<Vec<Vec<(String, String)>>> {
+        let mut examples = Vec::new();
+        self.encode_each_example(feed, &mut |features| {
+            examples.push(features);
+            Ok(())
+        })?;
+        Ok(examples)
+    }
+
+    /// As [`Manifest::encode_examples`], but hands each example to `take` and holds none.
+    #[doc(hidden)]
+    pub fn encode_each_example(&self, feed: &Feed, take: &mut dyn FnMut(Features) -> Result<()>) -> Result<()> {
         ensure!(self.takes_examples(), "only a Vespa package takes its examples one at a time");
         self.guard(feed)?;
         let encoders: Vec<_> = self.document.inputs.values().map(encoder).try_collect()?;
         let mut stored = self.item_model()?.map(|model| (model.session(), model));
-        let mut examples = Vec::new();
-        for example in split(&self.document.source.inputs, &self.given(feed)?)? {
+        split(&self.document.source.inputs, &self.given(feed)?, &mut |example| {
             let computed = self.preprocess(&example)?;
             let stored = stored.as_mut().map(|(session, model)| {
                 let inputs = model.inputs().iter().map(|port| Ok((port.name(), example.get(port.name())?.clone())));
@@ -81,9 +94,8 @@ impl Manifest {
                     encoder.literal(tensor).map_err(|error| error.context(format_args!("`{feature}`")))?,
                 ))
             });
-            examples.push(features.collect::<Result<_>>()?);
-        }
-        Ok(examples)
+            take(features.collect::<Result<_>>()?)
+        })
     }
 }
 
@@ -146,8 +158,8 @@ fn entries(name: &str, rows: &Rows, tensor: &Tensor, count: usize) -> Result<Vec
     Ok(own)
 }
 
-/// Each example as a batch of one.
-fn split(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<Vec<Outputs>> {
+/// Hands each example to `take`, as a batch of one.
+fn split(inputs: &IndexMap<String, Entry>, given: &Outputs, take: &mut dyn FnMut(Outputs) -> Result<()>) -> Result<()> {
     /// A dense shape can claim any number of examples in a few bytes.
     const MAX_EXAMPLES: usize = 1 << 24;
     let count = count_examples(inputs, given)?;
@@ -193,7 +205,7 @@ fn split(inputs: &IndexMap<String, Entry>, given: &Outputs) -> Result<Vec<Output
                 entry.vespa.rows.as_ref().map_or_else(|| Ok(whole.clone()), |rows| part(name, rows, whole, example))?,
             ))
         });
-        tensors.collect()
+        tensors.collect::<Result<_>>()
     };
-    (0..count).map(example).collect()
+    (0..count).try_for_each(|number| take(example(number)?))
 }
