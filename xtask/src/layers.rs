@@ -43,9 +43,15 @@ const LAYERS: &[(&str, &[&str])] = &[
     // The front ends know no source and no pass.
     (
         "verify",
-        &["tensor", "proto", "ir", "files", "feed", "onnx", "staging", "model", "serving", "convert", "analyse", "logs"],
+        &[
+            "tensor", "proto", "ir", "files", "feed", "onnx", "staging", "model", "serving", "convert", "analyse",
+            "logs",
+        ],
     ),
-    ("cli", &["ir", "files", "source", "runtime", "staging", "model", "convert", "analyse", "tfport", "logs", "verify"]),
+    (
+        "cli",
+        &["ir", "files", "source", "runtime", "staging", "model", "convert", "analyse", "tfport", "logs", "verify"],
+    ),
     ("ops", &["tensor", "ir", "runtime", "onnx", "model", "serving"]),
     ("triton", &["tensor", "ir", "runtime", "model", "serving"]),
     ("c", &["model", "serving", "tfport"]),

@@ -73,7 +73,9 @@ impl MissCounter {
             let width = table.spec.key_shape.iter().product();
             let known = match tables.entry(node.inputs[0]) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => place.insert(Arc::new(hashes(&table.entries()?.keys, width).collect::<FxHashSet<_>>())),
+                Entry::Vacant(place) => {
+                    place.insert(Arc::new(hashes(&table.entries()?.keys, width).collect::<FxHashSet<_>>()))
+                }
             };
             let reaching = graph.ancestors([node.inputs[1].node]);
             let inputs = graph.inputs().iter().filter(|(_, input)| reaching[input.node.index()]);

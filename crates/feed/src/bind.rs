@@ -83,7 +83,8 @@ fn feature_parts(
         let lists = entry.column(ports[values].dtype)?;
         let [indices, shape] = lists.sparse(2)?;
         let splits = Tensor::vector(lists.splits());
-        let all = [("values", lists.values().clone()), ("row_splits", splits), ("indices", indices), ("dense_shape", shape)];
+        let all =
+            [("values", lists.values().clone()), ("row_splits", splits), ("indices", indices), ("dense_shape", shape)];
         let wanted = all.into_iter().filter_map(|(suffix, tensor)| Some((part(suffix)?, tensor)));
         wanted.map(|(index, tensor)| Ok((index, fit(&Entry::Typed(tensor), &ports[index])?))).collect::<Result<_>>()
     };

@@ -221,8 +221,10 @@ impl<S: Into<String>> FromIterator<(S, Tensor)> for Feed {
 }
 
 fn unknown_format() -> Diagnostic {
-    Diagnostic::new("this is not a feed").with_help("feeds are .npz, NAME=x.npy, JSON, JSON Lines, YAML or TFRecord; the command also streams Parquet, Arrow, \
-         .csv and .tsv")
+    Diagnostic::new("this is not a feed").with_help(
+        "feeds are .npz, NAME=x.npy, JSON, JSON Lines, YAML or TFRecord; the command also streams Parquet, Arrow, \
+         .csv and .tsv",
+    )
 }
 
 /// The parts of `NAME=x.npy`, unless a file has that name.

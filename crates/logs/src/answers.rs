@@ -73,7 +73,9 @@ impl Answer {
         match self {
             Self::Rows(tensor) => Ok(Column::of_tensor(tensor)),
             Self::Lists(lists) => Ok(lists.clone()),
-            Self::Shared(tensor) => Column::of_tensor(&tensor.reshape(&[&[1], tensor.shape()].concat())?).take(&vec![0; rows]),
+            Self::Shared(tensor) => {
+                Column::of_tensor(&tensor.reshape(&[&[1], tensor.shape()].concat())?).take(&vec![0; rows])
+            }
         }
     }
 

@@ -155,11 +155,17 @@ pub(crate) fn to_data(array: &ArrayRef) -> Result<Vec<Data>> {
     let array = plain(array)?;
     if let Some((rest, present)) = without_nulls(&array)? {
         let mut values = to_data(&rest)?.into_iter();
-        return Ok(present.iter().map(|is_present| is_present.then(|| values.next()).flatten().unwrap_or(Data::Null)).collect());
+        return Ok(present
+            .iter()
+            .map(|is_present| is_present.then(|| values.next()).flatten().unwrap_or(Data::Null))
+            .collect());
     }
     if let Some((items, offsets)) = lists(&array) {
         let mut items = to_data(&items)?.into_iter();
-        return Ok(offsets.windows(2).map(|ends| Data::List(items.by_ref().take(ends[1] - ends[0]).collect())).collect());
+        return Ok(offsets
+            .windows(2)
+            .map(|ends| Data::List(items.by_ref().take(ends[1] - ends[0]).collect()))
+            .collect());
     }
     Ok(match array.data_type() {
         DataType::Timestamp(TimeUnit::Second, _) => times::<TimestampSecondType>(&array),
@@ -182,7 +188,8 @@ pub(crate) fn of_column(column: &Column) -> Result<ArrayRef> {
         (None, DType::Bool) => Arc::new(BooleanArray::from(values.as_slice::<bool>()?.to_vec())),
         (None, DType::String) => {
             let bytes = BinaryArray::from_iter_values(values.as_strings()?.iter());
-            StringArray::try_from_binary(bytes.clone()).map_or_else(|_| Arc::new(bytes) as ArrayRef, |text| Arc::new(text))
+            StringArray::try_from_binary(bytes.clone())
+                .map_or_else(|_| Arc::new(bytes) as ArrayRef, |text| Arc::new(text))
         }
         (None, _) => Arc::new(Float32Array::from_iter_values(values.to_f64s()?.into_iter().map(|x| x as f32))),
     };
@@ -194,5 +201,7 @@ pub(crate) fn list_array(items: ArrayRef, offsets: &[usize], nulls: Option<NullB
         bail!("a batch has more than 2^31 values in its lists");
     };
     let field = Field::new_list_field(items.data_type().clone(), true);
-    Ok(Arc::new(ListArray::try_new(field.into(), OffsetBuffer::new(offsets.into()), items, nulls).map_err(Diagnostic::new)?))
+    Ok(Arc::new(
+        ListArray::try_new(field.into(), OffsetBuffer::new(offsets.into()), items, nulls).map_err(Diagnostic::new)?,
+    ))
 }

@@ -20,7 +20,8 @@ impl Batch {
 
     pub fn concat(batches: &[Self]) -> Self {
         let names = batches.iter().flat_map(|batch| &batch.columns).map(|(name, _)| name).unique();
-        let joined = |name: &String| (name.clone(), Cells::concat(batches.iter().map(|batch| batch.cells(name)).collect()));
+        let joined =
+            |name: &String| (name.clone(), Cells::concat(batches.iter().map(|batch| batch.cells(name)).collect()));
         Self { rows: batches.iter().map(|batch| batch.rows).sum(), columns: names.map(joined).collect() }
     }
 }

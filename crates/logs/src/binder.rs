@@ -67,13 +67,24 @@ struct Source {
 
 /// How one input is made. The numbers are those of sources.
 enum Filling {
-    Dense { source: usize, filler: Option<Tensor> },
+    Dense {
+        source: usize,
+        filler: Option<Tensor>,
+    },
     /// The same value in each row, or all the rows of a batch of fixed size.
-    Fixed { source: usize, filler: Option<Tensor> },
+    Fixed {
+        source: usize,
+        filler: Option<Tensor>,
+    },
     /// The values of a feature, whose lists must be as long as those of `first`.
-    Entries { source: usize, first: usize },
+    Entries {
+        source: usize,
+        first: usize,
+    },
     /// The splits, lengths, indices or shape of a feature.
-    Structure { source: usize },
+    Structure {
+        source: usize,
+    },
     Examples(Vec<(Feature, usize)>),
 }
 
@@ -86,13 +97,17 @@ impl<'a> Binder<'a> {
         let mut binder = Self { wants, sources: Vec::new(), fillings: Vec::new(), defaulted: Vec::new() };
         let mut features = FxHashMap::default();
         let mut fillings = vec![];
-        let is_structure = |input: &Input| matches!(input.part, Part::Splits | Part::Lengths | Part::Indices | Part::Shape(_));
+        let is_structure =
+            |input: &Input| matches!(input.part, Part::Splits | Part::Lengths | Part::Indices | Part::Shape(_));
         // A feature's structure follows from its values, so those come first.
         for (position, input) in wants.inputs.iter().enumerate().sorted_by_key(|(_, input)| is_structure(input)) {
             fillings.push((position, binder.filling(position, input, offer, &mut features)));
         }
-        let (fillings, problems): (Vec<_>, Vec<_>) =
-            fillings.into_iter().sorted_by_key(|(position, _)| *position).map(|(_, filling)| filling).partition_result();
+        let (fillings, problems): (Vec<_>, Vec<_>) = fillings
+            .into_iter()
+            .sorted_by_key(|(position, _)| *position)
+            .map(|(_, filling)| filling)
+            .partition_result();
         binder.fillings = fillings;
         Diagnostic::all(problems.into_iter().unique_by(|problem| problem.message().to_owned())).map_or(Ok(binder), Err)
     }
@@ -120,7 +135,8 @@ impl<'a> Binder<'a> {
         let comes_later = (offer.has_loose_rows && offer.find(UNNAMED).is_some()).then(|| key.clone());
         let name = own_name.or_else(|| offer.find(&key)).or(comes_later);
         if !matches!(input.part, Part::Values(_)) {
-            let source = *features.get(&owner).ok_or_else(|| offer.lacks(format_args!("`{key}`, with a list for each row")))?;
+            let source =
+                *features.get(&owner).ok_or_else(|| offer.lacks(format_args!("`{key}`, with a list for each row")))?;
             self.sources[source].length_matters |= matches!(input.part, Part::Shape(_)) && input.width_matters;
             return Ok(Filling::Structure { source });
         }
@@ -136,7 +152,12 @@ impl<'a> Binder<'a> {
         let Some(values) = inputs.iter().find(|input| input.part == Part::Values(owner)) else { return own.into() };
         let values = bare(&values.port.name);
         let ends_word = |name: &str, end: usize| name[end..].chars().next().is_none_or(|next| "/_.-".contains(next));
-        let shares = |&end: &usize| own.is_char_boundary(end) && values.starts_with(&own[..end]) && ends_word(own, end) && ends_word(values, end);
+        let shares = |&end: &usize| {
+            own.is_char_boundary(end)
+                && values.starts_with(&own[..end])
+                && ends_word(own, end)
+                && ends_word(values, end)
+        };
         (1..=own.len()).rfind(shares).map_or(values, |end| &own[..end]).into()
     }
 
@@ -153,18 +174,24 @@ impl<'a> Binder<'a> {
         };
         let sizes = sizes(port);
         let has_rows = input.part == Part::Examples || matches!(self.wants.cuts, Cuts::EachRow);
-        let is_single = sizes.as_ref().is_some_and(|sizes| sizes.iter().skip(has_rows.into()).all(|size| *size == Some(1)));
+        let is_single =
+            sizes.as_ref().is_some_and(|sizes| sizes.iter().skip(has_rows.into()).all(|size| *size == Some(1)));
         let is_open = sizes.as_ref().is_none_or(|sizes| sizes.iter().skip(1).any(Option::is_none));
         let is_padded = sizes.as_ref().is_none_or(|sizes| sizes.len() > 1 && !is_single);
         let filler = offer.filler(&name, port.dtype)?.filter(|_| is_padded);
         let nesting = if is_single || sizes.is_none() { Nesting::Single } else { Nesting::Lists };
         let source = self.add(Source { name, dtype: port.dtype, nesting, length_matters: is_open });
-        Ok(if input.part == Part::Examples { Filling::Dense { source, filler } } else { Filling::Fixed { source, filler } })
+        Ok(if input.part == Part::Examples {
+            Filling::Dense { source, filler }
+        } else {
+            Filling::Fixed { source, filler }
+        })
     }
 
     fn examples(&mut self, input: &Input, offer: &Offer<'_>) -> Result<Filling> {
         let key = |feature: &Feature| String::from_utf8_lossy(&feature.key).into_owned();
-        let (found, absent): (Vec<_>, Vec<_>) = input.features.iter().partition(|feature| offer.find(&key(feature)).is_some());
+        let (found, absent): (Vec<_>, Vec<_>) =
+            input.features.iter().partition(|feature| offer.find(&key(feature)).is_some());
         if found.is_empty() {
             let keys = listed(absent.into_iter().map(key));
             return Err(offer.lacks(format_args!("for input `{}`, or for any of its features {keys}", input.port.name)));
@@ -173,9 +200,14 @@ impl<'a> Binder<'a> {
             self.defaulted.extend(absent.iter().map(|feature| key(feature)));
         }
         let read = found.into_iter().chain(absent.into_iter().filter(|_| offer.has_loose_rows)).map(|feature| {
-            let source = Source { name: key(feature), dtype: feature.dtype, nesting: Nesting::Lists, length_matters: false };
-            let is_single = matches!(&feature.kind, FeatureKind::Dense { shape } if shape.iter().all(|&size| size == 1));
-            (feature.clone(), self.add(Source { nesting: if is_single { Nesting::Optional } else { Nesting::Lists }, ..source }))
+            let source =
+                Source { name: key(feature), dtype: feature.dtype, nesting: Nesting::Lists, length_matters: false };
+            let is_single =
+                matches!(&feature.kind, FeatureKind::Dense { shape } if shape.iter().all(|&size| size == 1));
+            (
+                feature.clone(),
+                self.add(Source { nesting: if is_single { Nesting::Optional } else { Nesting::Lists }, ..source }),
+            )
         });
         Ok(Filling::Examples(read.collect()))
     }
@@ -208,7 +240,10 @@ impl<'a> Binder<'a> {
     }
 
     fn by_lengths(&self, columns: &[Column], rows: usize) -> Vec<Vec<usize>> {
-        let telling = columns.iter().zip(&self.sources).filter(|(column, source)| source.length_matters && !column.levels().is_empty());
+        let telling = columns
+            .iter()
+            .zip(&self.sources)
+            .filter(|(column, source)| source.length_matters && !column.levels().is_empty());
         let telling = telling.map(|(column, _)| column).collect_vec();
         let mut groups: Vec<Vec<usize>> = Vec::new();
         let mut numbers = FxHashMap::<Vec<usize>, usize>::default();
@@ -231,8 +266,12 @@ impl<'a> Binder<'a> {
         let mut feed = Feed::new();
         for (input, filling) in self.wants.inputs.iter().zip(&self.fillings) {
             let (source, tensor) = match *filling {
-                Filling::Dense { source, ref filler } => (source, dense(&columns[source], &input.port, filler.as_ref())),
-                Filling::Fixed { source, ref filler } => (source, fixed(&columns[source], &input.port, filler.as_ref())),
+                Filling::Dense { source, ref filler } => {
+                    (source, dense(&columns[source], &input.port, filler.as_ref()))
+                }
+                Filling::Fixed { source, ref filler } => {
+                    (source, fixed(&columns[source], &input.port, filler.as_ref()))
+                }
                 Filling::Entries { source, first } => (source, self.entries(input, &columns[source], &columns[first])),
                 Filling::Structure { source } => (source, self.structure(input, &columns[source])),
                 Filling::Examples(ref features) => {

@@ -128,7 +128,10 @@ fn evident(field: &[u8]) -> Data {
     let float = || text.parse::<f64>().ok().filter(|number| number.is_finite() && format!("{number:?}") == text);
     match field {
         [] => Data::Null,
-        _ => integer.map(|n| Data::Integer(n.into())).or_else(|| float().map(Data::Float)).unwrap_or_else(|| Data::Text(field.into())),
+        _ => integer
+            .map(|n| Data::Integer(n.into()))
+            .or_else(|| float().map(Data::Float))
+            .unwrap_or_else(|| Data::Text(field.into())),
     }
 }
 
@@ -136,7 +139,9 @@ fn evident(field: &[u8]) -> Data {
 fn parse(field: &[u8], dtype: DType, nesting: Nesting) -> Result<Data> {
     let text = String::from_utf8_lossy(field.trim_ascii());
     if text.starts_with('[') && text.ends_with(']') && (dtype != DType::String || nesting == Nesting::Lists) {
-        let not_json = |_| Diagnostic::new(format_args!("{text:?} is not a list in JSON")).with_help(r#"write [1, 2] or ["a", "b"]"#);
+        let not_json = |_| {
+            Diagnostic::new(format_args!("{text:?} is not a list in JSON")).with_help(r#"write [1, 2] or ["a", "b"]"#)
+        };
         return Data::from_json(&text).map_err(not_json);
     }
     if dtype == DType::String {

@@ -21,30 +21,42 @@ use crate::stream::{Meter, Progress};
 const BATCH_ROWS: usize = 2048;
 const ID_COLUMNS: [&str; 3] = ["id", "put", "update"];
 
+/// Those of `columns` that a document is made from. Fails if the manifest can encode no document.
+pub fn document_columns(manifest: &Manifest, columns: Vec<String>) -> Result<Vec<String>> {
+    updates(manifest, b"")?;
+    Ok(columns.into_iter().filter(|name| reading(manifest, name).is_some()).collect())
+}
+
 /// Writes an update for each document of a log, in order.
 pub fn encode_documents(manifest: &Manifest, log: Log, out: &mut dyn Write, progress: &dyn Progress) -> Result<()> {
-    // What is wrong with the manifest is no document's fault.
-    updates(manifest, b"")?;
-    let columns = log.columns().into_iter().filter(|name| reading(manifest, name).is_some()).collect_vec();
+    let columns = document_columns(manifest, log.columns())?;
     let mut meter = Meter::new(&log, progress);
     let encode = |piece: &Piece, rows: Range<usize>| match &piece.chunk.rows {
         Rows::Json(lines) => updates(manifest, &rows.map(|row| &lines[row]).collect_vec().join(&b'\n')),
-        Rows::Decoded(_) | Rows::Examples(_) => updates(manifest, lines(manifest, &piece.decode(rows, &columns)?)?.as_bytes()),
+        Rows::Decoded(_) | Rows::Examples(_) => {
+            updates(manifest, lines(manifest, &piece.decode(rows, &columns)?)?.as_bytes())
+        }
     };
     let located = |(): &mut (), piece: Piece| {
-        let text = encode(&piece, 0..piece.rows()).map_err(|error| piece.locate(error, |rows| encode(&piece, rows).map(drop)))?;
+        let text = encode(&piece, 0..piece.rows())
+            .map_err(|error| piece.locate(error, |rows| encode(&piece, rows).map(drop)))?;
         Ok((text, piece.rows(), piece.position))
     };
     let pieces = log.into_pieces(Request { columns: columns.clone().into(), rows: BATCH_ROWS });
-    in_order(pieces, tfport_runtime::thread_limit(), || (), located, |(text, rows, position)| {
-        meter.advance(rows, position);
-        out.write_all(&text).map_err(Diagnostic::new)
-    })
+    in_order(
+        pieces,
+        tfport_runtime::thread_limit(),
+        || (),
+        located,
+        |(text, rows, position)| {
+            meter.advance(rows, position);
+            out.write_all(&text).map_err(Diagnostic::new)
+        },
+    )
 }
 
 /// The updates for the documents of one Arrow batch, a line each.
 pub fn encode_arrow_documents(manifest: &Manifest, batch: &RecordBatch) -> Result<Vec<u8>> {
-    updates(manifest, b"")?;
     let encode = |rows: Range<usize>| {
         let batch = Batch { rows: rows.len(), columns: cells_of(&batch.slice(rows.start, rows.len())) };
         updates(manifest, lines(manifest, &batch)?.as_bytes())
@@ -72,9 +84,12 @@ fn reading(manifest: &Manifest, column: &str) -> Option<(DType, Nesting)> {
     let entries = document.documents.iter().flat_map(|documents| &documents.inputs);
     let entries = entries.filter_map(|name| Some((bare(name), document.source.inputs.get(name)?)));
     // The parts of a ragged or sparse feature have its name as their stem.
-    let is_part = |name: &str| name.strip_prefix(bare(column)).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '_']));
+    let is_part = |name: &str| {
+        name.strip_prefix(bare(column)).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '_']))
+    };
     let related = entries.filter(|(name, _)| is_part(name));
-    let holds_values = |entry: &&tfport_convert::manifest::Entry| matches!(entry.vespa.rows, Some(tfport_convert::Rows::ValuesOf(_)));
+    let holds_values =
+        |entry: &&tfport_convert::manifest::Entry| matches!(entry.vespa.rows, Some(tfport_convert::Rows::ValuesOf(_)));
     let Some((_, entry)) = related.min_by_key(|(name, entry)| (!holds_values(entry), name.len())) else {
         return ID_COLUMNS.contains(&column).then_some((DType::String, Nesting::Single));
     };
@@ -86,7 +101,8 @@ fn lines(manifest: &Manifest, batch: &Batch) -> Result<String> {
     let mut documents = vec![Vec::new(); batch.rows];
     for (name, cells) in &batch.columns {
         let Some((dtype, nesting)) = reading(manifest, name) else { continue };
-        let values = cells.to_data_for(dtype, nesting).map_err(|error| error.context(format_args!("column `{name}`")))?;
+        let values =
+            cells.to_data_for(dtype, nesting).map_err(|error| error.context(format_args!("column `{name}`")))?;
         let present = documents.iter_mut().zip(values).filter(|(_, value)| *value != Data::Null);
         present.for_each(|(document, value)| document.push((name.clone(), value)));
     }

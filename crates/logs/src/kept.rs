@@ -24,7 +24,9 @@ impl std::str::FromStr for Kept {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let Some((name, dtype)) = text.split_once('=') else { return Ok(Self { name: text.trim().into(), dtype: None }) };
+        let Some((name, dtype)) = text.split_once('=') else {
+            return Ok(Self { name: text.trim().into(), dtype: None });
+        };
         let dtype = DType::from_name(dtype).filter(|dtype| [DType::String, DType::I64, DType::F64].contains(dtype));
         Ok(Self { name: name.trim().into(), dtype: Some(dtype.ok_or("the type is string, int64 or float64")?) })
     }
@@ -42,7 +44,8 @@ impl Kept {
             Held::Arrow(array) => return arrow::plain(array),
             Held::Parts(parts) if parts.iter().all(|part| matches!(part.0, Held::Arrow(_))) && !parts.is_empty() => {
                 let arrays: Vec<_> = parts.iter().map(|part| self.to_array(part, so_far)).try_collect()?;
-                return arrow_select::concat::concat(&arrays.iter().map(AsRef::as_ref).collect_vec()).map_err(Diagnostic::new);
+                return arrow_select::concat::concat(&arrays.iter().map(AsRef::as_ref).collect_vec())
+                    .map_err(Diagnostic::new);
             }
             _ => {}
         }
@@ -107,7 +110,8 @@ fn build<'a>(values: &[&'a Data], ty: &DataType) -> Result<ArrayRef, &'a Data> {
         values: &[&'a Data],
         convert: impl Fn(&Data) -> Option<T>,
     ) -> Result<ArrayRef, &'a Data> {
-        let cell = |&value: &&'a Data| if *value == Data::Null { Ok(None) } else { convert(value).map(Some).ok_or(value) };
+        let cell =
+            |&value: &&'a Data| if *value == Data::Null { Ok(None) } else { convert(value).map(Some).ok_or(value) };
         Ok(Arc::new(values.iter().map(cell).collect::<Result<A, _>>()?))
     }
     match ty {
@@ -120,7 +124,9 @@ fn build<'a>(values: &[&'a Data], ty: &DataType) -> Result<ArrayRef, &'a Data> {
             Data::Float(number) => Some(*number),
             other => str::from_utf8(&as_text(other)).ok()?.parse().ok(),
         }),
-        DataType::Boolean => each::<_, BooleanArray>(values, |value| matches!(value, Data::Bool(_)).then(|| *value == Data::Bool(true))),
+        DataType::Boolean => {
+            each::<_, BooleanArray>(values, |value| matches!(value, Data::Bool(_)).then(|| *value == Data::Bool(true)))
+        }
         DataType::Binary => each::<_, BinaryArray>(values, |value| Some(as_text(value))),
         DataType::List(field) => {
             let inner = build(&values.iter().flat_map(|value| items(value)).collect_vec(), field.data_type())?;

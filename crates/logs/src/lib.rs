@@ -27,11 +27,11 @@ mod write;
 
 pub use answers::{Answer, Answers};
 pub use cells::Cells;
-pub use documents::{encode_arrow_documents, encode_documents};
+pub use documents::{document_columns, encode_arrow_documents, encode_documents};
 pub use encode::{encode_examples, encode_tensors};
+pub use kept::Kept;
 pub use log::{Log, Traffic};
 pub use score::{Scorer, score_arrow};
 pub use stream::{Group, Portion, Progress, Stream, Threads};
 pub use wants::{Cuts, Wants};
-pub use kept::Kept;
 pub use write::{Layout, Writer};

@@ -108,7 +108,9 @@ impl Traffic {
     /// The files that [`Traffic::open`] reads, so that no output takes the place of one.
     pub fn files(named: &[PathBuf]) -> Vec<PathBuf> {
         let found = named.iter().flat_map(|path| find(path)).flatten();
-        found.map(|found| if is_stdin(&found.path) { "/dev/stdin".into() } else { Feed::file_of(&found.path) }).collect()
+        found
+            .map(|found| if is_stdin(&found.path) { "/dev/stdin".into() } else { Feed::file_of(&found.path) })
+            .collect()
     }
 
     /// The signature that a TF Serving request asks for.
@@ -181,7 +183,9 @@ impl Piece {
         let mut batch = self.chunk.rows.decode(rows, wanted)?;
         for (name, value) in self.file.partition.iter().filter(|(name, _)| wanted.contains(name)) {
             batch.columns.retain(|(known, _)| known != name);
-            batch.columns.push((name.clone(), Cells::fields(std::iter::repeat_n(value.as_bytes(), batch.rows).collect())));
+            batch
+                .columns
+                .push((name.clone(), Cells::fields(std::iter::repeat_n(value.as_bytes(), batch.rows).collect())));
         }
         Ok(batch)
     }

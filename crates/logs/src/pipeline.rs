@@ -47,11 +47,18 @@ mod tests {
     #[test]
     fn results_keep_their_order_and_an_error_stops_an_endless_source() {
         let mut seen = Vec::new();
-        let work = |(): &mut (), item: u64| if item < 500 { Ok(item) } else { Err(Diagnostic::new(format_args!("{item}"))) };
-        let ended = in_order((0..).map(Ok), 4, || (), work, |item| {
-            seen.push(item);
-            Ok(())
-        });
+        let work =
+            |(): &mut (), item: u64| if item < 500 { Ok(item) } else { Err(Diagnostic::new(format_args!("{item}"))) };
+        let ended = in_order(
+            (0..).map(Ok),
+            4,
+            || (),
+            work,
+            |item| {
+                seen.push(item);
+                Ok(())
+            },
+        );
         assert_eq!(ended.unwrap_err().message(), "500");
         assert!(seen.into_iter().eq(0..500));
     }

@@ -8,11 +8,11 @@ use tfport_model::{Feed, Model, Outputs, Session};
 
 use crate::answers::{Answer, Answers};
 use crate::batch::Batch;
+use crate::kept::Kept;
 use crate::log::{Traffic, locate};
 use crate::read::cells_of;
 use crate::stream::{Group, Stream, Threads};
 use crate::wants::{Cuts, Wants};
-use crate::kept::Kept;
 use crate::write::Layout;
 
 /// One worker's hold on a model.
@@ -41,13 +41,19 @@ impl<'a> Scorer<'a> {
 impl Traffic {
     /// All of it as one feed for `model`.
     pub fn into_feed(self, model: &Model, pads: &[(String, String)]) -> Result<Feed> {
-        let wants = Wants { cuts: Cuts::Nowhere(Diagnostic::new("it is one feed")), ..Wants::for_traffic(model, &self) };
+        let wants =
+            Wants { cuts: Cuts::Nowhere(Diagnostic::new("it is one feed")), ..Wants::for_traffic(model, &self) };
         let mut whole = Feed::new();
         let stream = Stream { wants: vec![&wants], extra: Vec::new(), pads, progress: &() };
-        stream.run(self, |_| (), |(), portion| Ok(portion), |mut portion| {
-            whole = portion.groups.remove(0).remove(0).feed;
-            Ok(())
-        })?;
+        stream.run(
+            self,
+            |_| (),
+            |(), portion| Ok(portion),
+            |mut portion| {
+                whole = portion.groups.remove(0).remove(0).feed;
+                Ok(())
+            },
+        )?;
         Ok(whole)
     }
 }
@@ -61,7 +67,8 @@ pub fn score_arrow(
     run: &mut dyn FnMut(&Feed) -> Result<Outputs>,
 ) -> Result<Vec<RecordBatch>> {
     let plan = stream.plan(&schema.fields().iter().map(|field| field.name().clone()).collect_vec(), false)?;
-    let layout = Layout::arrow(model, stream.extra.iter().map(|name| Kept { name: name.clone(), dtype: None }).collect())?;
+    let layout =
+        Layout::arrow(model, stream.extra.iter().map(|name| Kept { name: name.clone(), dtype: None }).collect())?;
     let batch_of = |batch: &RecordBatch| Batch { rows: batch.num_rows(), columns: cells_of(batch) };
     let mut score = |batch: &Batch| {
         let portion = plan.portion(batch, None)?;
@@ -79,9 +86,12 @@ pub fn score_arrow(
         let first = before;
         before += batch.num_rows();
         score(&batch_of(batch)).map_err(|error| {
-            let attempt = |rows: std::ops::Range<usize>| score(&batch_of(&batch.slice(rows.start, rows.len()))).map(drop);
+            let attempt =
+                |rows: std::ops::Range<usize>| score(&batch_of(&batch.slice(rows.start, rows.len()))).map(drop);
             match locate(batch.num_rows(), error, attempt) {
-                (rows, error) if rows.len() == 1 => error.context(format_args!("the row at index {}", first + rows.start)),
+                (rows, error) if rows.len() == 1 => {
+                    error.context(format_args!("the row at index {}", first + rows.start))
+                }
                 (_, error) => error,
             }
         })

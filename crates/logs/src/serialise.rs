@@ -34,7 +34,8 @@ pub(crate) fn examples(features: &[(&Feature, &Column)], rows: usize) -> Result<
 fn steps(out: &mut Vec<u8>, column: &Column, row: usize) {
     let levels = column.levels();
     for step in levels.first().map_or(row..row + 1, |offsets| offsets[row]..offsets[row + 1]) {
-        let span = levels.iter().skip(1).fold(step..step + 1, |lists, offsets| offsets[lists.start]..offsets[lists.end]);
+        let span =
+            levels.iter().skip(1).fold(step..step + 1, |lists, offsets| offsets[lists.start]..offsets[lists.end]);
         field(out, 1, |feature| list(feature, column.values(), span));
     }
 }

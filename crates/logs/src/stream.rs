@@ -114,6 +114,11 @@ impl Stream<'_> {
         Ok(Plan { binders, extra: &self.extra, columns, is_whole: self.forbids_cuts().is_some() })
     }
 
+    /// Those of a table's `columns` that would be read. Fails if one is lacking.
+    pub fn columns_read(&self, columns: &[String]) -> Result<Vec<String>> {
+        Ok(self.plan(columns, false)?.columns)
+    }
+
     /// Does `work` on each portion, on any thread and with a `state` for each, and hands the results to `consume` in
     /// order. There is at least one portion, even if it has no rows.
     ///
@@ -138,14 +143,16 @@ impl Stream<'_> {
         if opening.is_empty() || plan.is_whole {
             if let Some(reason) = self.forbids_cuts().filter(|_| !is_short) {
                 let node = reason.node().map_or(String::new(), |node| format!(" (node {}, {})", node.name, node.op));
-                self.progress.note(&format!("the whole log is run as one batch, in memory: {}{node}", reason.message()));
+                self.progress
+                    .note(&format!("the whole log is run as one batch, in memory: {}{node}", reason.message()));
             }
             let portion = whole(&plan, opening.into_iter().map(Ok).chain(pieces).try_collect()?)?;
             return consume(work(&mut state(Threads::All), portion)?);
         }
         let located = |state: &mut S, piece: Piece| {
             let mut attempt = |rows| work(state, plan.portion_of(&piece, rows)?);
-            let result = attempt(0..piece.rows()).map_err(|error| piece.locate(error, |rows| attempt(rows).map(drop)))?;
+            let result =
+                attempt(0..piece.rows()).map_err(|error| piece.locate(error, |rows| attempt(rows).map(drop)))?;
             Ok((result, piece.rows(), piece.position))
         };
         in_order(
@@ -161,10 +168,19 @@ impl Stream<'_> {
     fn of_feed(&self, mut feed: Feed) -> Result<Portion> {
         let extra = self.extra.iter().map(|name| feed.rows_of(name).map(Cells::parsed)).try_collect()?;
         let inputs = |wants: &&'_ Wants| {
-            wants.inputs.iter().map(|input| &input.port.name).chain(&wants.unused).map(|name| bare(name).to_owned()).collect_vec()
+            wants
+                .inputs
+                .iter()
+                .map(|input| &input.port.name)
+                .chain(&wants.unused)
+                .map(|name| bare(name).to_owned())
+                .collect_vec()
         };
         let inputs = self.wants.iter().flat_map(inputs).collect_vec();
-        self.extra.iter().filter(|name| !inputs.iter().any(|input| input == bare(name))).for_each(|name| feed.remove(name));
+        self.extra
+            .iter()
+            .filter(|name| !inputs.iter().any(|input| input == bare(name)))
+            .for_each(|name| feed.remove(name));
         let groups = self.wants.iter().map(|_| vec![Group { rows: None, feed: feed.clone() }]).collect();
         Ok(Portion { rows: None, groups, extra, place: None })
     }

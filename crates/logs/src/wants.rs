@@ -4,10 +4,10 @@ use itertools::Itertools;
 use tfport_convert::{Manifest, Rows};
 use tfport_ir::op::Feature;
 use tfport_ir::{Diagnostic, Dim, Graph, Op, Port, Result, Value};
-use tfport_model::{Feed, Model};
-use tfport_tensor::Tensor;
+use tfport_model::{Feed, Model, Size};
 use tfport_passes::Unused;
 use tfport_passes::unbatch::{Batching, Part, input_parts};
+use tfport_tensor::Tensor;
 
 use crate::log::Traffic;
 
@@ -89,7 +89,9 @@ impl Wants {
         let proof = wants.analyse(model);
         let takes_one_row = wants.inputs.iter().filter_map(Input::first_size).all_equal_value() == Ok(Some(1));
         wants.cuts = match proof {
-            _ if model.graph().is_ok() && model.may_have_state() => Cuts::Nowhere(Diagnostic::new("the model has state")),
+            _ if model.graph().is_ok() && model.may_have_state() => {
+                Cuts::Nowhere(Diagnostic::new("the model has state"))
+            }
             _ if takes_one_row => Cuts::EachRow,
             Err(reason) => Cuts::Nowhere(reason.split().remove(0)),
             Ok(()) if wants.inputs.iter().all(|input| input.part == Part::Shared) => {
@@ -146,6 +148,13 @@ impl Wants {
             };
             input.width_matters = matches!(input.part, Part::Shape(_)) && width_matters(graph, *value);
         }
+        // The lengths of rows that the caller pads are a column like any other.
+        for position in 0..self.inputs.len() {
+            let has_values = self.inputs.iter().any(|input| input.part == Part::Values(position));
+            if self.inputs[position].part == Part::Lengths && !has_values {
+                self.inputs[position].part = Part::Examples;
+            }
+        }
     }
 
     /// The names that parsed features get.
@@ -176,7 +185,8 @@ impl Wants {
         };
         wants.find_parts_by_name();
         if let Some(inner) = manifest.preprocessor()?.map(Self::of_model) {
-            let outer = |input: &Input| entries.iter().position(|(_, entry)| entry.tensor.as_ref() == Some(&input.port.name));
+            let outer =
+                |input: &Input| entries.iter().position(|(_, entry)| entry.tensor.as_ref() == Some(&input.port.name));
             for input in &inner.inputs {
                 let Some(own) = outer(input).map(|position| &mut wants.inputs[position]) else { continue };
                 own.features.clone_from(&input.features);
@@ -259,6 +269,20 @@ impl Wants {
         };
         let parts = self.inputs.iter().zip(&values).enumerate().map(part);
         Ok(self.inputs.iter().zip(parts).map(|(input, part)| Some((&input.port.name, part?))).collect())
+    }
+
+    /// How many levels of lists each of the model's outputs has in a table. Fails unless the log may be cut.
+    pub fn list_depths(&self, model: &Model) -> Result<Vec<usize>> {
+        if let Cuts::Nowhere(reason) = &self.cuts {
+            return Err(reason.clone().context("the rows cannot be scored in pieces"));
+        }
+        let depth = |port: &tfport_model::Port| match port.shape() {
+            None => Err(Diagnostic::needing_sizes(format_args!("the rank of output `{}`", port.name()))),
+            Some(sizes) if self.shared_outputs.iter().any(|name| name == port.name()) => Ok(sizes.len()),
+            Some([_, Size::Fixed(1)]) => Ok(0),
+            Some(sizes) => Ok(sizes.len().saturating_sub(1)),
+        };
+        model.outputs().iter().map(depth).collect()
     }
 
     /// Whether every input has one row for each of the log's, or is the same for all.

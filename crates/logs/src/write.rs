@@ -86,7 +86,9 @@ impl Layout {
         }
         let sizes = |port: &'_ Port| port.shape().unwrap_or_default().to_vec();
         let fixed_rows = model.outputs().iter().filter_map(|port| match sizes(port).first() {
-            Some(&Size::Fixed(rows)) if model.outputs_that_depend_on_feed().contains(&port.name()) => Some((port.name(), rows)),
+            Some(&Size::Fixed(rows)) if model.outputs_that_depend_on_feed().contains(&port.name()) => {
+                Some((port.name(), rows))
+            }
             _ => None,
         });
         if !matches!(self.format, Format::Tensors(_)) {
@@ -108,7 +110,9 @@ impl Layout {
     pub fn prepare(&self, portion: Portion, answers: Answers) -> Result<Prepared> {
         let content = match self.format {
             Format::Tensors(_) => Content::Tensors(answers),
-            Format::Parquet | Format::Arrow => self.table(&portion, &answers).map(|(rows, columns)| Content::Table { rows, columns })?,
+            Format::Parquet | Format::Arrow => {
+                self.table(&portion, &answers).map(|(rows, columns)| Content::Table { rows, columns })?
+            }
             Format::Delimited(delimiter) => self.delimited(&portion, &answers, delimiter)?,
             Format::Lines => self.lines(&portion, &answers)?,
         };
@@ -196,13 +200,20 @@ impl Layout {
     }
 
     /// A file's batches must all have the schema of its first.
-    fn assemble(&self, kept: &[Cells], rows: usize, columns: &[(String, Column)], first: Option<&SchemaRef>) -> Result<RecordBatch> {
+    fn assemble(
+        &self,
+        kept: &[Cells],
+        rows: usize,
+        columns: &[(String, Column)],
+        first: Option<&SchemaRef>,
+    ) -> Result<RecordBatch> {
         let kept = self.kept.iter().zip(kept).enumerate().map(|(position, (kept, cells))| {
             Ok((&kept.name, kept.to_array(cells, first.map(|schema| schema.field(position).data_type()))?))
         });
         let computed = columns.iter().map(|(name, column)| Ok((name, arrow::of_column(column)?)));
         let (names, arrays): (Vec<_>, Vec<_>) = kept.chain(computed).collect::<Result<_>>()?;
-        let fields = names.into_iter().zip(&arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true));
+        let fields =
+            names.into_iter().zip(&arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true));
         let fields = fields.collect_vec();
         for (now, before) in fields.iter().zip(first.iter().flat_map(|schema| schema.fields())) {
             let (name, now, before) = (now.name(), now.data_type(), before.data_type());
@@ -225,7 +236,8 @@ fn common_rows(counts: Vec<(&str, usize)>) -> Result<Option<usize>> {
         return Ok(counts.first().map(|&(_, rows)| rows));
     }
     let counts = counts.iter().map(|(name, rows)| format!("`{name}` has {rows}")).join(", ");
-    Err(Diagnostic::new(format_args!("this format needs one row per example, but {counts}")).with_help("write .json or .npz"))
+    Err(Diagnostic::new(format_args!("this format needs one row per example, but {counts}"))
+        .with_help("write .json or .npz"))
 }
 
 type Sink<'a> = &'a mut (dyn Write + Send);
@@ -255,14 +267,20 @@ impl<'a> Writer<'a> {
     pub fn write(&mut self, prepared: Prepared) -> Result<()> {
         let Prepared { kept, content } = prepared;
         if matches!(self.state, State::New(_)) {
-            let State::New(out) = std::mem::replace(&mut self.state, State::Failed) else { unreachable!("it was just seen") };
+            let State::New(out) = std::mem::replace(&mut self.state, State::Failed) else {
+                unreachable!("it was just seen")
+            };
             self.state = self.start(out, &kept, &content)?;
         }
         match (&mut self.state, content) {
             (State::Text(out), Content::Text { rows, .. }) => out.write_all(&rows).map_err(Diagnostic::new),
             (State::Parquet(writer, schema), Content::Table { rows, columns }) => {
                 writer.write(&self.layout.assemble(&kept, rows, &columns, Some(schema))?).map_err(Diagnostic::new)?;
-                if writer.in_progress_size() > ROW_GROUP_BYTES { writer.flush().map_err(Diagnostic::new) } else { Ok(()) }
+                if writer.in_progress_size() > ROW_GROUP_BYTES {
+                    writer.flush().map_err(Diagnostic::new)
+                } else {
+                    Ok(())
+                }
             }
             (State::Arrow(writer, schema), Content::Table { rows, columns }) => {
                 writer.write(&self.layout.assemble(&kept, rows, &columns, Some(schema))?).map_err(Diagnostic::new)
@@ -278,7 +296,9 @@ impl<'a> Writer<'a> {
 
     fn start(&self, out: Sink<'a>, kept: &[Cells], content: &Content) -> Result<State<'a>> {
         let (rows, columns) = match content {
-            Content::Text { header, .. } => return out.write_all(header).map(|()| State::Text(out)).map_err(Diagnostic::new),
+            Content::Text { header, .. } => {
+                return out.write_all(header).map(|()| State::Text(out)).map_err(Diagnostic::new);
+            }
             Content::Tensors(_) => return Ok(State::Held { out, kept: Vec::new(), answers: Vec::new() }),
             Content::Table { rows, columns } => (*rows, columns),
         };
@@ -287,7 +307,8 @@ impl<'a> Writer<'a> {
             return Ok(State::Arrow(FileWriter::try_new(out, &schema).map_err(Diagnostic::new)?.into(), schema));
         }
         // Scores seldom repeat, so a dictionary and compression would only cost time.
-        let mut properties = WriterProperties::builder().set_dictionary_enabled(false).set_compression(Compression::SNAPPY);
+        let mut properties =
+            WriterProperties::builder().set_dictionary_enabled(false).set_compression(Compression::SNAPPY);
         for field in schema.fields() {
             let path = ColumnPath::from(field.name().as_str());
             properties = match field.data_type() {
@@ -311,12 +332,19 @@ impl<'a> Writer<'a> {
         let kept = self.layout.kept.iter().enumerate().map(|(position, column)| {
             let cells = Cells::concat(kept.iter().map(|portion| portion[position].clone()).collect());
             let lists = column.to_array(&cells, None).and_then(|array| arrow::column(&array));
-            (&column.name, lists.and_then(|lists| lists.dense(&Padding { widths: &vec![None; lists.levels().len()], filler: None })))
+            (
+                &column.name,
+                lists.and_then(|lists| {
+                    lists.dense(&Padding { widths: &vec![None; lists.levels().len()], filler: None })
+                }),
+            )
         });
         let computed = answers[0].iter().enumerate().map(|(position, (name, _))| {
             (name, Answer::concat(&answers.iter().map(|portion| portion[position].1.clone()).collect_vec()))
         });
-        let named = kept.chain(computed).map(|(name, tensor)| Ok((name.clone(), tensor.map_err(|error| error.context(format_args!("`{name}`")))?)));
+        let named = kept
+            .chain(computed)
+            .map(|(name, tensor)| Ok((name.clone(), tensor.map_err(|error| error.context(format_args!("`{name}`")))?)));
         let tensors: Vec<_> = named.collect::<Result<_>>()?;
         match self.layout.format {
             Format::Tensors(tfport_feed::Format::Npz) => tfport_feed::write_npz(&tensors, &self.layout.complex, out),

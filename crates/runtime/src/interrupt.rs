@@ -21,7 +21,9 @@ pub fn interruptible<T>(should_stop: fn() -> bool, work: impl FnOnce() -> T) -> 
 #[inline]
 pub(crate) fn check() -> Result<(), Diagnostic> {
     match SHOULD_STOP.get() {
-        Some(should_stop) if should_stop() => Err(Diagnostic::new("the run was interrupted").with_kind(ErrorKind::Limit)),
+        Some(should_stop) if should_stop() => {
+            Err(Diagnostic::new("the run was interrupted").with_kind(ErrorKind::Limit))
+        }
         _ => Ok(()),
     }
 }

@@ -30,7 +30,8 @@ pub struct InEngine {
 impl Contender {
     /// Whether this is a manifest or an ONNX file.
     pub fn is_converted(path: &Path) -> bool {
-        tfport_files::has_extension(path, "onnx") || tfport_files::has_extension(path, "json") && Manifest::read(path).is_ok()
+        tfport_files::has_extension(path, "onnx")
+            || tfport_files::has_extension(path, "json") && Manifest::read(path).is_ok()
     }
 
     /// `other` is the model that it is compared with, which names the ports of an ONNX file without a manifest.
@@ -67,7 +68,10 @@ impl Contender {
             }
             Self::Converted(converted) => {
                 let source = &converted.manifest.as_ref()?.document().source;
-                Some([source.inputs.keys().map(String::as_str).collect(), source.ignored.iter().map(String::as_str).collect()])
+                Some([
+                    source.inputs.keys().map(String::as_str).collect(),
+                    source.ignored.iter().map(String::as_str).collect(),
+                ])
             }
         }
     }
@@ -76,7 +80,9 @@ impl Contender {
     pub(crate) fn wants(sides: [&Self; 2], traffic: &Traffic) -> Result<[Wants; 2]> {
         let of_models = sides.map(|side| side.model().map(|model| Wants::for_traffic(model, traffic)));
         let of_side = |side: usize| {
-            let Self::Converted(converted) = sides[side] else { return Ok(of_models[side].clone().expect("it is a model")) };
+            let Self::Converted(converted) = sides[side] else {
+                return Ok(of_models[side].clone().expect("it is a model"));
+            };
             match (&converted.manifest, &of_models[1 - side]) {
                 (Some(manifest), other) => Ok(other.iter().fold(Wants::of_manifest(manifest)?, Wants::informed_by)),
                 (None, other) => other.clone().ok_or_else(|| Error::new("an ONNX file needs its manifest here")),
@@ -93,7 +99,11 @@ impl InEngine {
         let feeds = groups.iter().map(|group| group.feed.clone()).collect_vec();
         let outputs = self.engine.run_all(&feeds, &names)?;
         let is_vespa = self.manifest.as_ref().is_some_and(Manifest::takes_examples);
-        if is_cut && !is_vespa && matches!(wants.cuts, Cuts::Anywhere) && !std::mem::replace(&mut self.has_had_trial, true) {
+        if is_cut
+            && !is_vespa
+            && matches!(wants.cuts, Cuts::Anywhere)
+            && !std::mem::replace(&mut self.has_had_trial, true)
+        {
             self.check_keeps_rows_apart(wants, &feeds[0], &outputs[0])?;
         }
         Answer::gather(wants, groups, &outputs)
@@ -107,7 +117,9 @@ impl InEngine {
             let start = |all: &Tensor| if all.len() > alone.len() { all.window(0, alone.shape()) } else { all.clone() };
             if compare(alone, &start(among_others), Tolerance::default().magnified(10.0)).difference.is_some() {
                 return Err(Error::new(format_args!("output `{name}` depends on the other rows of its batch"))
-                    .with_help("compare it with the model that it was converted from, or on a feed that is one batch"));
+                    .with_help(
+                        "compare it with the model that it was converted from, or on a feed that is one batch",
+                    ));
             }
         }
         Ok(())

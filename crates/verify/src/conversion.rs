@@ -298,12 +298,15 @@ pub(crate) fn manifest_of(path: &Path) -> Result<Option<Manifest>> {
     if tfport_files::has_extension(path, "json") {
         return Manifest::read(path).map(Some);
     }
-    let describes_it = |manifest: &Manifest| manifest.document().model.as_deref().map(AsRef::as_ref) == path.file_name();
+    let describes_it =
+        |manifest: &Manifest| manifest.document().model.as_deref().map(AsRef::as_ref) == path.file_name();
     Ok(Manifest::read(path.with_extension("manifest.json")).ok().filter(describes_it))
 }
 
 pub(crate) fn open(original: Option<&Model>, path: &Path, library: Option<&Path>) -> Result<Box<dyn Converted>> {
-    let Some(manifest) = manifest_of(path)? else { return Ok(Box::new(OnnxModel::open(original, path, None, library)?)) };
+    let Some(manifest) = manifest_of(path)? else {
+        return Ok(Box::new(OnnxModel::open(original, path, None, library)?));
+    };
     match (manifest.document().target, &manifest.document().model) {
         (Target::Onnx, Some(file)) => {
             Ok(Box::new(OnnxModel::open(original, &manifest.file(file)?, Some(manifest), library)?))

@@ -290,8 +290,13 @@ impl Diff {
             let quality = judge.map(|judge| judge.finish(&name, limits.top_k, question.max_loss, &mut self.problems));
             output.quality = quality.transpose()?;
             let label = Label::of_output(&question.labels, &name).map(|label| &question.labels[label]);
-            if let Some(label) = label.filter(|label| output.quality.is_none() && (label.output.is_some() || !has_judge)) {
-                self.problems.push(format!("`{name}` cannot be judged by `{}`: it has no float score for each label", label.column));
+            if let Some(label) =
+                label.filter(|label| output.quality.is_none() && (label.output.is_some() || !has_judge))
+            {
+                self.problems.push(format!(
+                    "`{name}` cannot be judged by `{}`: it has no float score for each label",
+                    label.column
+                ));
             }
             self.outputs.push(output);
             before.push((name, old));

@@ -52,10 +52,12 @@ impl Distribution {
     fn of<'a>(scores: impl Iterator<Item = &'a Score> + Clone) -> Option<Self> {
         let mut all = scores.clone().flat_map(|score| [score.old, score.new]).filter(|x| x.is_finite()).collect_vec();
         let last = all.len().checked_sub(1)?;
-        let [low, high] = [last / 1000, last - last / 1000].map(|rank| *all.select_nth_unstable_by(rank, f64::total_cmp).1);
+        let [low, high] =
+            [last / 1000, last - last / 1000].map(|rank| *all.select_nth_unstable_by(rank, f64::total_cmp).1);
         let mut shares = [vec![0.0; DISTRIBUTION_BINS], vec![0.0; DISTRIBUTION_BINS]];
         for score in scores {
-            for (shares, value) in shares.iter_mut().zip([score.old, score.new]).filter(|(_, value)| value.is_finite()) {
+            for (shares, value) in shares.iter_mut().zip([score.old, score.new]).filter(|(_, value)| value.is_finite())
+            {
                 let bin = (value - low) / (high - low) * DISTRIBUTION_BINS as f64;
                 shares[(bin as usize).min(DISTRIBUTION_BINS - 1)] += 2.0 / all.len() as f64;
             }
@@ -130,7 +132,8 @@ pub(crate) fn drift(
     output.largest_change = changes.map(|change| change.min(f64::MAX)).reduce(f64::max);
     output.distribution = Distribution::of(live.iter().flatten());
     let squares = |column| totals.map(|totals| totals.squares(columns, column));
-    output.drift = highest("", per_column(&|column| Some(relative_change(&live[column], squares(column))))).unwrap_or(0.0);
+    output.drift =
+        highest("", per_column(&|column| Some(relative_change(&live[column], squares(column))))).unwrap_or(0.0);
     output.rank_drift = highest("the order of ", per_column(&|column| rank_drift(&live[column])));
 
     let ranks_examples = old.rank() < 2 || columns.count > 1 || old.shape()[0] == old.len();

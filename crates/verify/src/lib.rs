@@ -18,9 +18,9 @@ mod triton_model;
 pub mod vespa;
 
 pub use compare::{Comparison, Tolerance, compare};
-pub use conversion::{Settings, Verification, verify, verify_on_samples, verify_traffic};
 pub use contender::Contender;
+pub use conversion::{Settings, Verification, verify, verify_on_samples, verify_traffic};
+pub use diff::{Diff, Label, Question, Signatures, Thresholds, diff};
 pub use quality::Quality;
 pub use report::html;
-pub use diff::{Diff, Label, Question, Signatures, Thresholds, diff};
 pub use suite::{CaseResult, SuiteResult, junit, run_suite};

@@ -20,7 +20,12 @@ pub(crate) struct OnnxModel {
 }
 
 impl OnnxModel {
-    pub fn open(original: Option<&Model>, path: &Path, manifest: Option<Manifest>, library: Option<&Path>) -> Result<Self> {
+    pub fn open(
+        original: Option<&Model>,
+        path: &Path,
+        manifest: Option<Manifest>,
+        library: Option<&Path>,
+    ) -> Result<Self> {
         tfport_files::refuse_pointer_at(path)?;
         std::fs::metadata(path).map_err(|error| Error::file(path, error))?;
         let mut engine = Engine::load(library)?.clone();

@@ -22,7 +22,10 @@ pub fn html(diff: &Diff, old: &str, new: &str) -> String {
     let rows = diff.rows.map_or(String::new(), |rows| format!(", on {} rows", grouped(rows)));
     let list = |class: &str, items: &[String]| match items {
         [] => String::new(),
-        _ => format!("<ul class=\"{class}\">{}</ul>\n", items.iter().map(|item| format!("<li>{}</li>", prose(item))).join("")),
+        _ => format!(
+            "<ul class=\"{class}\">{}</ul>\n",
+            items.iter().map(|item| format!("<li>{}</li>", prose(item))).join("")
+        ),
     };
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
@@ -108,7 +111,10 @@ fn metrics(quality: &Quality) -> String {
     });
     let agreement = quality.top_agreement.as_ref().map_or(String::new(), |share| {
         let groups = grouped(quality.groups.unwrap_or(0));
-        format!(" Top-item agreement, in {groups} groups: {}.", with_margin(format!("<b>{:.4}</b>", share.value), share.interval))
+        format!(
+            " Top-item agreement, in {groups} groups: {}.",
+            with_margin(format!("<b>{:.4}</b>", share.value), share.interval)
+        )
     });
     let table = table(["", "old", "new", "change"], of_both);
     format!("{table}<p>Against <code>{}</code>, with 99% intervals.{agreement}</p>\n", escaped(&quality.label))
@@ -119,12 +125,21 @@ fn moved_groups(quality: &Quality) -> String {
         let [old, new] = [group.old_ndcg, group.new_ndcg].map(|ndcg| format!("{ndcg:.3}"));
         let change = group.new_ndcg - group.old_ndcg;
         let class = if change < 0.0 { "worse" } else { "better" };
-        [escaped(&group.group), group.rows.to_string(), old, new, format!("<span class=\"{class}\">{change:+.3}</span>")]
+        [
+            escaped(&group.group),
+            group.rows.to_string(),
+            old,
+            new,
+            format!("<span class=\"{class}\">{change:+.3}</span>"),
+        ]
     });
     match (quality.groups, quality.moved_groups.is_empty()) {
         (None, _) => String::new(),
         (_, true) => "<p>No group's NDCG changed.</p>\n".into(),
-        _ => format!("<h3>The groups that moved most</h3>\n{}", table(["group", "rows", "old NDCG", "new NDCG", "change"], rows)),
+        _ => format!(
+            "<h3>The groups that moved most</h3>\n{}",
+            table(["group", "rows", "old NDCG", "new NDCG", "change"], rows)
+        ),
     }
 }
 
@@ -134,7 +149,11 @@ fn unknown_keys(diff: &Diff) -> String {
     }
     let percent = |rate: f64| format!("{:.2}%", rate * 100.0);
     let rows = diff.tables.iter().map(|keys| {
-        [placed(keys.signature.as_ref(), &keys.source), keys.old_rate.map_or("–".into(), percent), percent(keys.new_rate)]
+        [
+            placed(keys.signature.as_ref(), &keys.source),
+            keys.old_rate.map_or("–".into(), percent),
+            percent(keys.new_rate),
+        ]
     });
     format!("<h2>Unknown keys</h2>\n{}", table(["input", "old", "new"], rows))
 }
@@ -169,7 +188,11 @@ fn chart(title: &str, x: &Axis, y: &Axis, lines: &[(&str, Vec<[f64; 2]>)]) -> St
     let mut svg = String::new();
     for (share, text) in y.ticks() {
         let y = up(share);
-        _ = write!(svg, "<path class=\"grid\" d=\"M{LEFT} {y}h{WIDTH}\"/><text class=\"y\" x=\"{}\" y=\"{y}\">{text}</text>", LEFT - 6.0);
+        _ = write!(
+            svg,
+            "<path class=\"grid\" d=\"M{LEFT} {y}h{WIDTH}\"/><text class=\"y\" x=\"{}\" y=\"{y}\">{text}</text>",
+            LEFT - 6.0
+        );
     }
     for (share, text) in x.ticks() {
         _ = write!(svg, "<text x=\"{}\" y=\"{}\">{text}</text>", across(share), up(0.0) + 16.0);
@@ -177,7 +200,8 @@ fn chart(title: &str, x: &Axis, y: &Axis, lines: &[(&str, Vec<[f64; 2]>)]) -> St
     _ = write!(svg, "<text x=\"{}\" y=\"{}\">{}</text>", across(0.5), up(0.0) + 34.0, x.title);
     _ = write!(svg, "<text transform=\"translate(10 {}) rotate(-90)\">{}</text>", up(0.5), y.title);
     for (class, points) in lines {
-        let points = points.iter().map(|point| format!("{:.1},{:.1}", across(x.share(point[0])), up(y.share(point[1]))));
+        let points =
+            points.iter().map(|point| format!("{:.1},{:.1}", across(x.share(point[0])), up(y.share(point[1]))));
         _ = write!(svg, "<polyline class=\"{class}\" points=\"{}\"/>", points.format(" "));
     }
     format!(
@@ -192,7 +216,11 @@ fn distribution(distribution: &Distribution) -> String {
     let Distribution { low, high, shares } = distribution;
     let steps = |shares: &[f64]| {
         let edge = |bin: usize| low + (high - low) * bin as f64 / shares.len() as f64;
-        shares.iter().enumerate().flat_map(|(bin, share)| [[edge(bin), share * 100.0], [edge(bin + 1), share * 100.0]]).collect()
+        shares
+            .iter()
+            .enumerate()
+            .flat_map(|(bin, share)| [[edge(bin), share * 100.0], [edge(bin + 1), share * 100.0]])
+            .collect()
     };
     let tallest = shares.iter().flatten().fold(0.0, |a: f64, &b| a.max(b));
     let x = Axis { title: "score", low: *low, high: *high };
@@ -201,7 +229,8 @@ fn distribution(distribution: &Distribution) -> String {
 }
 
 fn calibration(curves: &[Vec<CalibrationPoint>; 2]) -> String {
-    let points = |curve: &Vec<CalibrationPoint>| curve.iter().map(|point| [point.mean_score, point.mean_label]).collect_vec();
+    let points =
+        |curve: &Vec<CalibrationPoint>| curve.iter().map(|point| [point.mean_score, point.mean_label]).collect_vec();
     let high = curves.iter().flat_map(points).flatten().fold(0.0, f64::max);
     let ideal = ("ideal", vec![[0.0; 2], [high; 2]]);
     let lines = [ideal].into_iter().chain(SIDES.into_iter().zip(curves.iter().map(points))).collect_vec();

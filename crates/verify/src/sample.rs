@@ -50,7 +50,8 @@ impl Sample {
     /// Takes two tensors of one type and shape.
     pub fn add(&mut self, values: [Tensor; 2]) -> Result<()> {
         let is_first = self.parts.is_empty();
-        let fits = self.parts.first().is_none_or(|first| first.values[0].shape().get(1..) == values[0].shape().get(1..));
+        let fits =
+            self.parts.first().is_none_or(|first| first.values[0].shape().get(1..) == values[0].shape().get(1..));
         let mut part = self.numbered(values);
         if !fits {
             self.flatten()?;
@@ -103,7 +104,8 @@ impl Part {
     }
 
     fn concat(parts: &[Self]) -> Result<Self> {
-        let values = Self::each(|side| Tensor::concat_rows(&parts.iter().map(|part| part.values[side].clone()).collect_vec()))?;
+        let values =
+            Self::each(|side| Tensor::concat_rows(&parts.iter().map(|part| part.values[side].clone()).collect_vec()))?;
         Ok(Self { lots: parts.iter().flat_map(|part| &part.lots).copied().collect(), values })
     }
 
@@ -158,7 +160,8 @@ impl Totals {
 
     /// The share of the old top k that is in the new one.
     pub fn overlap(&self, columns: Columns, column: usize) -> Option<f64> {
-        let [old, new] = self.tops.get(column).filter(|[old, _]| columns.count == self.tops.len() && !old.is_empty())?;
+        let [old, new] =
+            self.tops.get(column).filter(|[old, _]| columns.count == self.tops.len() && !old.is_empty())?;
         Some(old.iter().chain(new).map(|(_, position)| position).duplicates().count() as f64 / old.len() as f64)
     }
 }

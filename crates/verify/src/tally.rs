@@ -50,7 +50,12 @@ struct Side<'a> {
 }
 
 impl Tally {
-    pub fn of(mut sides: [&mut Contender; 2], traffic: Traffic, question: &Question, progress: &dyn Progress) -> Result<Self> {
+    pub fn of(
+        mut sides: [&mut Contender; 2],
+        traffic: Traffic,
+        question: &Question,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         let wants = Contender::wants([sides[0], sides[1]], &traffic)?;
         let models = sides.each_ref().map(|side| side.model().cloned());
         let in_runtime = models.iter().zip(&wants).map(|(model, wants)| {
@@ -60,7 +65,10 @@ impl Tally {
         let extra = question.labels.iter().map(|label| &label.column).chain(&question.group).cloned().collect();
         let stream = Stream { wants: wants.iter().collect(), extra, pads: &question.pads, progress };
         let scorers = |threads| {
-            in_runtime.iter().map(|side| side.as_ref().map(|side| Scorer::new(side.model, side.wants, threads))).collect_vec()
+            in_runtime
+                .iter()
+                .map(|side| side.as_ref().map(|side| Scorer::new(side.model, side.wants, threads)))
+                .collect_vec()
         };
         let mut tally = Self::default();
         let consume = |mut scored: Scored| {
@@ -68,7 +76,9 @@ impl Tally {
                 let Contender::Converted(converted) = contender else { continue };
                 let place = &scored.portion.place;
                 let answers = converted.score(&wants[side], &scored.portion.groups[side], place.is_some());
-                let placed = |error: Error| place.iter().fold(error.context(SIDES[side]), |error, place| error.context(place.as_str()));
+                let placed = |error: Error| {
+                    place.iter().fold(error.context(SIDES[side]), |error, place| error.context(place.as_str()))
+                };
                 scored.answers[side] = Some(answers.map_err(placed)?);
             }
             tally.add(scored, question)
@@ -80,11 +90,15 @@ impl Tally {
     fn add(&mut self, scored: Scored, question: &Question) -> Result<()> {
         let Scored { portion, answers, misses, has_values, labels, groups } = scored;
         let [old, new] = answers.map(|answers| answers.expect("both sides have answered"));
-        let pairs = old.iter().filter_map(|(name, old)| Some((name, [old, &new.iter().find(|(own, _)| bare(own) == bare(name))?.1])));
+        let pairs = old
+            .iter()
+            .filter_map(|(name, old)| Some((name, [old, &new.iter().find(|(own, _)| bare(own) == bare(name))?.1])));
         let is_first = self.first_feed.is_none();
         for (position, (name, pair)) in pairs.enumerate() {
             let label = Label::of_output(&question.labels, name);
-            let scores = label.and_then(|label| Some([quality::scores(pair[0], &labels[label])?, quality::scores(pair[1], &labels[label])?]));
+            let scores = label.and_then(|label| {
+                Some([quality::scores(pair[0], &labels[label])?, quality::scores(pair[1], &labels[label])?])
+            });
             if is_first {
                 let judge = label.filter(|_| scores.is_some()).map(|label| Judge::new(&question.labels[label].column));
                 let sample = Sample::new(question.thresholds.top_k);
@@ -100,7 +114,9 @@ impl Tally {
             }
             match (&mut output.judge, scores.zip(label)) {
                 (Some(judge), Some((scores, label))) => judge.add(&scores, &labels[label], groups.as_ref())?,
-                (Some(_), None) => _ = output.mismatch.get_or_insert(format!("`{name}` does not have a score for every label")),
+                (Some(_), None) => {
+                    _ = output.mismatch.get_or_insert(format!("`{name}` does not have a score for every label"))
+                }
                 (None, _) => {}
             }
         }
@@ -114,19 +130,30 @@ impl Tally {
     }
 }
 
-fn score(sides: &[Option<Side<'_>>], scorers: &mut [Option<Scorer<'_>>], portion: Portion, question: &Question) -> Result<Scored> {
+fn score(
+    sides: &[Option<Side<'_>>],
+    scorers: &mut [Option<Scorer<'_>>],
+    portion: Portion,
+    question: &Question,
+) -> Result<Scored> {
     let in_column = |name: &str| format!("column `{name}`");
-    let labels = question.labels.iter().zip(&portion.extra).map(|(label, cells)| {
-        quality::read_labels(cells).map_err(|error| error.context(in_column(&label.column)))
-    });
+    let labels = question
+        .labels
+        .iter()
+        .zip(&portion.extra)
+        .map(|(label, cells)| quality::read_labels(cells).map_err(|error| error.context(in_column(&label.column))));
     let labels: Vec<_> = labels.try_collect()?;
     let groups = question.group.iter().zip(portion.extra.last()).next();
     let groups = groups.map(|(name, cells)| GroupNames::read(cells).map_err(|error| error.context(in_column(name))));
     let groups = groups.transpose()?;
     if let Some(groups) = &groups {
-        tfport_ir::ensure!(labels.iter().all(|labels| labels.rows() == groups.rows()), "there is not a group for each label");
+        tfport_ir::ensure!(
+            labels.iter().all(|labels| labels.rows() == groups.rows()),
+            "there is not a group for each label"
+        );
     }
-    let mut scored = Scored { portion, answers: [None, None], misses: Default::default(), has_values: true, labels, groups };
+    let mut scored =
+        Scored { portion, answers: [None, None], misses: Default::default(), has_values: true, labels, groups };
     for (number, (side, scorer)) in sides.iter().zip(scorers).enumerate() {
         let Some((side, scorer)) = side.as_ref().zip(scorer.as_mut()) else { continue };
         let groups = &scored.portion.groups[number];

@@ -73,7 +73,8 @@ fn timed<T>(work: impl FnOnce() -> tfport::Result<T>) -> tfport::Result<(T, f64)
 impl Args {
     pub fn run(self) -> Outcome {
         let feed = self.feed.open_if_given()?;
-        let (model, load_ms) = timed(|| self.flags.load_for(&self.model, feed.as_ref().and_then(Traffic::signature_name)))?;
+        let (model, load_ms) =
+            timed(|| self.flags.load_for(&self.model, feed.as_ref().and_then(Traffic::signature_name)))?;
         let feed = feed.map(|traffic| traffic.into_feed(&model, &self.feed.pad)).transpose()?;
         let feed = feed.map_or_else(
             || tfport_analyse::ordinary_sample(&model, SAMPLE_BATCH).map(|sample| tfport::Feed::from(&sample)),

@@ -70,8 +70,11 @@ impl Args {
         let models = [&old, &new].into_iter().filter_map(Contender::model).flat_map(|model| model.files());
         let inputs: Vec<_> = models.chain([self.old.clone(), self.new.clone()]).chain(self.feed.files()).collect();
         let question = self.question();
-        let compare =
-            || progress::show_rows("comparing", |progress| tfport_verify::diff(&mut old, &mut new, traffic, &question, progress));
+        let compare = || {
+            progress::show_rows("comparing", |progress| {
+                tfport_verify::diff(&mut old, &mut new, traffic, &question, progress)
+            })
+        };
         let mut diff = Diff::default();
         match &self.report {
             // The file is opened first, so that a run does not end at a folder that is not there.
@@ -172,7 +175,9 @@ fn lines(diff: &Diff, has_feed: bool) -> Vec<String> {
 }
 
 fn quality_lines(quality: &Quality) -> Vec<String> {
-    let margin = |interval: Option<[f64; 2]>| interval.map_or(String::new(), |[low, high]| format!(" ± {:.4}", (high - low) / 2.0));
+    let margin = |interval: Option<[f64; 2]>| {
+        interval.map_or(String::new(), |[low, high]| format!(" ± {:.4}", (high - low) / 2.0))
+    };
     let of_both = quality.metrics().map(|(title, metric)| {
         [
             title.into(),

@@ -38,8 +38,8 @@ impl Args {
         let output = self.output.as_deref();
         let inputs = self.inputs(&manifest)?;
         if let Some(documents) = &self.documents {
-            let log = Log::of_documents(documents)?;
             return super::write_to(output, &inputs, |out| {
+                let log = Log::of_documents(documents)?;
                 progress::show_rows("encoding", |progress| tfport_logs::encode_documents(&manifest, log, out, progress))
             });
         }

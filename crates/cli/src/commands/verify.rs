@@ -43,7 +43,9 @@ impl Args {
         let tolerance = Tolerance::stated(Some(self.rtol), self.atol);
         let settings = Settings { tolerance, expected: self.expect, onnxruntime: self.onnxruntime };
         let report = progress::show_rows("verifying", |progress| match traffic {
-            Some(traffic) => tfport_verify::verify_traffic(&model, &self.converted, traffic, &self.feed.pad, &settings, progress),
+            Some(traffic) => {
+                tfport_verify::verify_traffic(&model, &self.converted, traffic, &self.feed.pad, &settings, progress)
+            }
             None => tfport_verify::verify_on_samples(&model, &self.converted, &settings),
         })?;
         if self.flags.json { terminal::print_json(&report) } else { terminal::print_lines(lines(&report)) }?;

@@ -3,6 +3,8 @@
 mod gates;
 mod graphs;
 mod inputs;
+mod labels;
+mod logs;
 mod outputs;
 mod reports;
 mod suites;

@@ -87,7 +87,10 @@ pub(super) fn arrow_stream(input: Input, request: Request) -> Result<Chunks> {
     Ok(chunks(reader.map(move |batch| batch?.project(&places)), request))
 }
 
-fn chunks(mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static, request: Request) -> Chunks {
+fn chunks(
+    mut batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
+    request: Request,
+) -> Chunks {
     let mut before = 0;
     let pieces = move |batch: RecordBatch| {
         let first = before + 1;

@@ -32,7 +32,8 @@ impl Dialect {
 
     /// A reader that is past the header, and the names there.
     fn open<R: Read>(&self, input: R) -> Result<(Reader<R>, Vec<String>)> {
-        let mut reader = ReaderBuilder::new().delimiter(self.delimiter).has_headers(false).flexible(true).from_reader(input);
+        let mut reader =
+            ReaderBuilder::new().delimiter(self.delimiter).has_headers(false).flexible(true).from_reader(input);
         let header = reader.byte_records().filter_ok(|record| !is_blank(record)).nth(self.is_stated.into());
         let header = header.transpose().map_err(Diagnostic::new)?.unwrap_or_default();
         let names = header.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
@@ -42,7 +43,8 @@ impl Dialect {
 
 /// Whether the first line of a file with no telling name is a header, and neither JSON nor YAML.
 pub(super) fn is_header(line: &[u8]) -> bool {
-    let has_key = line.contains(&b':') && !line.iter().any(|byte| DELIMITERS.contains(byte)) || line.windows(2).any(|pair| pair == b": ");
+    let has_key = line.contains(&b':') && !line.iter().any(|byte| DELIMITERS.contains(byte))
+        || line.windows(2).any(|pair| pair == b": ");
     !has_key && !b"{[#-%".contains(&line.trim_ascii_start()[0]) && str::from_utf8(line).is_ok() && !line.contains(&0)
 }
 

@@ -107,7 +107,8 @@ impl Rankings {
         let bucket = hash(name) as usize % BUCKETS;
         self.groups += 1;
         if rows.len() > 1 {
-            let top = |side: usize| (0..rows.len()).max_by(|&a, &b| rows[a].scores[side].total_cmp(&rows[b].scores[side]));
+            let top =
+                |side: usize| (0..rows.len()).max_by(|&a, &b| rows[a].scores[side].total_cmp(&rows[b].scores[side]));
             self.top_agreement.add(bucket, (top(0) == top(1)).into(), 1.0);
         }
         let best = gain(rows, top_k, |row| row.label);

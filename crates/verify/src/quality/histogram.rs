@@ -128,7 +128,8 @@ mod tests {
         let shapes: [fn(f64) -> f64; 4] = [|x| x, |x| 0.5 + x * 1e-6, |x| 1.0 - (-30.0 * x).exp(), |x| (x - 0.5) * 1e9];
         for shape in shapes {
             let mut random = fastrand::Rng::with_seed(1);
-            let rows = (0..40_000).map(|rank| (f64::from(rank) / 4e4, random.f64() < f64::from(rank) / 4e4)).collect_vec();
+            let rows =
+                (0..40_000).map(|rank| (f64::from(rank) / 4e4, random.f64() < f64::from(rank) / 4e4)).collect_vec();
             let mut histogram = Histogram::default();
             rows.iter().for_each(|&(x, is_positive)| histogram.add(0, shape(x), is_positive.into()));
             let ranks = rows.iter().positions(|row| row.1).collect_vec();

@@ -214,20 +214,28 @@ impl Judge {
 }
 
 fn no_room(error: std::io::Error) -> Error {
-    Error::new(format_args!("cannot keep the groups in a temporary file: {error}")).with_help("set TMPDIR to a folder with room")
+    Error::new(format_args!("cannot keep the groups in a temporary file: {error}"))
+        .with_help("set TMPDIR to a folder with room")
 }
 
 impl Quality {
     /// The figures that both models have, by title.
     pub fn metrics(&self) -> impl Iterator<Item = (&'static str, &Metric)> {
-        let all = [("AUC", &self.auc), ("log loss", &self.log_loss), ("calibration", &self.calibration), ("NDCG", &self.ndcg)];
+        let all = [
+            ("AUC", &self.auc),
+            ("log loss", &self.log_loss),
+            ("calibration", &self.calibration),
+            ("NDCG", &self.ndcg),
+        ];
         all.into_iter().filter_map(|(title, metric)| Some((title, metric.as_ref()?)))
     }
 
     fn add_losses(&self, name: &str, max_loss: f64, problems: &mut Vec<String>) {
         let mut has_interval = false;
         // The sign is that of a change for the worse.
-        for (title, metric, worse) in [("AUC", &self.auc, -1.0), ("log loss", &self.log_loss, 1.0), ("NDCG", &self.ndcg, -1.0)] {
+        for (title, metric, worse) in
+            [("AUC", &self.auc, -1.0), ("log loss", &self.log_loss, 1.0), ("NDCG", &self.ndcg, -1.0)]
+        {
             let Some(Metric { old, new, change_interval: Some([low, high]), .. }) = *metric else { continue };
             has_interval |= title != "log loss" || self.auc.is_some();
             if low * worse > 0.0 && high * worse > 0.0 && (new - old) * worse > max_loss * old {
