@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use percent_encoding::percent_decode_str;
 use tfport_files::cannot_read;
 use tfport_ir::{Diagnostic, Result};
 
@@ -16,7 +17,25 @@ pub(crate) struct Found {
     /// Whether it is one of the files of a folder or a pattern.
     pub is_part: bool,
     /// The columns that the folders above it stand for, as in `day=2024-05-01/`.
-    pub partition: Vec<(String, String)>,
+    pub partition: Vec<Partition>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Partition {
+    pub column: String,
+    /// `None` is null.
+    pub value: Option<Vec<u8>>,
+}
+
+impl Partition {
+    /// Hive and Spark write `%3A` for a colon in a folder's name, and a word of their own for null.
+    fn of_folder(name: &str) -> Option<Self> {
+        let (column, value) = name.split_once('=')?;
+        Some(Self {
+            column: percent_decode_str(column).decode_utf8_lossy().into(),
+            value: (value != "__HIVE_DEFAULT_PARTITION__").then(|| percent_decode_str(value).collect()),
+        })
+    }
 }
 
 pub(crate) fn find(named: &Path) -> Result<Vec<Found>> {
@@ -35,7 +54,7 @@ pub(crate) fn find(named: &Path) -> Result<Vec<Found>> {
     if found.is_empty() { Err(Diagnostic::file(named, "there is no file with data here")) } else { Ok(found) }
 }
 
-fn add_folder(folder: &Path, partition: &[(String, String)], depth: usize, found: &mut Vec<Found>) -> Result<()> {
+fn add_folder(folder: &Path, partition: &[Partition], depth: usize, found: &mut Vec<Found>) -> Result<()> {
     if depth > MAX_DEPTH {
         return Err(Diagnostic::file(folder, format_args!("folders nest more than {MAX_DEPTH} deep")));
     }
@@ -48,7 +67,7 @@ fn add_folder(folder: &Path, partition: &[(String, String)], depth: usize, found
 }
 
 /// Spark and Hadoop start the names of their own files, such as `_SUCCESS`, with `_` or `.`.
-fn add_parts(paths: Vec<PathBuf>, partition: &[(String, String)], depth: usize, found: &mut Vec<Found>) -> Result<()> {
+fn add_parts(paths: Vec<PathBuf>, partition: &[Partition], depth: usize, found: &mut Vec<Found>) -> Result<()> {
     for path in paths.into_iter().sorted_by(|a, b| by_number(a, b)) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with(['_', '.']) {
@@ -56,7 +75,7 @@ fn add_parts(paths: Vec<PathBuf>, partition: &[(String, String)], depth: usize, 
         }
         let mut partition = partition.to_vec();
         if path.is_dir() {
-            partition.extend(name.split_once('=').map(|(key, value)| (unescaped(key), unescaped(value))));
+            partition.extend(Partition::of_folder(&name));
             add_folder(&path, &partition, depth + 1, found)?;
         } else {
             found.push(Found { path, is_part: true, partition });
@@ -72,17 +91,4 @@ fn by_number(a: &Path, b: &Path) -> Ordering {
         runs.map(|run| (if run[0].is_ascii_digit() { b'0' } else { run[0] }, run.len(), run.to_vec())).collect_vec()
     };
     key(a).cmp(&key(b))
-}
-
-/// Hive writes `%3A` for a colon in a folder's name, and a word of its own for null.
-fn unescaped(text: &str) -> String {
-    if text == "__HIVE_DEFAULT_PARTITION__" {
-        return String::new();
-    }
-    let mut pieces = text.split('%');
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |so_far, piece| match piece.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
-        Some(byte) => format!("{so_far}{}{}", char::from(byte), &piece[2..]),
-        None => format!("{so_far}%{piece}"),
-    })
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use itertools::Itertools;
-use tfport_feed::Feed;
+use tfport_feed::{Data, Feed};
 use tfport_ir::{Diagnostic, ErrorKind, Result};
 
 use crate::batch::Batch;
 use crate::cells::Cells;
-use crate::files::{Found, find};
+use crate::files::{Found, Partition, find};
 use crate::read::{Chunk, Chunks, Content, Format, Opened, Request, is_stdin};
 
 /// What `--feed` names.
@@ -56,7 +56,7 @@ impl LogFile {
         }
         let mut opened = Opened::new(&found, content)?;
         let mut columns = opened.columns().map_err(|error| error.context(found.path.display()))?;
-        columns.extend(found.partition.iter().map(|(name, _)| name.clone()));
+        columns.extend(found.partition.iter().map(|partition| partition.column.clone()));
         Ok(Self { found, format: opened.format, columns, length, stream: length.is_none().then_some(opened) })
     }
 
@@ -181,11 +181,13 @@ impl Piece {
 
     pub fn decode(&self, rows: Range<usize>, wanted: &[String]) -> Result<Batch> {
         let mut batch = self.chunk.rows.decode(rows, wanted)?;
-        for (name, value) in self.file.partition.iter().filter(|(name, _)| wanted.contains(name)) {
-            batch.columns.retain(|(known, _)| known != name);
-            batch
-                .columns
-                .push((name.clone(), Cells::fields(std::iter::repeat_n(value.as_bytes(), batch.rows).collect())));
+        for Partition { column, value } in self.file.partition.iter().filter(|part| wanted.contains(&part.column)) {
+            let cells = match value {
+                Some(value) => Cells::fields(std::iter::repeat_n(&value[..], batch.rows).collect()),
+                None => Cells::parsed(vec![Data::Null; batch.rows]),
+            };
+            batch.columns.retain(|(known, _)| known != column);
+            batch.columns.push((column.clone(), cells));
         }
         Ok(batch)
     }

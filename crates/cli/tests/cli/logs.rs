@@ -45,6 +45,7 @@ fn a_table_reads_alike_however_it_was_saved() {
         ("log.csv", text.into()),
         ("log", text.into()),
         ("log.tsv", plain.replace(',', "\t").into()),
+        ("typed.csv", plain.replace(',', ", ").into()),
         ("excel.CSV", format!("\u{feff}sep=;\r\n{}\r\n", plain.replace(',', ";").replace('\n', "\r\n")).into()),
         ("utf16.csv", format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
         ("log.csv.gz", gzip.finish().unwrap()),
@@ -81,6 +82,19 @@ fn rows_keep_their_order_through_a_folder_and_every_format() {
 }
 
 #[test]
+fn a_folders_name_gives_its_exact_value_or_null() {
+    let shell = Shell::new();
+    let write_part = |genre: &str| {
+        std::fs::create_dir_all(shell.path(&format!("log/genre={genre}"))).unwrap();
+        shell.write(&format!("log/genre={genre}/part-0.csv"), "user,price\n7,3\n");
+    };
+    write_part("caf%C3%A9%3A 5%");
+    assert_eq!(shell.succeeds("run @ranker/model --feed log --keep genre").json()["genre"], json!(["café: 5%"]));
+    write_part("__HIVE_DEFAULT_PARTITION__");
+    shell.fails("run @ranker/model --feed log", "line 2: column `genre`: it is null");
+}
+
+#[test]
 fn a_bad_value_is_named_and_leaves_no_file() {
     let shell = Shell::new();
     negation(&shell);
@@ -89,6 +103,8 @@ fn a_bad_value_is_named_and_leaves_no_file() {
         shell.fails("run m.pbtxt --feed log.csv -o out.parquet", &format!("log.csv: line 17002: column `x`: {reason}"));
         assert!(!shell.path("out.parquet").exists());
     }
+    shell.write("log.csv", "x, id\n1, \"a\"\n");
+    shell.fails("run m.pbtxt --feed log.csv", "line 2 has a space before a quoted field");
     shell.write("log.csv", "id,X\n1,2\n");
     shell.fails("run m.pbtxt --feed log.csv", "no column for input `x:0`");
     shell.fails("run absent --feed log.csv -o out.xlsx", "which format");

@@ -30,15 +30,22 @@ impl Dialect {
         Self { delimiter: commonest.expect("there are delimiters"), is_stated: false }
     }
 
-    /// A reader that is past the header, and the names there.
-    fn open<R: Read>(&self, input: R) -> Result<(Reader<R>, Vec<String>)> {
+    /// A reader that is past the header, and that header.
+    fn open<R: Read>(&self, input: R) -> Result<(Reader<R>, Header)> {
         let mut reader =
             ReaderBuilder::new().delimiter(self.delimiter).has_headers(false).flexible(true).from_reader(input);
         let header = reader.byte_records().filter_ok(|record| !is_blank(record)).nth(self.is_stated.into());
         let header = header.transpose().map_err(Diagnostic::new)?.unwrap_or_default();
         let names = header.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
-        Ok((reader, names))
+        let is_spaced = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(b" "));
+        Ok((reader, Header { names, is_spaced }))
     }
+}
+
+struct Header {
+    names: Vec<String>,
+    /// Whether a space follows each delimiter. Spaces around the values are then layout too, and not part of a key.
+    is_spaced: bool,
 }
 
 /// Whether the first line of a file with no telling name is a header, and neither JSON nor YAML.
@@ -49,7 +56,7 @@ pub(super) fn is_header(line: &[u8]) -> bool {
 }
 
 pub(super) fn columns(head: &[u8]) -> Result<Vec<String>> {
-    Ok(Dialect::of(head).open(head)?.1)
+    Ok(Dialect::of(head).open(head)?.1.names)
 }
 
 /// A line of spaces. One with delimiters or quotes is a row of nulls.
@@ -58,7 +65,7 @@ fn is_blank(record: &ByteRecord) -> bool {
 }
 
 pub(super) fn chunks(dialect: Dialect, input: Input, request: Request) -> Result<Chunks> {
-    let (mut reader, names) = dialect.open(input)?;
+    let (mut reader, Header { names, is_spaced }) = dialect.open(input)?;
     let places = super::columnar::places(names.iter(), &request.columns)?;
     let mut record = ByteRecord::new();
     let mut chunk = move || {
@@ -73,6 +80,12 @@ pub(super) fn chunks(dialect: Dialect, input: Input, request: Request) -> Result
                 continue;
             }
             let line = record.position().map_or(0, csv::Position::line);
+            if is_spaced {
+                // The parser sees a quote only at the very start of a field.
+                let hides_quote = |field: &[u8]| field.starts_with(b" ") && field.trim_ascii_start().starts_with(b"\"");
+                ensure!(!record.iter().any(hides_quote), "line {line} has a space before a quoted field; remove it");
+                record.trim();
+            }
             let only_trails = record.len() >= names.len() && record.iter().skip(names.len()).all(<[u8]>::is_empty);
             ensure!(only_trails, "line {line} has {} fields, but the header has {}", record.len(), names.len());
             columns.iter_mut().zip(&places).for_each(|(column, &place)| column.push(&record[place]));
