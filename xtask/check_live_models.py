@@ -1,6 +1,7 @@
 """Tests of `tfport.load` and `tfport.convert` on models in memory, which `cargo xtask tensorflow-tests` runs."""
 
 import gc
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -120,3 +121,13 @@ def test_ports_are_renamed_and_reordered(tmp_path: Path) -> None:
 def test_anything_else_is_a_type_error() -> None:
     with pytest.raises(TypeError, match="not function"):
         tfport.load(lambda x: x)
+
+
+def test_a_pickled_live_model_outlasts_the_original() -> None:
+    scale = tf.Variable([2.0, 3.0])
+    double = tf.function(lambda price: price * scale, input_signature=[tf.TensorSpec([None, 2], name="price")])
+    pickled = pickle.dumps(tfport.load(double))
+    gc.collect()
+    again = pickle.loads(pickle.dumps(pickle.loads(pickled)))
+    gc.collect()
+    np.testing.assert_array_equal(again.run({"price": PRICES})["output_0"], double(PRICES))

@@ -8,6 +8,7 @@ mod fuzz;
 mod installs;
 mod keras_sweep;
 mod layers;
+mod log_tests;
 mod onnx_tests;
 mod op_table;
 mod python_tests;
@@ -31,6 +32,10 @@ enum Task {
     Layers,
     /// Builds the Python package, and runs pytest on it
     PythonTests,
+    /// Installs Spark under target/, and runs tfport.spark on two executors
+    SparkTests,
+    /// Opens the page of `diff --report` in Chromium
+    ReportTests,
     /// Generates crates/proto/src/generated from proto/, and the C header
     Codegen(codegen::Arguments),
     /// Installs onnxruntime under target/, and runs converted models in it
@@ -65,6 +70,8 @@ fn main() -> anyhow::Result<()> {
         Task::Clippy => clippy::run(),
         Task::KerasSweep(arguments) => keras_sweep::run(&arguments),
         Task::Layers => layers::run(),
+        Task::SparkTests => log_tests::spark(),
+        Task::ReportTests => log_tests::report(),
         Task::PythonTests => python_tests::run(),
         Task::Codegen(arguments) => codegen::run(&arguments),
         Task::TensorflowTests => tensorflow_tests::run(),

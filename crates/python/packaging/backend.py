@@ -1,9 +1,10 @@
 """maturin's build backend, after a step that it lacks: building tfport's other shared libraries into the package."""
 
+import argparse
 import json
 import shutil
 import subprocess
-import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +44,12 @@ def add_libraries(profile: str) -> None:
             shutil.copy(message["filenames"][0], FOLDER)
 
 
-def build_wheel(*arguments: Any, **options: Any) -> str:
-    add_libraries("release")
-    return str(maturin.build_wheel(*arguments, **options))
-
-
-if __name__ == "__main__":
-    add_libraries(sys.argv[1])
+def build_wheel(
+    wheel_directory: str, config_settings: Mapping[str, Any] | None = None, metadata_directory: str | None = None
+) -> str:
+    """The libraries get the cargo profile that maturin is asked for."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--profile", default="release")
+    asked, _ = parser.parse_known_args(maturin.get_maturin_pep517_args(config_settings))
+    add_libraries(asked.profile)
+    return str(maturin.build_wheel(wheel_directory, config_settings, metadata_directory))

@@ -3,10 +3,12 @@
 //! This crate knows no model format and no graph. Every call that can take long releases the GIL.
 #![cfg(feature = "bindings")]
 
+mod arrow;
 mod commands;
 mod model;
 mod options;
 mod parts;
+mod signals;
 mod tensor;
 
 use std::ffi::OsString;
@@ -58,6 +60,8 @@ fn set_threads(threads: usize) {
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::arrow::Batches;
     #[pymodule_export]
     use super::commands::{check, convert};
     #[pymodule_export]

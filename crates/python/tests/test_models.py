@@ -181,7 +181,7 @@ def test_options_may_be_spelled_as_text(tmp_path):
         ({"to": "tflite"}, "`to` must be"),
         ({"to": "triton"}, "needs `name`"),
         ({"to": "vespa", "name": "m"}, "needs `schema`"),
-        ({"to": "onnx", "engine": "onnx"}, '`engine` needs to="vespa"'),
+        ({"to": "onnx", "engine": "onnx"}, '`engine` needs to="triton" or to="vespa"'),
         ({"to": "onnx", "opset": 9}, "opset 9"),
         ({"to": "vespa", "name": "m", "schema": "s", "precompute": True}, "needs `bind`"),
         ({"to": "vespa", "name": "m", "schema": "s", "constants": "text"}, "`constants` must be"),

@@ -58,6 +58,10 @@ impl Machine {
 
     /// Runs a program whose inputs are in their slots.
     pub(crate) fn run(&mut self, program: &Program) -> Result<(), Diagnostic> {
+        // An endless loop may have no steps at all.
+        if program.steps.is_empty() {
+            return crate::interrupt::check();
+        }
         for step in &program.steps {
             crate::interrupt::check()?;
             let start = self.times.is_some().then(Instant::now);

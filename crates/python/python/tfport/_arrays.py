@@ -88,16 +88,31 @@ def from_native(tensor: _native.Array) -> Array:
     return array if tensor.exclusive else array.copy()
 
 
-def feed_to_native(feed: Feed) -> list[tuple[str, _native.Array]] | PathLike:
+def _nested(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return [_nested(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _is_uneven(value: Any) -> bool:
+    """Whether these are rows of different lengths, which only a ragged or sparse feature takes."""
+    has_rows = isinstance(value, list | tuple) or getattr(getattr(value, "dtype", None), "kind", None) == "O"
+    if not has_rows or getattr(value, "ndim", 1) != 1:
+        return False
+    are_lists = all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0 for row in value)
+    return are_lists and len({len(row) for row in value}) > 1
+
+
+def feed_to_native(feed: Feed) -> list[tuple[str, object]] | PathLike:
     if isinstance(feed, str | os.PathLike):
         return feed
-    tensors = []
+    values: list[tuple[str, object]] = []
     for name, value in feed.items():
         try:
-            tensors.append((name, to_native(value)))
+            values.append((name, _nested(value) if _is_uneven(value) else to_native(value)))
         except Error as error:
             raise Error(f"input `{name}`: {error}", "feed") from None
-    return tensors
+    return values
 
 
 def named_from_native(tensors: Iterable[tuple[str, _native.Array]]) -> dict[str, Array]:
