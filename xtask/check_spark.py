@@ -54,12 +54,13 @@ def test_each_worker_loads_the_model_once_and_gives_tensorflows_scores(spark: An
         cache = tfport.spark._model.cache_info()
         yield pa.record_batch({"executor": [os.getppid()], "loads": [cache.misses], "hits": [cache.hits]})
 
-    workers = scored.mapInArrow(loads, "executor long, loads long, hits long").collect()
-    assert len({worker.executor for worker in workers}) == 2
+    # Spark keeps its workers, so a second job can ask them what the first one loaded.
+    workers = spark.range(8, numPartitions=8).mapInArrow(loads, "executor long, loads long, hits long").collect()
+    assert len({worker.executor for worker in workers if worker.loads}) == 2
     assert max(worker.loads for worker in workers) == 1 < max(worker.hits for worker in workers)
 
     for kind in ("parquet", "json"):
-        frame.write.partitionBy("genre").format(kind).save(str(tmp_path / kind))
+        frame.coalesce(2).write.partitionBy("genre").format(kind).save(str(tmp_path / kind))
         read = json.loads(command("run", MODELS / "ranker/model", "--feed", tmp_path / kind, "--keep", "row.id"))
         np.testing.assert_allclose(np.ravel(read["score"])[np.argsort(read["row.id"])], expected, atol=1e-6)
 

@@ -9,7 +9,7 @@ import functools
 import os
 import pickle
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,18 +65,15 @@ def score(
         raise Error(f"the result would have two columns called `{twice[0]}`; leave it out of `keep`")
     read = loaded._model.columns_read(frame.columns, pads_to_native(pad))
     pickled = pickle.dumps(loaded)
-    threads = _threads(frame)
 
-    def score_batches(batches: Iterator[Any]) -> Iterator[Any]:
-        _native.set_threads(threads)
-        for batch in batches:
-            answers = _model(pickled).run(batch, pad=pad)
-            columns = [batch[name] for name in kept] + [answers[field.name].cast(field.type) for field in outputs]
-            yield pa.RecordBatch.from_arrays(columns, names=kept + answers.schema.names)
+    def score_batch(batch: Any) -> Any:
+        answers = _model(pickled).run(batch, pad=pad)
+        columns = [batch[name] for name in kept] + [answers[field.name].cast(field.type) for field in outputs]
+        return pa.RecordBatch.from_arrays(columns, names=kept + [field.name for field in outputs])
 
     fields = [frame.schema[name] for name in kept]
     fields += [StructField(field.name, from_arrow_type(field.type)) for field in outputs]
-    return _select(frame, kept + read).mapInArrow(score_batches, StructType(fields))
+    return _map_batches(frame, kept + read, score_batch, StructType(fields))
 
 
 def documents(
@@ -93,15 +90,12 @@ def documents(
         job=uuid.uuid4(),
     )
     read = _manifest(package).document_columns(frame.columns)
-    threads = _threads(frame)
 
-    def encode_batches(batches: Iterator[Any]) -> Iterator[Any]:
-        _native.set_threads(threads)
-        for batch in batches:
-            updates = _manifest(package).documents(batch)
-            yield pa.RecordBatch.from_arrays([pa.array(updates, pa.string())], names=["value"])
+    def encode_batch(batch: Any) -> Any:
+        updates = _manifest(package).documents(batch)
+        return pa.RecordBatch.from_arrays([pa.array(updates, pa.string())], names=["value"])
 
-    return _select(frame, read).mapInArrow(encode_batches, "value string")
+    return _map_batches(frame, read, encode_batch, "value string")
 
 
 @functools.lru_cache(maxsize=4)
@@ -120,11 +114,20 @@ def _type(dtype: str, depth: int) -> Any:
     return pa.list_(_type(dtype, depth - 1)) if depth else pa.type_for_alias(_WIDER.get(dtype, dtype))
 
 
-def _threads(frame: DataFrame) -> int:
-    """Spark runs a worker for each task, so a model gets only the task's cores."""
-    return int(frame.sparkSession.conf.get("spark.task.cpus", "1") or 1)
+def _map_batches(
+    frame: DataFrame, names: list[str], compute: Callable[[Any], Any], schema: StructType | str
+) -> DataFrame:
+    """Calls `compute` on each Arrow batch. Only the named columns are read and sent to Python."""
+    names = list(dict.fromkeys(names))
+    # Spark runs a worker for each task, so a model gets only the task's cores.
+    threads = int(frame.sparkSession.conf.get("spark.task.cpus", "1") or 1)
 
+    def compute_all(batches: Iterator[Any]) -> Iterator[Any]:
+        _native.set_threads(threads)
+        for batch in batches:
+            yield compute(pa.RecordBatch.from_arrays(batch.columns, names=names))
 
-def _select(frame: DataFrame, names: list[str]) -> DataFrame:
-    """Only these columns are read and sent to Python. A dot in a name would mean a field of a struct."""
-    return frame.select(*("`" + name.replace("`", "``") + "`" for name in dict.fromkeys(names)))
+    # Spark takes a dot in a name for a field of a struct, and `mapInArrow` does not quote names. So they go by number.
+    chosen = frame.select(*("`" + name.replace("`", "``") + "`" for name in names))
+    numbered = chosen.toDF(*(f"column{number}" for number in range(len(names))))
+    return numbered.mapInArrow(compute_all, schema)
