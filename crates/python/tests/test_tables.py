@@ -55,6 +55,11 @@ def test_uneven_lists_feed_parsed_features_from_a_dict_and_from_arrow():
     scores = model.run(rows)["score"].ravel()
     assert scores[0] == pytest.approx(recorded[0])
     np.testing.assert_array_equal(model.run(pa.table(rows))["score"], scores)
+    # This is how pandas holds lists.
+    columns = {name: np.fromiter(values, object) for name, values in rows.items()}
+    np.testing.assert_array_equal(model.run(columns)["score"].ravel(), scores)
+    with pytest.raises(tfport.Error, match="input `seen`.*NoneType"):
+        model.run(rows | {"seen": [[0, None], []]})
 
 
 @pytest.mark.parametrize("codec", ["snappy", "gzip", "zstd", "lz4"])

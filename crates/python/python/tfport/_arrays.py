@@ -89,18 +89,25 @@ def from_native(tensor: _native.Array) -> Array:
 
 
 def _nested(value: Any) -> Any:
+    """Plain lists, numbers and strings."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return [_nested(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_nested(item) for item in value]
+    if not isinstance(value, int | float | str | bytes):
+        raise Error(f"expected numbers or strings in the lists, but there is a {type(value).__name__}")
+    return value
 
 
-def _is_uneven(value: Any) -> bool:
-    """Whether these are rows of different lengths, which only a ragged or sparse feature takes."""
-    has_rows = isinstance(value, list | tuple) or getattr(getattr(value, "dtype", None), "kind", None) == "O"
-    if not has_rows or getattr(value, "ndim", 1) != 1:
+def _is_nested(value: Any) -> bool:
+    """Whether NumPy makes no plain array of these rows: they differ in length, or are lists in a column of objects."""
+    holds_objects = getattr(getattr(value, "dtype", None), "kind", None) == "O" and value.ndim == 1
+    if not (holds_objects or isinstance(value, list | tuple)):
         return False
-    are_lists = all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0 for row in value)
-    return are_lists and len({len(row) for row in value}) > 1
+    if not all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0 for row in value):
+        return False
+    lengths = {len(row) for row in value}
+    return len(lengths) > (0 if holds_objects else 1)
 
 
 def feed_to_native(feed: Feed) -> list[tuple[str, object]] | PathLike:
@@ -109,7 +116,7 @@ def feed_to_native(feed: Feed) -> list[tuple[str, object]] | PathLike:
     values: list[tuple[str, object]] = []
     for name, value in feed.items():
         try:
-            values.append((name, _nested(value) if _is_uneven(value) else to_native(value)))
+            values.append((name, _nested(value) if _is_nested(value) else to_native(value)))
         except Error as error:
             raise Error(f"input `{name}`: {error}", "feed") from None
     return values
