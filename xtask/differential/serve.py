@@ -13,6 +13,7 @@ from functools import cache
 from typing import Any
 
 import rules
+import stacks
 from answer import answer
 from generate import generate
 from program import UNBUILDABLE, Program
@@ -31,9 +32,16 @@ def respond(request: dict[str, Any]) -> Any:
     """`request` is a `Request` of tensorflow.rs."""
     [(verb, given)] = request.items()
     if verb == "generate":
-        chosen = [rule for family in given["families"] for rule in read_rules(family)]
+        families = given["families"]
+        if families[given["seed"] % len(families)] == stacks.FAMILY:
+            return stacks.answer(stacks.generate(given["seed"], given["feeds"]))
+        chosen = [rule for family in families if family != stacks.FAMILY for rule in read_rules(family)]
         return answer(generate(given["seed"], chosen, given["feeds"]))
     program = Program.from_json(given)
+    if stacks.is_stack(program):
+        if verb == "shrink":
+            return [asdict(candidate) for candidate in stacks.smaller(program)]
+        return stacks.answer(program) if verb == "answer" else stacks.slack(program)
     if verb == "answer":
         try:
             return answer(program)

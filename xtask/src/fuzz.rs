@@ -12,8 +12,19 @@ const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-leve
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares --cfg fuzzing -Cdebug-assertions";
 
-const TARGETS: [&str; 10] =
-    ["text", "checkpoint", "tfrecord", "example", "import", "csv", "proto", "table_files", "forest", "tokenizer"];
+const TARGETS: [&str; 11] = [
+    "text",
+    "checkpoint",
+    "tfrecord",
+    "example",
+    "import",
+    "csv",
+    "proto",
+    "table_files",
+    "forest",
+    "tokenizer",
+    "keras",
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {

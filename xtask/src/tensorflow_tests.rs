@@ -6,6 +6,8 @@ use anyhow::Result;
 
 use crate::{python_tests, shell};
 
+pub const KERAS_2: &str = "tf-keras==2.22.0";
+
 /// Models in testdata/models that need a cut, and their signatures.
 const CASES: [(&str, &str); 2] = [("hashed", "serving_default"), ("bags", "examples")];
 
@@ -38,7 +40,7 @@ pub fn run() -> Result<()> {
 
 /// Tests the Python package on Keras models and functions in memory.
 fn live_models() -> Result<()> {
-    let packages = [&python_tests::TOOLS[..], &["tf-keras==2.22.0", "onnxruntime==1.32.0"]].concat();
+    let packages = [&python_tests::TOOLS[..], &[KERAS_2, "onnxruntime==1.32.0"]].concat();
     python_tests::build_and_test(&python_with(&packages)?, "xtask/check_live_models.py")
 }
 

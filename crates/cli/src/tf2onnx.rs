@@ -11,11 +11,6 @@ const LOGGING: &str =
     "leave it out: an error names its node, `tfport inspect` shows the model, and TFPORT_LOG=debug each rewrite";
 
 const ADVICE: &[(&str, &str)] = &[
-    (
-        "--keras",
-        "export a SavedModel with `keras.models.load_model(path, compile=False).export(\"saved_model\")`, \
-         or give the loaded model to `tfport.convert` in Python",
-    ),
     ("--tflite", FROM_THE_SAVED_MODEL),
     ("--tfjs", FROM_THE_SAVED_MODEL),
     ("--dequantize", "it is for TFLite files; convert the SavedModel that the file was made from"),

@@ -24,7 +24,7 @@ use tfport_ir::{Diagnostic, ErrorKind, Result};
 pub use checkpoint::Checkpoint;
 pub use compression::Compression;
 pub use foreign::{refuse_foreign, refuse_pointer, refuse_pointer_at};
-pub use literal::{constant, dtype};
+pub use literal::{constant, dtype, type_number};
 pub use open::OpenFiles;
 
 /// The folder that holds `file`, which is `.` for a bare name.

@@ -28,6 +28,12 @@ pub fn dtype(number: i32) -> Result<DType> {
     })
 }
 
+/// The lowest of TensorFlow's numbers for this type, which is never a quantised or a reference one.
+pub fn type_number(wanted: DType) -> i32 {
+    let quantised = |number: &i32| matches!(number, 11..=13 | 15 | 16);
+    (1..32).filter(|number| !quantised(number)).find(|&number| dtype(number) == Ok(wanted)).unwrap_or(0)
+}
+
 /// The sizes of a stored tensor, all of which must be known.
 pub(super) fn sizes(shape: Option<&TensorShapeProto>) -> Result<Vec<usize>> {
     let dims = shape.map_or(&[][..], |shape| &shape.dim);

@@ -27,7 +27,7 @@ pub(crate) struct Loaded {
 }
 
 impl Model {
-    /// Loads the default signature of a SavedModel, a GraphDef, a checkpoint or a channel spec.
+    /// Loads the default signature of a SavedModel, a Keras file, a GraphDef, a checkpoint or a channel spec.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Options::new())
     }

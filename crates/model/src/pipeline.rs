@@ -23,6 +23,9 @@ fn open_source(path: &Path, options: &Options) -> Result<Box<dyn Source>> {
     if ChannelSpec::recognises(path) {
         return Ok(Box::new(ChannelSpec::open(path)?));
     }
+    if let Some(file) = tfport_parser::keras::open(path, Arc::new(Folder::new(options.limits)))? {
+        return Ok(Box::new(file));
+    }
     let mut file = tfport_parser::files::open(path, options.tags.as_deref())?;
     if let Some(signature) = &options.signature {
         file.offer_concrete_function(signature)?;

@@ -11,6 +11,7 @@ use tfport_source::{Declared, Description, Identity, Import, Outline, ParsedFeat
 use crate::files::{Kind, ModelFile};
 use crate::import::Importer;
 use crate::interface;
+use crate::keras::order_as_written;
 use crate::saved_functions::order_as_called;
 
 impl ModelFile {
@@ -27,6 +28,7 @@ impl Source for ModelFile {
                 Kind::SavedModel => "SavedModel",
                 Kind::GraphDef => "GraphDef",
                 Kind::Checkpoint => "checkpoint",
+                Kind::Keras => "Keras model",
             },
             saved_by: version.filter(|version| !version.is_empty()),
             tag_sets: self.tag_sets.clone(),
@@ -45,7 +47,8 @@ impl Source for ModelFile {
 
     fn signatures(&self) -> Vec<Signature> {
         let mut signatures = interface::signatures(&self.meta);
-        signatures.iter_mut().for_each(|signature| order_as_called(self.graph(), signature));
+        let order = if self.kind == Kind::Keras { order_as_written } else { order_as_called };
+        signatures.iter_mut().for_each(|signature| order(self.graph(), signature));
         signatures
     }
 

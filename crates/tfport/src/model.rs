@@ -13,7 +13,7 @@ use crate::{
 pub struct Model(tfport_model::Model);
 
 impl Model {
-    /// Loads the default signature of a SavedModel, a GraphDef, a checkpoint or a channel spec.
+    /// Loads the default signature of a SavedModel, a Keras file, a GraphDef, a checkpoint or a channel spec.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         tfport_model::Model::load(path).map(Self)
     }

@@ -54,7 +54,7 @@ pub enum Answer {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Case {
     pub program: Program,
-    /// A GraphDef, in base 64.
+    /// A GraphDef or a Keras file, in base 64.
     graph: String,
     /// The graph's ops, without those that every graph has.
     pub ops: Vec<String>,

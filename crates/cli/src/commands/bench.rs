@@ -22,7 +22,7 @@ const LISTED_STEPS: usize = 25;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tfport bench ranker/ --feed request.json --profile")]
 pub struct Args {
-    /// A SavedModel, a GraphDef, a checkpoint or a channel spec
+    /// A SavedModel, a Keras file, a GraphDef, a checkpoint or a channel spec
     model: PathBuf,
     #[command(flatten)]
     feed: FeedFiles,

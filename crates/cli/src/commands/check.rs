@@ -14,7 +14,7 @@ use crate::{Outcome, progress, terminal};
 #[command(after_help = "Example:\n  tfport check ranker/ --to onnx --weights")]
 #[command(mut_arg("cut", |cut| cut.requires("to")))]
 pub struct Args {
-    /// A SavedModel, a GraphDef, a checkpoint or a channel spec
+    /// A SavedModel, a Keras file, a GraphDef, a checkpoint or a channel spec
     model: PathBuf,
     /// Also reports what stops a conversion to this target, with the flags of `convert`
     #[arg(long, value_name = "TARGET", value_parser = destination())]

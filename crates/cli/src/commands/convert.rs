@@ -19,11 +19,11 @@ const NAMED: [Destination; 2] = [Destination::Triton, Destination::Vespa];
 #[command(mut_arg("name", |name| name.required_if_eq_any(NAMED.map(|to| ("to", to.name())))))]
 #[command(mut_arg("schema", |schema| schema.required_if_eq("to", Destination::Vespa.name())))]
 pub struct Args {
-    /// A SavedModel, a GraphDef, a checkpoint or a channel spec
+    /// A SavedModel, a Keras file, a GraphDef, a checkpoint or a channel spec
     #[arg(required_unless_present = "saved_model", conflicts_with = "saved_model")]
     model: Option<PathBuf>,
     /// MODEL, as tf2onnx spells it
-    #[arg(long, aliases = ["graphdef", "input", "checkpoint"], hide = true)]
+    #[arg(long, aliases = ["graphdef", "input", "checkpoint", "keras"], hide = true)]
     saved_model: Option<PathBuf>,
     /// The target [default: onnx, if the output ends in .onnx]
     #[arg(long, value_name = "TARGET", value_parser = destination())]

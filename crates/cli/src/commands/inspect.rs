@@ -20,7 +20,7 @@ const LISTED: usize = 10;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tfport inspect ranker/ --graph ranker.svg")]
 pub struct Args {
-    /// A SavedModel, a GraphDef, a checkpoint or a channel spec
+    /// A SavedModel, a Keras file, a GraphDef, a checkpoint or a channel spec
     model: PathBuf,
     /// Also draws the model, layer by layer, as .svg or .dot
     #[arg(long, value_name = "FILE")]

@@ -11,7 +11,7 @@ use crate::{Outcome, progress};
   tfport run ranker/ --feed request.json -o scores.npz
   tfport run ranker/ --feed 'logs/*.parquet' --keep query,item -o scores.parquet")]
 pub struct Args {
-    /// A SavedModel, a GraphDef, a checkpoint or a channel spec
+    /// A SavedModel, a Keras file, a GraphDef, a checkpoint or a channel spec
     model: PathBuf,
     #[command(flatten)]
     feed: FeedFiles,

@@ -7,7 +7,7 @@ use crate::{Outcome, progress};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tfport sample ranker/ --batch 32 -o feed.npz")]
 pub struct Args {
-    /// A SavedModel, a GraphDef, a checkpoint or a channel spec
+    /// A SavedModel, a Keras file, a GraphDef, a checkpoint or a channel spec
     model: PathBuf,
     /// Where to write the feed: .npz, .json, .jsonl or .yaml [default: JSON on stdout]
     #[arg(short, long, value_name = "FILE")]

@@ -67,7 +67,7 @@ fn ports_are_renamed_in_order_or_by_name() {
 
 #[test]
 fn every_other_flag_of_tf2onnx_gets_advice() {
-    let flags = "--keras --tflite --tfjs --ignore_default --use_default --use-graph-names --dequantize --custom-ops \
+    let flags = "--tflite --tfjs --ignore_default --use_default --use-graph-names --dequantize --custom-ops \
         --extra_opset --load_op_libraries --target --continue_on_error --verbose -v --debug --output_frozen_graph";
     for flag in flags.split_whitespace() {
         let outcome = Shell::new().run(&format!("convert {flag} x --output m.onnx"));

@@ -72,10 +72,6 @@ fn the_flags_of_a_conversion_lead_out() {
 }
 
 #[test]
-fn the_advice_for_a_keras_file_suits_its_version() {
-    let shell = Shell::new();
-    for (key, package) in [("batch_input_shape", "tf_keras"), ("batch_shape", "keras")] {
-        shell.write("m.keras", &format!("PK\u{3}\u{4} config.json {{\"{key}\": [null, 3]}}"));
-        shell.fails("check m.keras", &format!("`import {package}; {package}.models.load_model("));
-    }
+fn a_keras_file_needs_no_way_out() {
+    Shell::new().succeeds("convert --keras @../keras/nesting_2.h5 --output m.onnx");
 }

@@ -9,7 +9,8 @@ use tfport_ir::{Diagnostic, ErrorKind, Result};
 use tfport_proto::tensorflow::CheckpointState;
 use tfport_proto::text;
 
-const KINDS: &str = "give a SavedModel's folder, a GraphDef (.pb or .pbtxt), or a checkpoint's .meta file";
+const KINDS: &str =
+    "give a SavedModel's folder, a Keras file, a GraphDef (.pb or .pbtxt), or a checkpoint's .meta file";
 
 pub(super) struct Located {
     pub graph: PathBuf,

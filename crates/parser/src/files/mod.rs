@@ -27,6 +27,8 @@ pub enum Kind {
     GraphDef,
     /// A `.meta` file, with the checkpoint beside it.
     Checkpoint,
+    /// A `.keras` or `.h5` file, whose layers have been said in TensorFlow's ops.
+    Keras,
 }
 
 /// A model's graph, and where the rest of it lies.
@@ -64,7 +66,7 @@ pub fn open(path: &Path, tags: Option<&[String]>) -> Result<ModelFile> {
     refuse_foreign(&path, &bytes)?;
     let kind = kind_of(&path, &bytes);
     let (mut meta, checkpoint, tag_sets) = match kind {
-        Kind::GraphDef => {
+        Kind::GraphDef | Kind::Keras => {
             let graph: GraphDef = decode(&path, bytes, "GraphDef")?;
             (MetaGraphDef { graph_def: Some(graph), ..MetaGraphDef::default() }, None, Vec::new())
         }

@@ -97,11 +97,9 @@ fn a_file_that_is_swapped_during_loading_is_noticed() {
 #[test]
 fn other_kinds_of_file_are_named() {
     let folder = tempfile::tempdir().unwrap();
-    let kinds: [(&[u8], &str); 8] = [
+    let kinds: [(&[u8], &str); 6] = [
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1", "LFS"),
-        (b"\x89HDF\r\n\x1a\n", "HDF5"),
-        (b"PK\x03\x04 metadata.json", "Keras"),
         (b"\x1f\x8b", "archive"),
         (b"\x1c\0\0\0TFL3", "Lite"),
         (b"\x08\x08\x3a", "ONNX"),

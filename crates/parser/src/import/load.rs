@@ -35,7 +35,7 @@ impl<'m> Importer<'m> {
         let graph = file.graph();
         let asset_folders = match (assets, &file.folder, file.kind) {
             (Some(folder), ..) => vec![folder.to_owned()],
-            (None, None, _) => Vec::new(),
+            (None, None, _) | (None, _, Kind::Keras) => Vec::new(),
             (None, Some(folder), Kind::SavedModel) => vec![folder.join("assets")],
             (None, Some(folder), Kind::GraphDef | Kind::Checkpoint) => vec![folder.clone(), folder.join("assets")],
         };
@@ -53,7 +53,7 @@ impl<'m> Importer<'m> {
                     None => importer.run_collected_initialisers()?,
                 }
             }
-            Kind::GraphDef | Kind::Checkpoint => importer.run_table_initialisers(graph)?,
+            Kind::GraphDef | Kind::Checkpoint | Kind::Keras => importer.run_table_initialisers(graph)?,
         }
         importer.world.loading = false;
         Ok(importer)

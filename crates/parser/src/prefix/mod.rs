@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tfport_files::type_number;
 use tfport_ir::{Diagnostic, Input, Interface, Label, Op, Result, Table, bail};
 use tfport_proto::Message;
 use tfport_proto::tensorflow::attr_value::Value as Attr;
@@ -141,7 +142,7 @@ impl Writer<'_, '_> {
         let flat = &mut self.importer.flat;
         let (name, def, edges) = (flat.node(id).name.to_string(), flat.node(id).def, flat.edges(id)?);
         let mut attr = def.attr.clone();
-        attr.retain(|key, _| !key.starts_with('_'));
+        attr.retain(|key, _| !key.starts_with('_') || key == WAS_VARIABLE);
         let op = crate::lower::plain_spelling(&def.op);
         if op != def.op {
             attr.remove("init_size");
@@ -286,12 +287,6 @@ fn functions_of(nodes: &[NodeDef], original: &GraphDef) -> Vec<FunctionDef> {
 fn node<const N: usize>(name: &str, op: &str, inputs: &[&str], attrs: [(&str, Attr); N]) -> NodeDef {
     let attr = attrs.into_iter().map(|(key, value)| (key.into(), AttrValue { value: Some(value) })).collect();
     NodeDef { name: name.into(), op: op.into(), input: inputs.iter().map(|&input| input.into()).collect(), attr }
-}
-
-/// The lowest of TensorFlow's numbers for this type, which is never a quantised or a reference one.
-fn type_number(dtype: DType) -> i32 {
-    let quantised = |number: &i32| matches!(number, 11..=13 | 15 | 16);
-    (1..32).filter(|number| !quantised(number)).find(|&number| tfport_files::dtype(number) == Ok(dtype)).unwrap_or(0)
 }
 
 fn type_attr(dtype: DType) -> Attr {

@@ -98,7 +98,7 @@ class Model:
 
 
 def load(path: Source, *, input_signature: Sequence[Any] | None = None, **options: Unpack[ModelOptions]) -> Model:
-    """Loads a SavedModel, a GraphDef, a checkpoint or a channel spec, or a live Keras model or `tf.function`.
+    """Loads a SavedModel, Keras file, GraphDef, checkpoint or channel spec, or a live Keras model or `tf.function`.
 
     `input_signature` has the specs of the arguments, for a live model that does not state them.
     """

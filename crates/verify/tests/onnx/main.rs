@@ -3,6 +3,7 @@
 mod fixtures;
 #[path = "../random/generator.rs"]
 mod generator;
+mod keras;
 #[path = "../random/primitives.rs"]
 mod primitives;
 mod random;
