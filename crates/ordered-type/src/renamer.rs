@@ -74,6 +74,11 @@ impl Renamer {
         }
     }
 
+    /// Requires that `first` sorts before `second`. The orders that are required must have no cycle.
+    pub fn require_order(&mut self, first: Axis, second: Axis) {
+        self.later[first.0].push(second.0);
+    }
+
     /// Asks that `first` sorts before `second`, where that costs no `rename`. Earlier preferences win.
     pub fn prefer_order(&mut self, first: Axis, second: Axis) {
         self.preferences.push((first.0, second.0));

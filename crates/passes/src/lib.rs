@@ -12,8 +12,10 @@ pub mod recurrent;
 mod trim;
 pub mod unbatch;
 mod unread_state;
+mod unroll;
 
 pub use fourier::spell_out_fourier;
 pub use fuse::{fold_symmetry, fuse};
 pub use lift::lift;
 pub use trim::{Unused, settle_inputs};
+pub use unroll::{Unrolling, unroll};

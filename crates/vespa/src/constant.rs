@@ -25,6 +25,8 @@ pub(crate) struct Data {
     /// All the cells, or with `keys`, rows of them.
     pub values: Constant,
     pub keys: Option<Keys>,
+    /// Whether floats are stored as bfloat16.
+    pub is_narrow: bool,
 }
 
 /// The labels of a mapped constant, and the row of values that each stands for.
@@ -50,11 +52,26 @@ pub(crate) fn cell_type(dtype: DType) -> CellType {
 }
 
 impl Data {
+    pub fn dense(values: Constant) -> Self {
+        Self { values, keys: None, is_narrow: false }
+    }
+
+    pub fn keyed(values: Constant, keys: Keys) -> Self {
+        Self { keys: Some(keys), ..Self::dense(values) }
+    }
+
+    /// Whether every row has its own number as a label.
+    pub fn is_numbered(&self) -> bool {
+        let Some(keys) = self.keys.as_ref().filter(|keys| keys.labels.rank() == 1) else { return false };
+        let labels = keys.labels.as_slice::<i64>().unwrap_or_default();
+        labels.iter().zip(keys.rows.iter()).filter(|(label, row)| **label == **row as i64).count() == self.values.shape()[0]
+    }
+
     /// A mapped vector whose only cell is 1.
     pub fn one_label() -> Self {
-        static ONE: LazyLock<Data> = LazyLock::new(|| Data {
-            values: Tensor::vector(vec![1f32]).into(),
-            keys: Some(Keys { labels: Tensor::vector(vec![0i64]).into(), rows: [0].into() }),
+        static ONE: LazyLock<Data> = LazyLock::new(|| {
+            let keys = Keys { labels: Tensor::vector(vec![0i64]).into(), rows: [0].into() };
+            Data::keyed(Tensor::vector(vec![1f32]).into(), keys)
         });
         ONE.clone()
     }
@@ -72,7 +89,7 @@ impl Data {
     }
 
     pub fn cell_type(&self) -> CellType {
-        cell_type(self.values.dtype())
+        if self.is_narrow { CellType::BFloat16 } else { cell_type(self.values.dtype()) }
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -80,16 +97,25 @@ impl Data {
             (Some(a), Some(b)) => a.rows == b.rows && (Arc::ptr_eq(&a.labels, &b.labels) || a.labels == b.labels),
             (a, b) => a.is_none() && b.is_none(),
         };
-        self.values == other.values && same_keys()
+        let same_cells = || self.values.reshape(other.values.shape()).is_ok_and(|values| values == other.values);
+        self.is_narrow == other.is_narrow && self.values.shape().first() == other.values.shape().first() && same_cells() && same_keys()
     }
 
     /// About how large the binary file is.
     pub fn byte_len(&self) -> u64 {
-        let width = if self.cell_type() == CellType::Float { 4 } else { 8 };
+        let width = self.stored_type().width().expect("a cell is a number");
         let Some(keys) = &self.keys else { return (self.values.len() * width) as u64 };
         let labels =
             keys.labels.as_strings().map_or(keys.labels.len() * 12, |strings| strings.byte_len() + strings.len());
         (labels + keys.rows.len() * self.row_len() * width) as u64
+    }
+
+    fn stored_type(&self) -> DType {
+        match self.cell_type() {
+            CellType::Double => DType::F64,
+            CellType::BFloat16 => DType::BF16,
+            _ => DType::F32,
+        }
     }
 
     fn row_len(&self) -> usize {
@@ -98,8 +124,8 @@ impl Data {
 
     /// `count` values from `start` on, in the cell type.
     fn cells(&self, start: usize, count: usize) -> io::Result<Tensor> {
-        let (dtype, wanted) =
-            (self.values.dtype(), if self.cell_type() == CellType::Float { DType::F32 } else { DType::F64 });
+        let dtype = self.values.dtype();
+        let wanted = self.stored_type();
         let whole = || self.values.load();
         let part = || Tensor::filled(dtype, &[count], |out| self.values.read(start, out));
         let cells = if count == self.values.len() { whole() } else { part() };
@@ -192,8 +218,10 @@ impl Writer<'_> {
 
     /// Tag 7 serves sparse tensors too: under their own tag, Java fails on an empty label.
     fn binary(&mut self) -> io::Result<()> {
-        let (keys, is_float) = (self.file.data.keys.as_ref(), self.file.data.cell_type() == CellType::Float);
-        self.out.write_all(&[if keys.is_some() { 7 } else { 6 }, is_float.into()])?;
+        let keys = self.file.data.keys.as_ref();
+        let stored = self.file.data.stored_type();
+        let cell_tag = [DType::F64, DType::F32, DType::BF16].iter().position(|&dtype| dtype == stored).unwrap_or(0);
+        self.out.write_all(&[if keys.is_some() { 7 } else { 6 }, cell_tag as u8])?;
         for ty in keys.map(|_| self.mapped.sorted()).into_iter().chain([self.block.sorted()]) {
             self.count(ty.rank())?;
             for dimension in ty.dimensions() {
@@ -204,7 +232,11 @@ impl Writer<'_> {
         keys.map_or(Ok(()), |keys| self.count(keys.rows.len() + keys.aliases().count()))?;
         self.blocks(|file, _, labels, cells| {
             labels.iter().try_for_each(|label| file.text(label))?;
-            if is_float { file.big_endian::<4>(cells) } else { file.big_endian::<8>(cells) }
+            match stored {
+                DType::BF16 => file.big_endian::<2>(cells),
+                DType::F32 => file.big_endian::<4>(cells),
+                _ => file.big_endian::<8>(cells),
+            }
         })
     }
 
@@ -264,7 +296,7 @@ impl Writer<'_> {
         let Some((size, inner)) = sizes.split_first() else {
             return match cells[0] {
                 cell if !cell.is_finite() => write!(self.out, "\"{}\"", cell.to_string().to_lowercase()),
-                cell if self.file.data.cell_type() == CellType::Float => write!(self.out, "{:?}", cell as f32),
+                cell if self.file.data.cell_type() != CellType::Double => write!(self.out, "{:?}", cell as f32),
                 cell => write!(self.out, "{cell:?}"),
             };
         };
@@ -281,7 +313,7 @@ mod tests {
     use super::*;
 
     fn keyed(labels: Tensor, values: Tensor) -> Data {
-        Data { values: values.into(), keys: Some(Keys { labels: labels.into(), rows: [0].into() }) }
+        Data::keyed(values.into(), Keys { labels: labels.into(), rows: [0].into() })
     }
 
     #[test]

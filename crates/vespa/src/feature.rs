@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tfport_ir::{Diagnostic, Result, ensure};
-use tfport_ordered_type::OrderedType;
-use tfport_tensor::Tensor;
+use tfport_ordered_type::{CellType, OrderedType};
+use tfport_tensor::{DType, Tensor};
 
 use crate::label::{label, quoted};
+use crate::step::Step;
 
 /// What the cells of a feature say about a tensor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -40,6 +41,9 @@ pub struct Encoding {
     /// The least and the greatest integer with which the profile's arithmetic is exact.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<[i64; 2]>,
+    /// What is done to each element, in turn, before it becomes a label.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
     /// Whether a tensor of zeros starts with -0, by which the profile tells it from a field that is unset.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub marks_zeros: bool,
@@ -86,6 +90,17 @@ impl Encoder {
         self.encoding.marks_zeros && cells.next() == Some(0.0) && cells.all(|cell| cell.abs() < 1e-18)
     }
 
+    /// The example as the feature holds it.
+    fn prepared(&self, example: &Tensor) -> Result<Tensor> {
+        self.check_limits(example)?;
+        if self.ty.cell_type() == CellType::BFloat16 {
+            // Vespa would cut the lower half of a float off, and not round it.
+            let rounded = Tensor::from_f64s(DType::BF16, example.shape(), &example.to_f64s()?)?;
+            return Ok(Tensor::from_f64s(DType::F32, example.shape(), &rounded.to_f64s()?)?);
+        }
+        self.encoding.steps.iter().try_fold(example.clone(), |x, step| step.apply(&x))
+    }
+
     fn check_limits(&self, example: &Tensor) -> Result<()> {
         let Some([low, high]) = self.encoding.limits else { return Ok(()) };
         let Some(at) = example.to_f64s()?.iter().position(|&number| number < low as f64 || number > high as f64) else {
@@ -120,7 +135,7 @@ impl Encoder {
 
     /// The value in Vespa's literal form, as a query takes it.
     pub fn literal(&self, example: &Tensor) -> Result<String> {
-        self.check_limits(example)?;
+        let example = &self.prepared(example)?;
         if self.is_dense() {
             let cells = self.dense(example)?.into_iter().map(literal_number).join(",");
             return Ok(if self.ty.rank() == 0 { cells } else { format!("{}:[{cells}]", self.ty.sorted()) });
@@ -134,9 +149,15 @@ impl Encoder {
         Ok(format!("{}:{{{}}}", self.ty.sorted(), cells.format(",")))
     }
 
+    /// The cells of a dense value, in Vespa's order.
+    pub fn numbers(&self, example: &Tensor) -> Result<Vec<f64>> {
+        ensure!(self.is_dense(), "{} is not dense", self.ty);
+        self.dense(&self.prepared(example)?)
+    }
+
     /// Appends the value as JSON, as a document's field takes it. One label stands for itself.
     pub fn write_field(&self, example: &Tensor, out: &mut Vec<u8>) -> Result<()> {
-        self.check_limits(example)?;
+        let example = &self.prepared(example)?;
         let is_plain = self.encoding.form != Form::Bag && self.encoding.dimensions.iter().all(Option::is_none);
         if is_plain && !example.dtype().is_float() && example.len() == 1 {
             let text = label(example, 0);
@@ -191,7 +212,7 @@ mod tests {
     fn vector(limits: Option<[i64; 2]>, marks_zeros: bool) -> Encoder {
         let dimensions = vec![Some("d0".into())];
         let vespa_type = "tensor(d0[2])".into();
-        Encoding { form: Form::Numbers, vespa_type, dimensions, labels: None, limits, marks_zeros }.encoder().unwrap()
+        Encoding { form: Form::Numbers, vespa_type, dimensions, labels: None, limits, steps: Vec::new(), marks_zeros }.encoder().unwrap()
     }
 
     #[test]

@@ -12,6 +12,7 @@ pub mod label;
 mod lower;
 mod plan;
 mod profile;
+mod step;
 
 use tfport_ir::facts::ranges::Range;
 use tfport_ir::{Diagnostic, Fold, Graph, NodeId, Op, Result, Value};
@@ -19,7 +20,8 @@ use tfport_passes::partition::Partition;
 
 pub use constant::{ConstantFile, ConstantFormat};
 pub use feature::{Encoder, Encoding, Form};
-pub use profile::{Function, Input, Profile, argument_of, identifier};
+pub use profile::{Cost, Function, Input, Profile, TYPICAL_LIST, argument_of, identifier};
+pub use step::Step;
 
 /// How a profile is written.
 #[derive(Debug, Clone, Default)]
@@ -29,6 +31,14 @@ pub struct Options {
     pub format: ConstantFormat,
     /// The Vespa expression for some of the values that Vespa is given. The others are query inputs.
     pub bindings: Vec<(Value, String)>,
+    /// For those of them whose field is an array or a weighted set already, its type.
+    pub collections: Vec<(Value, String)>,
+    /// Inputs that are vectors which tfport stores.
+    pub vectors: Vec<Value>,
+    /// Whether tables and stored vectors have cells of bfloat16.
+    pub bfloat16: bool,
+    /// The output, by its number, that documents are ranked by. It is one number.
+    pub first_phase: Option<usize>,
     /// With this, the graph's outputs feed an ONNX model, whose outputs are the profile's.
     pub onnx: Option<OnnxModel>,
 }
@@ -74,14 +84,30 @@ impl RawIds {
 }
 
 /// The nodes that Vespa cannot express, though it has their operands. It is given the results of the first part.
-pub fn unsupported(partition: &Partition<'_>, folder: &dyn Fold) -> Vec<(NodeId, Diagnostic)> {
-    lower::lower(partition, folder, &lower::Given::default()).failures
+pub fn unsupported(partition: &Partition<'_>, folder: &dyn Fold, options: &Options) -> Vec<(NodeId, Diagnostic)> {
+    lower::lower(partition, folder, &given(partition.graph(), options)).failures
 }
 
 /// The profile for a second part in which nothing is [`unsupported`]. No weights are read until its constants are written.
 pub fn emit(partition: &Partition<'_>, folder: &dyn Fold, options: &Options) -> Result<Profile> {
     let graph = partition.graph();
-    let mut given = lower::Given { feeds_onnx: options.onnx.is_some(), ..lower::Given::default() };
+    let lowered = lower::lower(partition, folder, &given(graph, options));
+    match Diagnostic::all(lowered.failures.iter().map(|(_, problem)| problem.clone())) {
+        Some(problems) => Err(problems),
+        None => profile::write(graph, &lowered, options),
+    }
+}
+
+fn given(graph: &Graph, options: &Options) -> lower::Given {
+    let limits = options.onnx.iter().flat_map(|model| &model.limits);
+    let mut given = lower::Given {
+        collections: options.collections.iter().map(|(value, _)| *value).collect(),
+        vectors: options.vectors.clone(),
+        bfloat16: options.bfloat16,
+        limits: limits.map(|&(input, limit)| (graph.inputs()[input].1, limit)).collect(),
+        feeds_onnx: options.onnx.is_some(),
+        ..lower::Given::default()
+    };
     for (value, expression) in &options.bindings {
         if argument_of("attribute", expression).is_some() {
             given.fields.push(*value);
@@ -89,11 +115,5 @@ pub fn emit(partition: &Partition<'_>, folder: &dyn Fold, options: &Options) -> 
             given.expressions.push(*value);
         }
     }
-    let limits = options.onnx.iter().flat_map(|model| &model.limits);
-    given.limits = limits.map(|&(input, limit)| (graph.inputs()[input].1, limit)).collect();
-    let lowered = lower::lower(partition, folder, &given);
-    match Diagnostic::all(lowered.failures.iter().map(|(_, problem)| problem.clone())) {
-        Some(problems) => Err(problems),
-        None => profile::write(graph, &lowered, options),
-    }
+    given
 }

@@ -141,7 +141,7 @@ impl<'a> Division<'a> {
         loop {
             // What a node outside needs is computed there too, so that entries are numbered alike on both sides.
             let partition = Partition::up_to(graph, roots.iter().copied());
-            let refused = tfport_vespa::unsupported(&partition, folder);
+            let refused = tfport_vespa::unsupported(&partition, folder, &tfport_vespa::Options { bindings: bindings.clone(), ..Default::default() });
             if refused.is_empty() {
                 return needs_cut.map_or(Ok(Self { partition, bindings, rule }), Err);
             }
@@ -175,7 +175,7 @@ impl<'a> Division<'a> {
     ) -> Result<Profile> {
         let format = if options.json_constants { ConstantFormat::Json } else { ConstantFormat::Binary };
         let mut emitter =
-            tfport_vespa::Options { name: options.name.clone(), format, bindings: self.bindings.clone(), onnx };
+            tfport_vespa::Options { name: options.name.clone(), format, bindings: self.bindings.clone(), onnx, ..Default::default() };
         let profile = tfport_vespa::emit(&self.partition, folder, &emitter)?;
         let is_stored =
             |value: &Value| self.rule.is_of_document(value.node) && super::computed(self.rule.graph, *value).is_some();

@@ -167,7 +167,13 @@ fn split(inputs: &IndexMap<String, Entry>, given: &Outputs, take: &mut dyn FnMut
     let mut owners = IndexMap::new();
     for (name, entry) in inputs {
         if let Some(rows @ (Rows::Splits | Rows::Lengths | Rows::Indices)) = &entry.vespa.rows {
-            owners.insert(name, (rows, entries(name, rows, given.get(name)?, count)?));
+            let mut own = entries(name, rows, given.get(name)?, count)?;
+            if entry.vespa.sorted && *rows == Rows::Indices {
+                let cells = given.get(name)?.to_i64s()?;
+                let width = given.get(name)?.shape().get(1).copied().unwrap_or(1);
+                own.iter_mut().for_each(|own| own.sort_by_key(|&entry| &cells[entry * width..][..width]));
+            }
+            owners.insert(name, (rows, own));
         }
     }
     let part = |name: &String, rows: &Rows, tensor: &Tensor, example: usize| {
@@ -193,7 +199,7 @@ fn split(inputs: &IndexMap<String, Entry>, given: &Outputs, take: &mut dyn FnMut
                 with(&indices, &cells)
             }
             (_, Some((true, &[start, end]))) if has_rows(end) => Ok(tensor.take_rows(&(start..end).collect_vec())?),
-            (_, Some((false, own))) if has_rows(own.last().map_or(0, |last| last + 1)) => Ok(tensor.take_rows(own)?),
+            (_, Some((false, own))) if has_rows(own.iter().max().map_or(0, |last| last + 1)) => Ok(tensor.take_rows(own)?),
             _ => bail!("`{name}` has fewer values than `{owner}` needs"),
         }
     };

@@ -9,6 +9,9 @@ pub struct VespaEntry {
     /// How one of the original's inputs is divided among the examples that Vespa scores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<Rows>,
+    /// Whether the entries of these sparse indices are put into row-major order, as the model itself would.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sorted: bool,
     /// The original's tensor that gives the value, which is stored with each document.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored: Option<String>,

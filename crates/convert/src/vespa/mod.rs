@@ -18,7 +18,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::{Graph, Label, Op, Setting, Value, phrase};
 use tfport_model::fingerprint::Fingerprint;
 use tfport_model::{Error, Model, Result};
-use tfport_passes::unbatch::{Batching, Part};
+use tfport_passes::Unrolling;
+use tfport_passes::unbatch::{self, Batching, Part};
 use tfport_source::Prefix;
 use tfport_vespa::Profile;
 
@@ -32,10 +33,14 @@ use self::package::Package;
 use crate::manifest::{Document, Entry};
 use crate::{Driver, Prepared, Target};
 
+/// The most turns of a loop that are written out as ranking expressions.
+const MAX_TURNS: usize = 32;
+
 /// The model for one example, and how its inputs are divided among examples.
 struct Unbatched {
     graph: Graph,
     parts: Vec<Part>,
+    batching: Batching,
 }
 
 impl Driver for VespaOptions {
@@ -85,10 +90,14 @@ fn unbatched(model: &Model, fused: bool) -> Result<Unbatched> {
         let problem = Error::new("Vespa cannot write a variable or a table").at(&write.origin);
         return Err(problem.with_help(phrase!("choose {} that only read", Setting::Outputs)));
     }
-    let batching = Batching::of(&lifted, &model.interface().composites, folder)?;
-    let graph = batching.one_example(folder)?;
+    let pooled = unbatch::pool_stored_rows(&lifted, folder)?;
+    let batching = Batching::of(&pooled, &model.interface().composites, folder)?;
+    // An ONNX file has loops and branches of its own.
+    let unrolling = Unrolling { turns: if fused { 1 } else { MAX_TURNS }, branches: !fused };
+    let graph = tfport_passes::unroll(&batching.one_example(folder)?, folder, unrolling)?;
+    log::debug!(target: "one_example", "{graph}");
     let graph = if fused { model.pipeline().fuse(graph)? } else { graph };
-    Ok(Unbatched { graph, parts: batching.parts().to_vec() })
+    Ok(Unbatched { graph, parts: batching.parts().to_vec(), batching })
 }
 
 fn describe(
@@ -118,7 +127,8 @@ fn describe(
     for (index, (name, value)) in original.inputs().iter().enumerate() {
         if needed_owners.contains(&owner(index)) {
             let rows = Rows::of(whole.parts[index], |owner| original.inputs()[owner].0.clone());
-            let vespa = VespaEntry { rows, ..VespaEntry::default() };
+            let sorted = whole.batching.sorted_inputs().contains(&index);
+            let vespa = VespaEntry { rows, sorted, ..VespaEntry::default() };
             needed.insert(name.clone(), Entry { tensor: placeholder(name), vespa, ..Entry::of(original.ty(*value)) });
         } else {
             document.source.ignored.push(name.clone());
@@ -126,8 +136,10 @@ fn describe(
     }
     document.source.inputs = needed;
     document.inputs = profile.inputs.iter().map(|input| (input.feature.clone(), input_entry(graph, input))).collect();
-    for ((entry, function), (_, value)) in document.outputs.values_mut().zip(&profile.outputs).zip(original.outputs()) {
-        *entry = Entry::of(original.ty(*value));
+    let stated = original.outputs().iter().map(|(_, value)| original.ty(*value));
+    let types = stated.zip(whole.batching.output_types()).map(|(own, found)| if own.rank().is_some() { own } else { found });
+    for ((entry, function), ty) in document.outputs.values_mut().zip(&profile.outputs).zip(types) {
+        *entry = Entry::of(ty);
         entry.vespa.function = Some(function.name.clone());
         entry.vespa.dimensions = Some(function.dimensions.clone());
     }
@@ -137,6 +149,13 @@ fn describe(
         .map(|(label, function)| (label.to_string(), (function.name.clone(), function.dimensions.clone())));
     document.functions = traces.collect();
     document.notes = profile.notes.clone();
+    if whole.batching.needs_entries() {
+        document.notes.push(
+            "An example with an empty list gets the answer that TensorFlow gives it alone. Beside a longer list, \
+             TensorFlow would attend to its padding."
+                .into(),
+        );
+    }
     Ok(document)
 }
 

@@ -4,7 +4,7 @@ use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Builder, Op, Result, Value, ensure};
 use tfport_tensor::{DType, Tensor};
 
-use super::checks::{require_below, require_same_shape};
+use super::checks::{require_below, require_not_negative, require_same_shape};
 use super::components::{checked_rows, index_scalar, index_vector, occurrences, row_count};
 use super::sparse::sparse_input;
 use super::{Lowering, Ops, Outputs};
@@ -67,13 +67,35 @@ fn dense_bincount(cx: &mut Lowering<'_>) -> Result<Outputs> {
     Ok(if by_row { count_rows(cx, ids, size) } else { count_all(cx, ids, size) }?.into())
 }
 
-/// Counts in one long row. An id past the size moves past all rows, and a negative one stays an error.
+/// Adds up each of `ids` in its own row. An id past the size is left out, and a negative one is an error.
 fn count_by_row(cx: &mut Lowering<'_>, ids: Value, size: Value, rows: Value, height: Value) -> Result<Value> {
-    let (ids, zero, total) = (index_vector(cx, ids)?, cx.int(0), cx.mul(height, size)?);
-    let moved = cx.mul(rows, size).and_then(|starts| cx.add(starts, ids))?;
-    let moved = cx.less(ids, size).and_then(|inside| cx.select(inside, moved, total))?;
-    let moved = cx.less(ids, zero).and_then(|negative| cx.select(negative, ids, moved))?;
-    count_all(cx, moved, total).and_then(|counts| cx.reshape_from(counts, &[height, size]))
+    let ids = index_vector(cx, ids)?;
+    require_not_negative(cx, ids, "an id that is counted cannot be negative")?;
+    let is_binary = cx.attr_or("binary_output", false)?;
+    let amounts = amounts(cx, ids, is_binary)?;
+    let places = cx.stack(&[rows, ids], 1)?;
+    let kept = cx.less(ids, size).and_then(|is_inside| cx.emit(Op::Where, &[is_inside]))?;
+    let kept = cx.squeeze(kept, 1)?;
+    let zero = cx.scalar_like(amounts, 0)?;
+    let zeros = cx.shape_from(&[height, size]).and_then(|shape| cx.broadcast(zero, shape))?;
+    let operands = [zeros, cx.gather(places, kept, 0)?, cx.gather(amounts, kept, 0)?];
+    cx.emit(Op::ScatterNd(Some(if is_binary { Reduce::Max } else { Reduce::Sum })), &operands)
+}
+
+/// What each of `ids` counts for: its weight from the last operand, or 1 if that has none.
+fn amounts(cx: &mut Lowering<'_>, ids: Value, is_binary: bool) -> Result<Value> {
+    let weights = cx.input(cx.input_count().saturating_sub(1))?;
+    let one = cx.scalar_like(weights, 1)?;
+    if is_binary {
+        return cx.broadcast_like(one, ids);
+    }
+    let zero = cx.int(0);
+    let has_weights = cx.count(weights).and_then(|count| cx.less(zero, count))?;
+    let choose = &mut |b: &mut Builder, has_weights: usize| {
+        let shape = b.shape(ids)?;
+        Ok(vec![if has_weights == 1 { b.reshape(weights, shape)? } else { b.broadcast(one, shape)? }])
+    };
+    Ok(cx.case(has_weights, 2, choose)?[0])
 }
 
 fn ragged_bincount(cx: &mut Lowering<'_>) -> Result<Outputs> {

@@ -12,7 +12,7 @@ mod tidy;
 
 use std::sync::Arc;
 
-pub(crate) use repeats::splits_behind;
+pub(crate) use repeats::{repeat, splits_behind};
 use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Fold, Graph, Op, Result, Values};
 

@@ -37,7 +37,7 @@ fn is_largest(b: &Builder, longest: Value, counts: Value) -> bool {
 }
 
 /// The splits, if `counts` are their differences.
-pub fn splits_behind(b: &Builder, counts: Value) -> Match<Value> {
+pub fn splits_behind(b: &impl Matcher, counts: Value) -> Match<Value> {
     let lengths = b.operands(counts, &Op::Broadcast).map_or(counts, |[lengths, _]| lengths);
     let [ends, starts] = b.sides_of(b.uncast(lengths), Binary::Sub)?;
     let sliced = |x: Value, bounds: [i64; 2]| -> Match<Value> {

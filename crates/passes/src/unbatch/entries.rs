@@ -2,8 +2,9 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use tfport_ir::op::{Binary, Feature, FeatureKind, Reduce, Text};
-use tfport_ir::{Dim, Op, Value};
+use tfport_ir::matcher::Matcher;
+use tfport_ir::op::{Binary, Compare, Feature, FeatureKind, Reduce, Text};
+use tfport_ir::{Dim, Graph, Op, Symbol, Value};
 use tfport_tensor::DType;
 
 use super::Relation::{self, Offsets, Positions, Rows, Shared, Splits};
@@ -11,7 +12,8 @@ use super::inputs::{BATCH, entries};
 use super::relation::Column;
 use super::require;
 use super::rules::{Scope, Site};
-use super::sizes::Division;
+use super::sizes::{Division, Lengths};
+use crate::lift::splits_behind;
 
 impl<'a> Site<'a> {
     /// The number of entries in a result, which is a size of its own.
@@ -47,9 +49,35 @@ impl<'a> Site<'a> {
         let dims = self.dims(0)?;
         require(Dim::product(&dims[..axis]).known() == Some(1))?;
         let is_alike = self.sizes.is_even(&dims[axis]) && !self.reads_data(self.node.inputs[0]);
-        self.new_entries(0, if is_alike { Division::Even } else { Division::Computed })?;
+        let division = if is_alike { Division::Even } else { Division::Computed };
+        self.sizes.introduce_kept(self.result(0)?.first()?, self.mask_behind(self.node.inputs[0]), division);
         let column = (dims.len() > 1).then_some(Column { axis: 1, index: axis });
         Some(Positions { axis: 0, into: dims[axis].clone(), column })
+    }
+
+    /// What stands for a mask, however it is shaped: the lengths, if it keeps just so many at the start of each row.
+    fn mask_behind(&self, mask: Value) -> Value {
+        let graph = self.graph;
+        let mask = graph.unshaped(mask);
+        let lengths = || {
+            let [positions, column] = graph.operands(mask, &Op::Compare(Compare::Less)).ok()?;
+            let [lengths] = graph.operands(column, &Op::Unsqueeze(1)).ok()?;
+            let [bounded, zero] = graph.sides_of(lengths, Binary::Max).ok()?;
+            let [_, width] = graph.sides_of(bounded, Binary::Min).ok()?;
+            require(graph.is_iota(positions) && graph.int_of(zero) == Some(0))?;
+            (graph.ty(lengths).rank() == Some(1) && graph.symbolic(width) == graph.first_size(positions)).then_some(lengths)
+        };
+        lengths().unwrap_or(mask)
+    }
+
+    /// What stands for the mask whose true elements `lengths` counts in each row, if there is one.
+    fn mask_counted_by(&self, lengths: Value) -> Value {
+        let sum = Op::Reduce { reduce: Reduce::Sum, axes: vec![1], keep_dims: false };
+        let counted = self.graph.operands(lengths, &sum).map(|[ones]| self.source(ones));
+        match counted.ok().filter(|cast| matches!(cast.op, Op::Cast(_))).map(|cast| cast.inputs[0]) {
+            Some(mask) if self.graph.ty(mask).dtype == DType::Bool => self.mask_behind(mask),
+            _ => lengths,
+        }
     }
 
     /// Whether more than the inputs' shapes goes into `value`. If not, it is the same for each example.
@@ -72,16 +100,21 @@ impl<'a> Site<'a> {
     pub fn running_sum(&mut self) -> Option<Relation> {
         require(self.dims(0)?.len() == 1 && matches!(self.node.types[0].dtype, DType::I32 | DType::I64))?;
         let into = self.entries_with_lengths(self.node.inputs[0]).unwrap_or_else(Dim::fresh);
-        self.sizes.introduce(&into, Division::Computed);
+        self.sizes.introduce_kept(&into, self.mask_counted_by(self.node.inputs[0]), Division::Computed);
         Some(Offsets { axis: 0, into })
     }
 
     /// The entries of a feature, if `lengths` are its row lengths. Those are never negative, and fit int32.
-    fn entries_with_lengths(&self, lengths: Value) -> Option<Dim> {
+    pub fn entries_with_lengths(&self, lengths: Value) -> Option<Dim> {
         let node = self.source(lengths);
         let is_zero = |value: Value| self.graph.ty(value).known_contents() == Some(vec![0]);
         if let Op::Input(index) = node.op {
             return Some(entries(index)).filter(|count| self.scope == Scope::Model && self.sizes.is_summed(count));
+        }
+        if let Ok(splits) = splits_behind(self.graph, lengths)
+            && let Splits { into } = self.relation(splits)
+        {
+            return Some(into.clone());
         }
         // Counts of the rows that entries are in add up to those entries.
         if let (Op::Bincount { binary: false, .. }, &[rows, _]) = (&node.op, &node.inputs[..]) {
@@ -94,7 +127,8 @@ impl<'a> Site<'a> {
             let [count] = ones.types[0].shape.as_deref().filter(|_| are_ones)? else { return None };
             return Some(count.clone());
         }
-        let is_unchanged = matches!(node.op, Op::Cast(DType::I32 | DType::I64) | Op::Squeeze(_) | Op::Reshape)
+        let is_unchanged = matches!(node.op, Op::Cast(DType::I32 | DType::I64))
+            || node.op.only_reshapes()
             || node.op == Op::Binary(Binary::Max) && is_zero(node.inputs[1]);
         is_unchanged.then(|| self.entries_with_lengths(node.inputs[0]))?
     }
@@ -130,9 +164,36 @@ impl<'a> Site<'a> {
     }
 
     pub fn segments(&self) -> Option<Relation> {
-        require(self.x[0] == Rows(0) && self.shared(3..5))?;
+        require(self.x[0] == Rows(0))?;
         self.paired(0..2)?;
         self.rows_named_by(1)
+    }
+
+    pub fn ragged_to_dense(&mut self) -> Option<Relation> {
+        require(self.shared([4]))?;
+        if !self.shared([3]) {
+            // Any other width could cut an example short when it is alone.
+            let own = Lengths::Entries(self.sizes.share(self.length(1)?)?);
+            let width = self.contents(3)?.first().filter(|width| !width.mentions(&|s| matches!(s, Symbol::Min(..))))?;
+            require(self.sizes.longest(width)?.is_like(&own))?;
+            self.same(self.target(1)?, &Dim::named(BATCH))?;
+            self.sizes.mark_longest(self.result(0)?.get(1)?, &own);
+        }
+        self.segments()
+    }
+
+    /// Runs of positions, each within its own row, as a slice of a ragged tensor takes them.
+    pub fn parts_of_rows(&mut self) -> Option<Vec<Relation>> {
+        let [Offsets { into, .. }, Offsets { .. }, _] = self.x else { return None };
+        let graph = self.graph;
+        let [starts, limits, steps] = self.node.inputs[..] else { return None };
+        require(graph.int_of(graph.operands::<2>(steps, &Op::Broadcast).ok()?[0]) == Some(1))?;
+        let splits = bounding_splits(graph, starts, Binary::Max, [0, -1])?;
+        require(bounding_splits(graph, limits, Binary::Min, [1, i64::MAX])? == splits)?;
+        self.same(&(graph.first_size(splits).ok()? - &Dim::Known(1)), &Dim::named(BATCH))?;
+        require(matches!(graph.node(splits.node).op, Op::Input(_)))?;
+        let count = self.new_entries(1, Division::Computed)?;
+        Some(vec![Splits { into: count.clone() }, Relation::pointing(into)])
     }
 
     pub fn embedding_bag(&self) -> Option<Relation> {
@@ -149,6 +210,9 @@ impl<'a> Site<'a> {
     pub fn sparse_to_dense(&self) -> Option<Relation> {
         require(self.is_size(1) && self.x[2] == Rows(0) && self.shared([3]))?;
         self.paired([0, 2])?;
+        if let Some(Lengths::Scattered(indices)) = self.result(0)?.get(1).and_then(|width| self.sizes.longest(width)) {
+            require(indices == self.node.inputs[0])?;
+        }
         self.same(self.sparse_rows(0)?, self.result(0)?.first()?).map(|()| Rows(0))
     }
 
@@ -159,20 +223,29 @@ impl<'a> Site<'a> {
     }
 
     pub fn ragged_gather(&mut self) -> Option<Vec<Relation>> {
-        let [Shared, Shared, Rows(0)] = self.x else { return None };
-        let ids = self.dims(2)?;
-        let count = self.result(ids.len())?.first()?;
+        let last = self.x.len() - 1;
+        require(self.shared(0..last) && self.x[last] == Rows(0))?;
+        let ids = self.dims(last)?;
+        let values = self.node.types.len() - 1;
+        let count = self.result(values)?.first()?;
         // Other values that are stored under the same splits, and picked by the same ids, are as many.
-        let twins = self.graph.users(self.node.inputs[2].node).map(|user| self.graph.node(user));
+        let twins = self.graph.users(self.node.inputs[last].node).map(|user| self.graph.node(user));
         let picks_alike = |twin: &&tfport_ir::Node| {
-            twin.op == self.node.op && [0, 2].iter().all(|&operand| twin.inputs[operand] == self.node.inputs[operand])
+            twin.op == self.node.op && (0..=last).all(|at| at == last - 1 || twin.inputs[at] == self.node.inputs[at])
         };
         for twin in twins.filter(picks_alike).collect_vec() {
             self.sizes.equate(count, twin.types.last()?.shape.as_ref()?.first()?);
         }
         self.sizes.introduce(count, Division::Computed);
         let uniform = (2..=ids.len()).map(|axes| Splits { into: Dim::product(&ids[..axes]) });
-        Some(uniform.chain([Splits { into: count.clone() }, Rows(0)]).collect())
+        let mut relations = uniform.collect_vec();
+        for inner in ids.len()..values {
+            let rows = self.result(inner)?.first()? - &Dim::Known(1);
+            self.sizes.introduce(&rows, Division::Computed);
+            relations.push(Splits { into: rows });
+        }
+        relations.extend([Splits { into: count.clone() }, Rows(0)]);
+        Some(relations)
     }
 
     /// The new indices are worked out from the sizes that change, so the batch's longest row must not be among those.
@@ -235,7 +308,12 @@ impl<'a> Site<'a> {
 
     /// The indices, values and shape of a feature that is read from the first operand's strings.
     fn sparse_results(&mut self, first_port: usize) -> Option<Vec<Relation>> {
-        self.new_entries(first_port, Division::Given)?;
+        let entries = self.new_entries(first_port, Division::Given)?;
+        let shape = self.node.types.get(first_port + 2)?.contents.as_deref();
+        let has_row_each = self.sizes.are_same(self.length(0)?, &Dim::named(BATCH));
+        if let Some([_, width]) = shape.filter(|_| has_row_each && self.scope == Scope::Model) {
+            self.sizes.mark_longest(width, &Lengths::Entries(self.sizes.share(entries)?));
+        }
         Some(vec![Relation::sparse_indices(self.length(0)?), Rows(0), Relation::Sizes])
     }
 
@@ -275,4 +353,13 @@ impl<'a> Site<'a> {
             Text::Order | Text::ReduceJoin(_) => None,
         }
     }
+}
+
+/// The splits, if `x` is their slice between `ends`, or is kept on one side of that by `bound`.
+fn bounding_splits(graph: &Graph, x: Value, bound: Binary, ends: [i64; 2]) -> Option<Value> {
+    let sliced = |x: Value| {
+        let [splits, start, end] = graph.operands(x, &Op::Slice { axis: 0, step: 1 }).ok()?;
+        ([graph.int_of(start), graph.int_of(end)] == ends.map(Some)).then_some(splits)
+    };
+    sliced(x).or_else(|| graph.sides_of(x, bound).ok()?.into_iter().find_map(sliced))
 }

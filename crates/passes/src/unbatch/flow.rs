@@ -4,7 +4,7 @@
 //! tensors of which every example has an even part, and so do the variables of a loop that change their size.
 
 use tfport_ir::op::Shared as Body;
-use tfport_ir::{Graph, Type, Value};
+use tfport_ir::{Fold, Graph, Type, Value};
 
 use super::Relation::{self, Rows, Shared, Unset};
 use super::require;
@@ -32,9 +32,9 @@ impl Site<'_> {
 
     pub fn case(&mut self, branches: &[Body<Graph>]) -> Option<Vec<Relation>> {
         let [Shared, operands @ ..] = self.x else { return None };
-        let results = through(&branches[0], operands, self.sizes)?;
+        let results = through(&branches[0], operands, self.folder, self.sizes)?;
         for branch in &branches[1..] {
-            require(through(branch, operands, self.sizes)? == results)?;
+            require(through(branch, operands, self.folder, self.sizes)? == results)?;
         }
         self.introduce_results(&results);
         for branch in branches {
@@ -48,7 +48,7 @@ impl Site<'_> {
         let carried = loop {
             // What a trial says of sizes holds only if its assumptions do.
             let mut trial = self.sizes.clone();
-            let next = through(body, &x, &mut trial)?;
+            let next = through(body, &x, self.folder, &mut trial)?;
             if x.starts_with(&next) {
                 *self.sizes = trial;
                 break next;
@@ -57,7 +57,7 @@ impl Site<'_> {
                 *carried = (*carried == Unset).then_some(next)?;
             }
         };
-        require(through(condition, &x, self.sizes)? == [Shared])?;
+        require(through(condition, &x, self.folder, self.sizes)? == [Shared])?;
         self.introduce_results(&carried);
         let variables: Vec<_> = body.inputs().iter().map(|(_, value)| *value).collect();
         for side in [types(self.graph, &self.node.inputs), types(body, &body.output_values())] {
@@ -99,10 +99,10 @@ fn line_up<'a>(
 }
 
 /// The relations of a body's results. Positions and splits stay outside, where they can be specialised.
-fn through(body: &Graph, x: &[Relation], sizes: &mut Sizes) -> Option<Vec<Relation>> {
+fn through(body: &Graph, x: &[Relation], folder: &dyn Fold, sizes: &mut Sizes) -> Option<Vec<Relation>> {
     let is_plain = |relation: &Relation| matches!(relation, Shared | Unset | Rows(_));
     require(x.iter().all(|relation| is_plain(relation) || *relation == Relation::Sizes))?;
-    let all = rules::infer_all(body, Scope::Body, sizes, &mut |index, ty, sizes| {
+    let all = rules::infer_all(body, Scope::Body, folder, sizes, &mut |index, ty, sizes| {
         assume_even(ty, &x[index], sizes);
         x[index].clone()
     });

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::facts::{Axes, Entries};
 use tfport_ir::op::Binary;
-use tfport_ir::{Builder, Composite, Composites, Diagnostic, Dim, Fold, Graph, Op, Result, Rule, Type, Value, ensure};
+use tfport_ir::{Builder, Composite, Composites, Diagnostic, Dim, Fold, Graph, NodeId, Op, Result, Rule, Type, Value, ensure};
 use tfport_tensor::DType;
 
-use super::Relation;
-use super::sizes::{Division, Sizes};
+use super::{Relation, widths};
+use super::sizes::{Division, Lengths, Sizes};
+use crate::pattern::gathers_rows;
 
 /// No name from a model or a command line has a space in it.
 pub(super) const BATCH: &str = "the batch";
@@ -154,6 +155,9 @@ impl Finder<'_> {
 
     fn find_by_use(&mut self) {
         for (_, node) in self.graph.nodes() {
+            if matches!(node.op, Op::ScatterNd(_)) {
+                self.find_by_scatter(node.inputs[1], node.inputs[2]);
+            }
             let Some(Entries { rows, mut values, shape }) = node.op.facts().entries else { continue };
             // A table that is computed has a row for each entry if the bag takes them in turn.
             if matches!(node.op, Op::EmbeddingBag(_)) && self.graph.node(node.inputs[1].node).op == Op::Range {
@@ -170,6 +174,15 @@ impl Finder<'_> {
                 _ => self.claim(owner, 1, part),
             };
             values.into_iter().filter(|_| is_feature).for_each(|(input, _)| _ = self.values(input, owner));
+        }
+    }
+
+    /// What is added up at places that are made from a feature's rows has a row for each of its entries.
+    fn find_by_scatter(&mut self, places: Value, updates: Value) {
+        let sources = [self.sources(places), self.sources(updates)].concat();
+        let Some((&(owner, part), values)) = sources.split_first() else { return };
+        if self.parts[owner] == Part::Indices || part == Part::Splits && self.claim(owner, 1, part) {
+            values.iter().filter(|(input, _)| *input != owner).for_each(|&(input, _)| _ = self.values(input, owner));
         }
     }
 
@@ -204,7 +217,10 @@ impl Finder<'_> {
         // An example's row, once for each of its entries.
         let repeats =
             matches!(op, Op::Gather { axis: 0, .. }) && part == Part::Indices && self.reads_rows(node.inputs[1]);
-        if makes_rows {
+        let row_len = |x: Value| Some(Dim::product(self.graph.ty(x).shape.as_ref()?.get(1..)?));
+        let flattens = *op == Op::Reshape && row_len(value) == Some(Dim::Known(1)) && row_len(node.inputs[0]) != row_len(value);
+        let is_filtered = self.graph.users(value.node).all(|user| gathers_rows(&self.graph.node(user).op));
+        if makes_rows || flattens && is_filtered {
             Vec::new()
         } else if repeats || *op == Op::TableLookup {
             vec![node.inputs[1]]
@@ -239,11 +255,13 @@ pub(super) fn entries(owner: usize) -> Dim {
 }
 
 /// A copy of the graph for `batch` examples, in which the inputs' types say how they belong together.
+/// `widths` take the places of some of its nodes.
 pub(super) fn retype(
     graph: &Graph,
     parts: &[Part],
     batch: &Dim,
     folder: &Arc<dyn Fold>,
+    widths: &FxHashMap<NodeId, Dim>,
     rule: &mut Rule<'_>,
 ) -> Result<Graph> {
     let (mut builder, mut given) = (Builder::new(folder.clone()), FxHashMap::default());
@@ -270,8 +288,29 @@ pub(super) fn retype(
         builder.set_origin(graph.node(value.node).origin.clone());
         given.insert(*value, builder.input(name, Type { contents, ..Type::tensor(dtype, dims) }));
     }
+    let inputs: Vec<_> = graph.inputs().iter().map(|(_, value)| given[value]).collect();
+    for (id, node) in graph.nodes().filter(|(id, _)| widths.contains_key(id)) {
+        builder.set_origin(node.origin.clone());
+        if let Some(width) = widths::scalar(&mut builder, graph, &inputs, &widths[&id])? {
+            given.insert(Value::new(id, 0), builder.cast(width, node.types[0].dtype)?);
+        }
+    }
     let outputs = builder.copy(graph, &given, &graph.output_values(), rule)?;
     Ok(builder.finish(graph.outputs().iter().map(|(name, _)| name.clone()).zip(outputs).collect()))
+}
+
+/// Takes each sparse matrix that is made dense to be padded past its entries, and says whether there is one.
+pub(super) fn mark_scattered(graph: &Graph, parts: &[Part], sizes: &mut Sizes) -> bool {
+    let mut has_any = false;
+    for ((_, shape), part) in graph.inputs().iter().zip(parts) {
+        let (Part::Shape(owner), Some([_, width])) = (part, graph.ty(*shape).contents.as_deref()) else { continue };
+        let indices = graph.inputs()[*owner].1;
+        if graph.users(indices.node).any(|user| matches!(graph.node(user).op, Op::SparseToDense { .. })) {
+            sizes.mark_longest(width, &Lengths::Scattered(indices));
+            has_any = true;
+        }
+    }
+    has_any
 }
 
 /// The relation of the input of this number.

@@ -7,6 +7,7 @@ use super::Relation::{self, Offsets, Positions, Rows, Shared, Splits};
 use super::relation::Column;
 use super::require;
 use super::rules::Site;
+use super::sizes::Lengths;
 
 impl Site<'_> {
     /// Each example's cells stay together if as many cells come before the batched axis as did, and if each example
@@ -19,6 +20,7 @@ impl Site<'_> {
         };
         match &self.x[0] {
             _ if self.x.len() > 1 && !self.is_size(1) => None,
+            Shared => to.iter().all(|dim| self.sizes.is_fixed(dim) || self.sizes.is_padded(dim)).then_some(Shared),
             Splits { .. } => (to == from).then(|| self.x[0].clone()),
             rows => rows.moved(|axis| match Some(axis) == rows.axis() {
                 true => find(axis, &|dim| self.sizes.are_in_proportion(dim, &from[axis])),
@@ -33,7 +35,9 @@ impl Site<'_> {
         let added = to.len() - from.len();
         let is_broadcast = self.node.op == Op::Broadcast;
         if self.x[0] == Shared {
-            let axis = to.iter().position(|dim| self.sizes.is_summed(dim))?;
+            let Some(axis) = to.iter().position(|dim| self.sizes.is_summed(dim)) else {
+                return to.iter().all(|dim| self.sizes.is_fixed(dim) || self.sizes.is_padded(dim)).then_some(Shared);
+            };
             let is_repeated = !is_broadcast || axis < added || from[axis - added] == Dim::Known(1);
             return is_repeated.then_some(Rows(axis));
         }
@@ -79,9 +83,16 @@ impl Site<'_> {
         }
     }
 
-    pub fn slice(&self, axis: usize, step: i64) -> Option<Relation> {
+    pub fn slice(&mut self, axis: usize, step: i64) -> Option<Relation> {
         let size = &self.dims(0)?[axis];
         let length = &self.result(0)?[axis];
+        if let Some(lengths) = self.longest_of(2).filter(|_| self.sizes.is_fixed(size)) {
+            self.sizes.mark_longest(length, &lengths);
+            if matches!(lengths, Lengths::Given(_)) {
+                self.sizes.cut_rows.push((lengths, size.clone()));
+            }
+            return matches!(self.x, [Shared | Rows(_), Shared, _]).then(|| self.x[0].clone());
+        }
         require(self.shared([1, 2]))?;
         if let Splits { into } = &self.x[0] {
             let is_one_end = matches!((self.int(1)?, self.int(2)?, step), (0, -1, 1) | (1, i64::MAX, 1));
@@ -102,6 +113,9 @@ impl Site<'_> {
             (Rows(a), Rows(b)) if a == b && *a < batch_dims => self.paired(0..2).map(|()| Rows(*a)),
             _ if batch_dims > 0 => None,
             (Shared, Rows(axis)) => Some(Rows(along + axis)),
+            (Splits { into }, Splits { into: rows }) => {
+                self.same(rows, &(size - &Dim::Known(1))).map(|()| Splits { into: into.clone() })
+            }
             (Splits { into }, Positions { axis, into: rows, column: None }) => {
                 self.same(rows, &(size - &Dim::Known(1))).map(|()| Offsets { axis: *axis, into: into.clone() })
             }
@@ -122,10 +136,13 @@ impl Site<'_> {
         let axis = self.x[1].axis().filter(|&axis| axis < outer.len())?;
         match (&self.x[0], &self.x[1]) {
             (Shared, Rows(_)) => Some(Rows(axis)),
-            (Rows(rows), Positions { into, column, .. }) => {
+            (source @ (Rows(_) | Positions { .. }), Positions { into, column, .. }) => {
+                let rows = source.axis()?;
                 let only_column = (width.known() == Some(1)).then_some(Column { axis: outer.len(), index: 0 });
-                require(column.or(only_column)? == Column { axis: outer.len(), index: *rows })?;
-                self.same(into, self.length(0)?).map(|()| Rows(axis))
+                require(column.or(only_column)? == Column { axis: outer.len(), index: rows })?;
+                self.same(into, self.length(0)?)?;
+                let width = width.size()?;
+                source.moved(|own| if own == rows { Some(axis) } else { Some(own.checked_sub(width)? + outer.len()) })
             }
             _ => None,
         }

@@ -13,6 +13,10 @@ pub(super) enum Relation {
     Sizes,
     /// The examples' values, end to end on this axis. Each example has a fixed number of rows, or its own entries.
     Rows(usize),
+    /// So many tensors of `Rows` on this axis, end to end on it.
+    Stacked { axis: usize, count: usize },
+    /// A list whose elements, of which there are so many, are the rows of the batch.
+    Listed { count: Dim },
     /// Rows that hold positions on another batched axis, of size `into`: all cells, or those of one column.
     /// Each lies inside its own example's part of that axis.
     Positions { axis: usize, into: Dim, column: Option<Column> },
@@ -51,7 +55,9 @@ impl Relation {
     pub fn axis(&self) -> Option<usize> {
         match self {
             Self::Rows(axis) | Self::Positions { axis, .. } | Self::Offsets { axis, .. } => Some(*axis),
-            Self::Shared | Self::Unset | Self::Sizes | Self::Splits { .. } | Self::Mixed(_) => None,
+            Self::Stacked { axis, .. } => Some(*axis),
+            Self::Shared | Self::Unset | Self::Sizes | Self::Mixed(_) => None,
+            Self::Splits { .. } | Self::Listed { .. } => None,
         }
     }
 

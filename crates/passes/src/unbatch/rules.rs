@@ -3,11 +3,13 @@
 //! A rule gives `None` unless it can show that the node keeps examples apart.
 
 use itertools::Itertools;
-use tfport_ir::op::{Binary, Reduce, Text};
-use tfport_ir::{Dim, Graph, Node, Op, Type, Value};
+use rustc_hash::FxHashMap;
+use tfport_ir::op::{Binary, Compare, Reduce, Text};
+use tfport_ir::{Dim, Fold, Graph, Node, NodeId, Op, Type, Value};
 use tfport_tensor::DType;
 
-use super::Relation::{self, Mixed, Offsets, Positions, Rows, Shared, Splits, Unset};
+use super::Relation::{self, Listed, Mixed, Offsets, Positions, Rows, Shared, Splits, Stacked, Unset};
+use super::padded::Padding;
 use super::require;
 use super::sizes::Sizes;
 
@@ -22,13 +24,15 @@ pub(super) enum Scope {
 pub(super) fn infer_all(
     graph: &Graph,
     scope: Scope,
+    folder: &dyn Fold,
     sizes: &mut Sizes,
     input: &mut dyn FnMut(usize, &Type, &mut Sizes) -> Relation,
 ) -> Vec<Vec<Relation>> {
     let mut all: Vec<Vec<Relation>> = Vec::with_capacity(graph.len());
+    let mut padded = FxHashMap::default();
     for (id, node) in graph.nodes() {
         let x = node.inputs.iter().map(|input| all[input.node.index()][input.port()].clone()).collect_vec();
-        let mut site = Site { graph, scope, node, x: &x, sizes };
+        let mut site = Site { graph, scope, folder, id, node, x: &x, all: &all, padded: &padded, sizes };
         let inherited = x.iter().find(|relation| matches!(relation, Mixed(_)));
         let found = if let Op::Input(index) = node.op {
             Some(vec![input(index, &node.types[0], site.sizes)])
@@ -36,9 +40,18 @@ pub(super) fn infer_all(
             site.infer(inherited.is_some())
         };
         let mixed = inherited.cloned().unwrap_or(Mixed(id));
+        let mut paddings = Vec::new();
+        let found = found.filter(|found| match &found[..] {
+            [] | [Relation::Sizes] => true,
+            [first, ..] => !site.meets_padding() || site.padding(first).map(|own| paddings = own).is_some(),
+        });
         let found = found.unwrap_or_else(|| vec![mixed.clone(); node.types.len()]);
         let settled = found.into_iter().enumerate().map(|(port, relation)| site.settle(port, relation));
-        all.push(settled.map(|relation| relation.unwrap_or_else(|| mixed.clone())).collect());
+        let settled = settled.map(|relation| relation.unwrap_or_else(|| mixed.clone())).collect();
+        all.push(settled);
+        if !paddings.is_empty() {
+            padded.insert(Value::new(id, 0), paddings);
+        }
     }
     all
 }
@@ -47,12 +60,27 @@ pub(super) fn infer_all(
 pub(super) struct Site<'a> {
     pub graph: &'a Graph,
     pub scope: Scope,
+    pub folder: &'a dyn Fold,
+    pub id: NodeId,
     pub node: &'a Node,
     pub x: &'a [Relation],
+    /// The relations of the earlier nodes' results, and the padding of those that have any.
+    all: &'a [Vec<Relation>],
+    pub padded: &'a FxHashMap<Value, Vec<Padding>>,
     pub sizes: &'a mut Sizes,
 }
 
 impl<'a> Site<'a> {
+    pub fn relation(&self, value: Value) -> &'a Relation {
+        &self.all[value.node.index()][value.port()]
+    }
+
+    /// The same node, as if its operands had these relations.
+    pub fn with_operands<'b>(&'b mut self, x: &'b [Relation]) -> Site<'b> {
+        let Self { graph, scope, folder, id, node, all, padded, .. } = *self;
+        Site { graph, scope, folder, id, node, x, all, padded, sizes: self.sizes }
+    }
+
     pub fn dims(&self, operand: usize) -> Option<&'a [Dim]> {
         self.graph.ty(self.node.inputs[operand]).shape.as_deref()
     }
@@ -102,6 +130,7 @@ impl<'a> Site<'a> {
     }
 
     fn infer(&mut self, has_mixed_operand: bool) -> Option<Vec<Relation>> {
+        self.follow_widths();
         if self.node.op == Op::Shape {
             Some(vec![Relation::Sizes])
         } else if matches!(self.node.op, Op::ListReserve(_)) && self.x == [Shared] {
@@ -110,17 +139,23 @@ impl<'a> Site<'a> {
             Some(vec![Shared; self.node.types.len()])
         } else if self.computes_sizes() {
             Some(vec![Relation::Sizes])
+        } else if let Op::While { condition, body } = &self.node.op
+            && let Some(results) = self.over_rows(condition, body)
+        {
+            Some(results)
         } else if has_mixed_operand {
             None
+        } else if self.x.iter().any(|relation| matches!(relation, Stacked { .. })) {
+            self.restack().map(|one| vec![one]).or_else(|| self.on_longer_batch())
         } else {
-            self.rule()
+            self.rule().or_else(|| Some(vec![self.restack()?]))
         }
     }
 
     /// Checks a rule's answer against the result's sizes: the batched axis grows with the batch, and no other does.
     fn settle(&mut self, port: usize, relation: Relation) -> Option<Relation> {
         let ty = &self.node.types[port];
-        let is_opaque = matches!(relation, Mixed(_) | Splits { .. });
+        let is_opaque = matches!(relation, Mixed(_) | Splits { .. } | Listed { .. });
         let mut agrees = relation.axis().zip(ty.rank()).is_none_or(|(axis, rank)| axis < rank);
         for (axis, dim) in ty.shape.iter().flatten().enumerate() {
             if is_opaque || relation.axis() == Some(axis) {
@@ -128,7 +163,7 @@ impl<'a> Site<'a> {
                 agrees &= self.sizes.is_summed(dim);
             } else {
                 self.sizes.mark_fixed(dim);
-                agrees &= self.sizes.is_fixed(dim);
+                agrees &= self.sizes.is_fixed(dim) || self.sizes.longest(dim).is_some();
             }
         }
         // An integer that no rule could express in known sizes may be any function of them.
@@ -150,13 +185,14 @@ impl<'a> Site<'a> {
         is_small && (0..self.x.len()).all(is_size)
     }
 
-    fn rule(&mut self) -> Option<Vec<Relation>> {
+    pub fn rule(&mut self) -> Option<Vec<Relation>> {
         let x = self.x;
         let one = match &self.node.op {
             // Every size fits these types, so no position changes.
             Op::Cast(DType::I32 | DType::I64) if x[0] != Relation::Sizes => x[0].clone(),
             Op::Binary(binary) => self.position_arithmetic(*binary).or_else(|| self.broadcasting())?,
-            Op::Unary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) | Op::Bitcast(_) => self.broadcasting()?,
+            Op::Compare(compare) => self.position_in_bounds(*compare).or_else(|| self.broadcasting())?,
+            Op::Unary(_) | Op::Select | Op::Cast(_) | Op::Bitcast(_) => self.broadcasting()?,
             Op::Reshape | Op::Unsqueeze(_) | Op::Squeeze(_) => self.reshape()?,
             Op::Transpose(order) => x[0].moved(|axis| order.iter().position(|&from| from == axis))?,
             Op::Broadcast | Op::Tile => self.repeat()?,
@@ -171,13 +207,10 @@ impl<'a> Site<'a> {
                 self.running_sum()?
             }
             Op::Cumulative { axis, .. } => self.rows_apart_from(&[*axis])?,
+            Op::Reduce { reduce: Reduce::Max, .. } if let Some(longest) = self.longest_row() => longest,
             Op::Reduce { axes, keep_dims: true, .. } => self.rows_apart_from(axes)?,
             Op::Reduce { axes, .. } => self.dropping(axes)?,
             Op::ArgReduce { axis, .. } => self.dropping(&[*axis])?,
-            Op::Fourier { .. } if self.shared([1, 2]) && x.get(3).is_none_or(|imaginary| *imaginary == x[0]) => {
-                let last = self.dims(0)?.len() - 1;
-                return Some(vec![Rows(self.rows(0).filter(|&axis| axis != last)?); 2]);
-            }
             Op::Fourier { .. } => return Some(vec![self.fourier()?; 2]),
             Op::TopK => return Some(vec![self.rows_apart_from_last()?; 2]),
             Op::Softmax { .. } | Op::Dense { .. } | Op::LayerNorm { .. } | Op::Text(Text::ReduceJoin(_)) => {
@@ -198,11 +231,13 @@ impl<'a> Site<'a> {
             Op::Text(text) => return self.text(text),
             Op::SegmentIds => self.segment_ids()?,
             Op::SegmentCount => self.segment_count()?,
-            Op::Segment(_) | Op::RaggedToDense => self.segments()?,
+            Op::Segment(_) => self.segments()?,
+            Op::RaggedToDense => self.ragged_to_dense()?,
             Op::EmbeddingBag(_) => self.embedding_bag()?,
             Op::SparseToDense { .. } => self.sparse_to_dense()?,
             Op::ScatterNd(_) => self.scatter()?,
             Op::RaggedGather { .. } => return self.ragged_gather(),
+            Op::RaggedRange => return self.parts_of_rows(),
             Op::SparseReshape => return self.sparse_reshape(),
             Op::SparseFillEmptyRows => return self.fill_empty_rows(),
             Op::Cross(_) => return self.cross(),
@@ -210,6 +245,10 @@ impl<'a> Site<'a> {
             Op::ListFromTensor => self.list_from_tensor()?,
             Op::ListSet { .. } => self.list_set()?,
             Op::ListGet | Op::ListResize => self.shared([1]).then(|| self.list_elements(0))??,
+            Op::ListStack if let Listed { count } = &x[0] => {
+                self.sizes.equate(self.result(0)?.first()?, count);
+                Rows(0)
+            }
             Op::ListStack => self.list_elements(1)?,
             Op::ListLength => self.rows(0).map(|_| Shared)?,
             Op::Case(branches) => return self.case(branches),
@@ -223,7 +262,6 @@ impl<'a> Site<'a> {
             | Op::Stitch
             | Op::Unique
             | Op::NonMaxSuppression
-            | Op::RaggedRange
             | Op::TableSize
             | Op::TableInsert
             | Op::TableRemove
@@ -268,6 +306,11 @@ impl<'a> Site<'a> {
                 require(left.axis() == right.axis() && self.dims(0)?.len() == self.dims(1)?.len())?;
                 left.axis().map(Rows)
             }
+            (Binary::Add, [Offsets { .. }, Shared]) if self.dims(1)?.is_empty() => Some(self.x[0].clone()),
+            (Binary::Min | Binary::Max, [Offsets { .. }, Offsets { .. }]) => {
+                require(self.x[0] == self.x[1] && self.dims(0) == self.dims(1))?;
+                Some(self.x[0].clone())
+            }
             (Binary::Mul, [Splits { into }, Shared]) if self.dims(1)?.is_empty() => {
                 Some(Splits { into: into * self.contents(1)?.first()? })
             }
@@ -275,9 +318,29 @@ impl<'a> Site<'a> {
         }
     }
 
-    fn range(&self) -> Option<Relation> {
+    /// A position is never negative, and is below the size of its axis, however long the batch is.
+    fn position_in_bounds(&self, compare: Compare) -> Option<Relation> {
+        match (compare, self.x) {
+            (Compare::LessEqual, [Shared, Positions { axis, .. }]) => {
+                require(self.dims(0)?.is_empty() && self.int(0)? == 0).map(|()| Rows(*axis))
+            }
+            (Compare::Less, [Positions { axis: 0, into, column: Some(column) }, Relation::Sizes]) => {
+                let bounds = self.contents(1).filter(|_| self.dims(1).is_some_and(|dims| dims.len() == 1))?;
+                require(self.dims(0)?.len() == 2 && self.dims(0)?[1].size() == Some(bounds.len()))?;
+                self.same(into, &bounds[column.index])?;
+                require(bounds.iter().filter(|bound| !self.sizes.is_fixed(bound)).count() == 1).map(|()| Rows(0))
+            }
+            _ => None,
+        }
+    }
+
+    fn range(&mut self) -> Option<Relation> {
         require(self.int(0)? == 0 && self.int(2)? == 1)?;
         let size = &self.result(0)?[0];
+        if let Some(lengths) = self.longest_of(1) {
+            self.sizes.mark_longest(size, &lengths);
+            return self.has_no_gaps(size).then_some(Shared);
+        }
         if self.sizes.is_summed(size) {
             return Some(Relation::pointing(size));
         }

@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use tfport_ir::{Dim, Symbol};
+use itertools::Itertools;
+use tfport_ir::{Dim, Symbol, Value};
 
 /// What decides how much of a batched axis each example has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +28,26 @@ pub(super) struct Share {
     pub division: Division,
 }
 
+/// One length for each example.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Lengths {
+    /// Its number of these entries.
+    Entries(Share),
+    /// Its number of entries of this sparse input, which may lie anywhere in a row that the caller made longer.
+    Scattered(Value),
+    /// Its element of this tensor.
+    Given(Value),
+}
+
+impl Lengths {
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Entries(a), Self::Entries(b)) => a.has_unit_of(b) && a.factor == b.factor,
+            _ => self == other,
+        }
+    }
+}
+
 /// How a symbol's value for a batch relates to its values for the examples.
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Growth {
@@ -34,7 +55,9 @@ enum Growth {
     Fixed,
     /// It is their sum.
     Summed(Share),
-    /// Anything else, such as their maximum.
+    /// It is the longest of these lengths, or that up to some bound.
+    Longest(Lengths),
+    /// Anything else.
     Mixed,
 }
 
@@ -44,6 +67,12 @@ pub(super) struct Sizes {
     growth: BTreeMap<Symbol, Growth>,
     /// For a number of entries and a number of rows, the number of entries once every empty row has one.
     filled: Vec<([Share; 2], Dim)>,
+    /// For a mask, the number of entries that it keeps.
+    kept: BTreeMap<Value, Dim>,
+    /// Lengths that are given, and the width of rows that are cut to the longest of them.
+    pub cut_rows: Vec<(Lengths, Dim)>,
+    /// Whether some padding drops out only for an example that has an entry.
+    pub needs_entries: bool,
 }
 
 fn is_leaf(symbol: &Symbol) -> bool {
@@ -62,7 +91,7 @@ impl Sizes {
         let mut factor = Dim::Known(0);
         for (symbols, count) in dim.terms() {
             let (fixed, others): (Vec<Dim>, Vec<Dim>) =
-                symbols.into_iter().map(Dim::from).partition(|symbol| self.is_fixed(symbol));
+                symbols.into_iter().map(Dim::from).partition(|s| self.is_fixed(s) || self.longest(s).is_some());
             let [other] = &others[..] else { return None };
             let other = other.symbol()?;
             if growing.get_or_insert_with(|| other.clone()) != other {
@@ -75,10 +104,78 @@ impl Sizes {
             Symbol::Max(Dim::Known(0), size) | Symbol::Max(size, Dim::Known(0)) => self.share(size)?,
             symbol => match self.growth.get(symbol)? {
                 Growth::Summed(share) => share.clone(),
-                Growth::Fixed | Growth::Mixed => return None,
+                Growth::Fixed | Growth::Longest(_) | Growth::Mixed => return None,
             },
         };
         Some(Share { factor: &own.factor * &factor, ..own })
+    }
+
+    /// The lengths, if the size is the longest of them. A bound on it changes nothing about which cells are padding.
+    pub fn longest(&self, dim: &Dim) -> Option<Lengths> {
+        match dim.symbol()? {
+            Symbol::Max(Dim::Known(0), size) | Symbol::Max(size, Dim::Known(0)) => self.longest(size),
+            // An axis of 1 would be broadcast into the padding.
+            Symbol::Min(bound, size) | Symbol::Min(size, bound) if self.is_fixed(bound) => {
+                self.longest(size).filter(|_| bound.known().is_none_or(|bound| bound > 1))
+            }
+            Symbol::Broadcast(a, b) => self.longest(a).filter(|a| self.longest(b).is_some_and(|b| a.is_like(&b))),
+            symbol => match self.growth.get(symbol)? {
+                Growth::Longest(lengths) => Some(lengths.clone()),
+                Growth::Fixed | Growth::Summed(_) | Growth::Mixed => None,
+            },
+        }
+    }
+
+    /// Whether the size has to do with the longest of some lengths.
+    pub fn is_padded(&self, dim: &Dim) -> bool {
+        dim.mentions(&|symbol| matches!(self.growth.get(symbol), Some(Growth::Longest(_))))
+    }
+
+    /// The lengths, if the size is the longest of them, or is that many for each row of the batch.
+    pub fn padded_part(&self, dim: &Dim) -> Option<Lengths> {
+        let [(symbols, _)] = &dim.terms()[..] else { return self.longest(dim) };
+        let padded = symbols.iter().cloned().map(Dim::from).filter(|factor| self.is_padded(factor));
+        let width = padded.exactly_one().ok().filter(|width| width == dim || self.is_summed(dim))?;
+        self.longest(&width)
+    }
+
+    pub fn are_padded_alike(&self, a: &Dim, b: &Dim) -> bool {
+        self.padded_part(a).zip(self.padded_part(b)).is_some_and(|(own, other)| own.is_like(&other))
+            && self.are_equal(a, b)
+    }
+
+    /// Whether two sizes are equal in a run that combines their padded axes.
+    pub fn are_equal(&self, a: &Dim, b: &Dim) -> bool {
+        let unpadded = |dim: &Dim| {
+            let term = |(symbols, factor): (Vec<Symbol>, i64)| {
+                let (padded, others): (Vec<_>, Vec<_>) =
+                    symbols.into_iter().map(Dim::from).partition(|factor| self.longest(factor).is_some());
+                (padded.len(), others, factor)
+            };
+            dim.terms().into_iter().map(term).collect_vec()
+        };
+        unpadded(a) == unpadded(b)
+    }
+
+    /// Records that a new size is the longest of these lengths.
+    pub fn mark_longest(&mut self, dim: &Dim, lengths: &Lengths) {
+        if let Some(Symbol::Max(Dim::Known(0), size) | Symbol::Max(size, Dim::Known(0))) = dim.symbol() {
+            return self.mark_longest(size, lengths);
+        }
+        if let Some(symbol) = dim.symbol().filter(|symbol| is_leaf(symbol)) {
+            self.growth.entry(symbol.clone()).or_insert_with(|| Growth::Longest(lengths.clone()));
+        }
+    }
+
+    /// Records that a new size counts the entries which `mask` keeps.
+    pub fn introduce_kept(&mut self, dim: &Dim, mask: Value, division: Division) {
+        match self.kept.get(&mask) {
+            Some(earlier) => self.equate(dim, &earlier.clone()),
+            None => {
+                self.introduce(dim, division);
+                self.kept.insert(mask, dim.clone());
+            }
+        }
     }
 
     pub fn is_summed(&self, dim: &Dim) -> bool {

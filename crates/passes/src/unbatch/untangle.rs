@@ -3,10 +3,10 @@
 use smallvec::smallvec;
 use tfport_ir::facts::Axes;
 use tfport_ir::matcher::{Matcher, require};
-use tfport_ir::op::{Binary, Compare, Reduce};
+use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Builder, Dim, Kind, Node, Op, Result, Site, Value, Values};
 
-use super::broadcasts;
+use super::{batch_size, broadcasts};
 use crate::pattern::{Attempt, Pattern, apply, gathers_rows, slices_rows};
 
 /// How many row-by-row steps may lie between the two ends of a detour.
@@ -14,6 +14,7 @@ const LONGEST: usize = 16;
 
 const DETOURS: &[Pattern] = &[
     Pattern { name: "gather_in_order", ends_at: gathers_rows, rewrite: broadcasts::gather_in_order },
+    Pattern { name: "repeat", ends_at: gathers_rows, rewrite: crate::lift::repeat },
     Pattern { name: "own_rows", ends_at: gathers_rows, rewrite: broadcasts::own_rows },
     Pattern { name: "bag_in_order", ends_at: is_bag, rewrite: broadcasts::bag_in_order },
     Pattern { name: "own_splits", ends_at: |op| *op == Op::Concat(0), rewrite: broadcasts::own_splits },
@@ -23,7 +24,13 @@ const DETOURS: &[Pattern] = &[
     Pattern { name: "indicator", ends_at: |op| matches!(op, Op::Reduce { .. }), rewrite: indicator },
     Pattern { name: "positions", ends_at: |op| matches!(op, Op::Binary(_)), rewrite: with_positions },
     Pattern { name: "dense_cross", ends_at: |op| matches!(op, Op::SparseToDense { .. }), rewrite: dense_cross },
-    Pattern { name: "count_by_row", ends_at: |op| matches!(op, Op::Bincount { .. }), rewrite: count_by_row },
+    Pattern { name: "not_empty", ends_at: |op| matches!(op, Op::Compare(_)), rewrite: batch_size::not_empty },
+    Pattern { name: "extreme_of_copies", ends_at: is_extreme, rewrite: batch_size::extreme_of_copies },
+    Pattern { name: "longest_row", ends_at: is_extreme, rewrite: batch_size::longest_row },
+    Pattern { name: "squeeze", ends_at: |op| *op == Op::Reshape, rewrite: batch_size::squeeze },
+    Pattern { name: "rows_or_first", ends_at: |op| *op == Op::Select, rewrite: batch_size::rows_or_first },
+    Pattern { name: "only_broadcast", ends_at: has_neutral, rewrite: batch_size::only_broadcast },
+    Pattern { name: "same_if_empty", ends_at: |op| matches!(op, Op::Case(_)), rewrite: batch_size::same_if_empty },
 ];
 
 /// Those that end at a node with several results.
@@ -41,6 +48,14 @@ pub(super) fn rule(builder: &mut Builder, site: &Site<'_>) -> Result<Option<Valu
         Some(direct) => Ok(Some(smallvec![direct])),
         None => apply(WIDE_DETOURS, builder, site),
     }
+}
+
+fn is_extreme(op: &Op) -> bool {
+    matches!(op, Op::Reduce { reduce: Reduce::Min | Reduce::Max, .. })
+}
+
+fn has_neutral(op: &Op) -> bool {
+    matches!(op, Op::Binary(Binary::Add | Binary::Sub | Binary::Mul))
 }
 
 fn is_bag(op: &Op) -> bool {
@@ -169,35 +184,6 @@ fn indicator(builder: &mut Builder, site: &Site<'_>) -> Attempt {
     let each = builder.emit(Op::OneHot(dtype), &[ids, depth])?;
     let counts = builder.emit(Op::Segment(Reduce::Sum), &[each, rows, count])?;
     Ok(if reduces(Reduce::Sum) { counts } else { builder.with_number(Binary::Min, counts, 1)? })
-}
-
-/// Ragged and sparse rows are counted in one histogram, in which each row has its own stretch of bins:
-/// `bincount(id < 0 ? id : id < size ? row * size + id : total, total)`, where `total` is `rows * size`.
-fn count_by_row(builder: &mut Builder, site: &Site<'_>) -> Attempt {
-    let total = site.inputs[1];
-    let [bins] = builder.operands(site.inputs[0], &Op::Unsqueeze(0))?;
-    let [is_negative, if_negative, otherwise] = builder.operands(bins, &Op::Select)?;
-    let [is_inside, moved, past] = builder.operands(otherwise, &Op::Select)?;
-    let [start, ids] = builder.sides_of(moved, Binary::Add)?;
-    let [rows, size] = builder.sides_of(start, Binary::Mul)?;
-    let [count, width] = builder.sides_of(total, Binary::Mul)?;
-    let is_guarded = builder.operands(is_inside, &Op::Compare(Compare::Less))? == [ids, size] && past == total;
-    require(is_guarded && width == size, "an id may land in another row's bins")?;
-    let [tested, zero] = builder.operands(is_negative, &Op::Compare(Compare::Less))?;
-    require(tested == ids && if_negative == ids && builder.number(zero) == Some(0.0), "a negative id is not kept")?;
-    require([ids, rows, size].map(|x| builder.ty(x).rank()) == [1, 1, 0].map(Some), "the ids are no vector")?;
-
-    let is_binary = matches!(site.node.op, Op::Bincount { binary: true, .. });
-    let mut entries = vec![builder.unsqueeze(ids, 1)?, size];
-    if let Some(&weights) = site.inputs.get(2).filter(|_| !is_binary) {
-        entries.push(builder.reshape_to(weights, &[-1, 1])?);
-    }
-    let marks = builder.emit(site.node.op.clone(), &entries)?;
-    let mut counts = builder.emit(Op::Segment(Reduce::Sum), &[marks, rows, count])?;
-    if is_binary {
-        counts = builder.with_number(Binary::Min, counts, 1)?;
-    }
-    Ok(builder.reshape_to(counts, &[1, -1])?)
 }
 
 /// A cross of dense columns has as many values for each example, though it is spelt as a sparse tensor.

@@ -1,5 +1,6 @@
 //! Every recorded case of testdata/ops gives TensorFlow's answers in Vespa, or is listed in `refusals.txt`.
 //!
+//! The family `batches` must convert for a batch of any size.
 //! The family `doubles` also runs under `--engine onnx`. `TFPORT_BLESS=1` writes that list anew.
 
 use std::collections::BTreeMap;
@@ -43,10 +44,29 @@ fn convert<'a>(
     Ok((Converted { case, outputs }, Job { profile, functions, examples }))
 }
 
+fn has_tag(case: &Case, tag: &str) -> bool {
+    case.tags.iter().any(|own| own == tag)
+}
+
+/// States the ragged or sparse features that the case's first inputs are the parts of.
+fn with_features(case: &Case, options: Options) -> Options {
+    let names = case.inputs.iter().map(|input| &input.name);
+    if has_tag(case, "ragged") {
+        names.tuples().fold(options, |options, (values, splits)| options.ragged(values, splits))
+    } else if has_tag(case, "sparse") {
+        names.tuples().fold(options, |options, (indices, values, shape)| options.sparse(indices, values, shape))
+    } else {
+        options
+    }
+}
+
 /// As the graph is, or else with the feed's own sizes, at which nothing counts as a batch.
 fn convert_somehow<'a>(case: &'a Case, package: &Path, engine: Engine, number: usize) -> Result<(Converted<'a>, Job)> {
     let options = Options::new().inputs(case.inputs.iter().map(|input| &input.name)).outputs(&case.outputs);
     let named = |sizes: &str| VespaOptions::new(format!("{sizes}{number}"), "doc").onnx_engine(engine == Engine::Onnx);
+    if case.name.starts_with("batches/") {
+        return convert(case, &with_features(case, options), package, &named("open").cut(has_tag(case, "cut")));
+    }
     convert(case, &options, package, &named("open")).or_else(|_| {
         let fixed = |options: Options, input: &tfport_fixtures::Named| {
             options.shape(&input.name, input.tensor.shape().iter().join(","))
@@ -134,7 +154,9 @@ fn check_all(cases: &[Case], engine: Engine, list: &str) {
     let mut problems = Vec::new();
     for (converted, results) in converted.iter().zip(&results) {
         let name = &converted.case.name;
-        if converted.case.error.is_none() {
+        if has_tag(converted.case, "mixed") {
+            problems.push(format!("{name}: its examples affect each other, but it converts"));
+        } else if converted.case.error.is_none() {
             problems.extend(check(converted, results).err().map(|problem| format!("{name}: {problem}")));
         } else if !has_nan(converted, results) {
             listed.entry(UNCHECKED.into()).or_default().push(name);

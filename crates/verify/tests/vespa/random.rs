@@ -36,7 +36,7 @@ fn with_outputs(graph: &Graph, is_kept: impl Fn(&Value) -> bool) -> Graph {
 /// The part of `graph` that Vespa can express. Only its ends are outputs, so that the steps between are inlined.
 fn convertible(mut graph: Graph) -> Graph {
     loop {
-        let failures = tfport_vespa::unsupported(&Partition::undivided(&graph), &*folder());
+        let failures = tfport_vespa::unsupported(&Partition::undivided(&graph), &*folder(), &Options::default());
         if failures.is_empty() {
             return with_outputs(&graph, |x| graph.users(x.node).next().is_none() && graph.constant(*x).is_none());
         }

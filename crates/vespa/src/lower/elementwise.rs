@@ -22,11 +22,13 @@ impl Lowering<'_> {
         if matches!(node.op, Op::Cast(_)) && from.is_integer() && to.is_integer() && !self.integers.may_wrap(result) {
             return Ok(x[0].clone());
         }
-        if let (Op::Compare(Compare::Equal), [Val::Keys { labels: a, .. }, Val::Keys { labels: b, .. }]) = (&node.op, x)
+        if node.op == Op::Compare(Compare::Equal)
+            && let Some(matches) = self.equal_keys(&x[0], &x[1])?
         {
-            let last = a.rank().max(b.rank()) - 1;
-            let matches = self.plan.dot(a, b, &[last])?.with_axes(0..last);
-            return self.plan.complete(&matches).map(Val::Number);
+            return Ok(Val::Number(matches));
+        }
+        if let Some(weighted) = self.weighted(node, x) {
+            return Ok(weighted);
         }
         self.integers.check(self.current, node)?;
         let terms = self.numbers(x)?;
@@ -65,6 +67,15 @@ impl Lowering<'_> {
         if is_computed && matters { self.plan.rounded(term) } else { term.clone() }
     }
 
+    /// `x` rounded to float16 or bfloat16, by Veltkamp's split of a double.
+    pub(super) fn as_half(&mut self, x: &Term, dtype: DType) -> Term {
+        let (digits, overflow) = if dtype == DType::F16 { (11, 65520.0) } else { (8, 2f64.powi(128) - 2f64.powi(119)) };
+        self.plan.map(x, |x| {
+            let scaled = x * (2f64.powi(53 - digits) + 1.0);
+            x.call("fabs").with("<", overflow).choose(&scaled - (&scaled - x), x * f64::INFINITY)
+        })
+    }
+
     /// `x` as the integers that it wraps around to in this type.
     pub(super) fn wrapped(&mut self, x: &Term, dtype: DType) -> Term {
         let Range { low, high } = Range::of_type(dtype);
@@ -77,7 +88,6 @@ impl Lowering<'_> {
         let result = Value::new(self.current, 0);
         let cast = match to {
             DType::Bool => self.plan.map(x, |x| x.with("==", 0.0).choose(0.0, 1.0)),
-            DType::F16 | DType::BF16 => bail!("Vespa cannot round to {to}"),
             DType::F32 if from != DType::Bool && self.decisive.contains(&result) => self.plan.rounded(x),
             _ if from.is_float() && to.is_integer() => self.plan.map(x, truncated),
             _ => x.clone(),

@@ -24,12 +24,14 @@ impl Lowering<'_> {
 
     /// The coordinates of the true elements.
     pub(super) fn coordinates(&mut self, x: &Val) -> Result<Val> {
+        let test = if let Val::Lookup(test) = x { Some(test).filter(|test| test.has_scalars()) } else { None };
         let x = self.number(x)?;
         ensure!(x.rank() > 0, "Vespa has no empty dimensions");
         let extents = x.extents();
         if let Ok(longer) = extents.iter().positions(|extent| *extent != Extent::UNIT).at_most_one() {
             let axis = longer.unwrap_or(x.rank() - 1);
             let (entries, of) = (self.filtered(&x.with_axes([axis]))?, extents[axis]);
+            test.map_or(Ok(()), |test| self.note_filter(test, axis, entries))?;
             let mut columns = vec![Val::Number(self.filled_with(0.0, &[entries, Extent::UNIT])); x.rank()];
             columns[axis] = Val::Positions { numbers: self.plan.iota(of)?.with_extent(0, entries).at(0, 2), of };
             return Ok(Val::Columns(columns));
@@ -192,9 +194,16 @@ impl Lowering<'_> {
     }
 
     pub(super) fn segment(&mut self, node: &Node, x: &[Val], reduce: Reduce) -> Result<Term> {
-        let terms = self.numbers(&x[..2])?;
-        self.require_segments(node, &terms[1], 1)?;
-        let reduced = self.by_segment(node, aggregator(reduce), &terms[0], &terms[1])?;
+        let ids = self.number(&x[1])?;
+        self.require_segments(node, &ids, 1)?;
+        if self.segments(node, &ids)?.1
+            && x[0].extents().first() == Some(&ids.axes[0].extent)
+            && let Some(sum) = self.pooled(&x[0], reduce, &[0])?
+        {
+            return Ok(sum);
+        }
+        let cells = self.number(&x[0])?;
+        let reduced = self.by_segment(node, aggregator(reduce), &cells, &ids)?;
         // A segment starts from the type's last finite value, which an infinity does not beat.
         let start = largest(node.types[0].dtype, Aggregator::Max);
         Ok(match reduce {
@@ -214,13 +223,22 @@ impl Lowering<'_> {
         };
         let (ids, rank) = (self.number(&x[2])?, node.types[0].dims()?.len());
         self.require_segments(node, &ids, 2)?;
+        let pooled = match &rows {
+            Val::Lookup(lookup) if self.segments(node, &ids)?.1 && lookup.positions() == ids.extents() => {
+                self.pool(lookup, x.get(4))?
+            }
+            _ => None,
+        };
+        if let (Some(sums), Combiner::Sum) = (&pooled, combiner) {
+            return Ok(sums.at(1, rank));
+        }
         let weights = match x.get(4) {
             Some(weights) => self.number(weights)?,
             None => self.filled_with(1.0, &ids.extents()),
         };
-        let sums = match &rows {
-            Val::Lookup(lookup) if self.segments(node, &ids)?.1 => self.look_up(lookup, Some(&weights))?,
-            _ => {
+        let sums = match pooled {
+            Some(sums) => sums.at(1, rank),
+            None => {
                 let mut rows = self.number(&rows)?;
                 if x.len() > 4 {
                     rows = self.plan.binary(&rows, "*", &weights.at(0, rank))?;

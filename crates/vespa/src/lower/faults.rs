@@ -59,11 +59,19 @@ impl Lowering<'_> {
         self.record(&is_bad, Scope::Feature(numbers.node))
     }
 
+    /// An array field may have any length, where the model takes one.
+    pub(super) fn require_size(&mut self, list: &Term, size: usize) -> Result<()> {
+        let total = self.plan.total(list);
+        let is_bad = self.plan.map(&total, |total| total.with("==", size as f64).choose(0.0, 1.0));
+        self.record(&is_bad, Scope::Feature(list.node))
+    }
+
     /// A dense field that is unset reads as zeros. Where a stored vector is all zeros too, the first is negative.
     pub(super) fn require_stored(&mut self, vector: &Term) -> Result<()> {
         // The check is no part of the layer whose result is stored, and does not take its name.
         self.plan.origin = Origin::new("unset", self.plan.origin.op.clone());
         let axes = (0..vector.rank()).collect_vec();
+        let stored = self.plan.node(vector.node).operands.first().map_or(vector.node, |narrow| narrow.node);
         let squares = self.plan.dot(vector, vector, &axes)?.with_axes([]);
         let origin = vec![self.plan.number(0.0); vector.rank()];
         let first = self.plan.pick(vector, &origin)?;
@@ -71,7 +79,7 @@ impl Lowering<'_> {
         let is_unset = self.plan.join(&squares, &inverse, |squares, inverse| {
             squares.with("==", 0.0).choose(inverse.with(">", f64::MAX), 0.0)
         })?;
-        self.record(&is_unset, Scope::Feature(vector.node))
+        self.record(&is_unset, Scope::Feature(stored))
     }
 
     /// Requires that `indices`, whose numbers lie in `range`, are positions on an axis.
@@ -132,13 +140,10 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// Requires that the labels of `keys` are ones that the lookup allows. Each takes one more probe of a hash table.
-    pub(super) fn require_allowed(&mut self, lookup: &Lookup, keys: &Term) -> Result<()> {
-        let positions = (0..keys.rank() - lookup.width()).collect_vec();
+    /// Requires that the labels in a `bag` of a lookup's keys are allowed. Each takes one more probe of a hash table.
+    pub(super) fn require_allowed(&mut self, lookup: &Lookup, bag: &Term) -> Result<()> {
         for allowed in &lookup.allowed {
-            let bag = self.plan.sum(keys, &positions)?.with_axes(positions.len()..keys.rank());
-            let (Allowed::Only(labels) | Allowed::AllBut(labels)) = allowed;
-            let listed = self.count_among(&bag, labels)?;
+            let listed = self.count_among(bag, allowed.labels())?;
             if matches!(allowed, Allowed::AllBut(_)) {
                 self.fail_where(&listed)?;
                 continue;
@@ -147,7 +152,7 @@ impl Lowering<'_> {
             let fixed: Option<usize> = lookup.positions().iter().map(Extent::length).product();
             let total = match fixed {
                 Some(count) => self.plan.number(count as f64),
-                None => self.plan.sum(&bag, &(0..bag.rank()).collect_vec())?.with_axes([]),
+                None => self.plan.total(bag),
             };
             let is_bad = self.plan.join(&listed, &total, |listed, total| listed.with("==", total).choose(0.0, 1.0))?;
             self.fail_where(&is_bad)?;

@@ -36,7 +36,14 @@ pub(crate) struct Integers<'a> {
 }
 
 fn ranges_with<'a>(graph: &'a Graph, bounds: &FxHashMap<Value, Range>) -> Ranges<'a> {
-    Ranges::new(graph, &Assumptions { longest_axis: LONGEST_AXIS, bounds: bounds.clone() })
+    // One example's row splits and row lengths count the entries of a list.
+    let counts_entries = |value: &Value| {
+        let contents = graph.ty(*value).contents.as_ref();
+        contents.is_some_and(|all| all.iter().all(|dim| dim.known() == Some(0) || dim.name().is_some()))
+    };
+    let counts = graph.inputs().iter().map(|(_, value)| *value).filter(counts_entries);
+    let bounds = counts.map(|value| (value, Range::new(0, LONGEST_AXIS))).chain(bounds.clone()).collect();
+    Ranges::new(graph, &Assumptions { longest_axis: LONGEST_AXIS, bounds })
 }
 
 impl<'a> Integers<'a> {

@@ -3,17 +3,21 @@
 use itertools::Itertools;
 use tfport_ir::facts::ranges::Range;
 use tfport_ir::op::{Reduce, Unary};
-use tfport_ir::{Node, Result, bail, ensure};
+use tfport_ir::{Node, Op, Result, bail, ensure};
 use tfport_ordered_type::CellType;
-use tfport_tensor::DType;
+use tfport_tensor::{Constant, DType};
 
 use super::elementwise::unary;
+use super::runs::piecewise;
 use super::{Lowering, Val};
 use crate::constant::cell_type;
 use crate::plan::{Aggregator, Extent, Term};
 
 /// Up to this many candidates are ranked by comparing all pairs.
 const RANKED_BY_PAIRS: usize = 512;
+/// Between so many boundaries, a bucket is found by halving.
+const FEW_BOUNDARIES: usize = 32;
+const MOST_BOUNDARIES: usize = 1 << 14;
 
 pub(super) fn aggregator(reduce: Reduce) -> Aggregator {
     match reduce {
@@ -37,8 +41,34 @@ impl Lowering<'_> {
         reduce: Reduce,
         axes: &[usize],
         keep_dims: bool,
-    ) -> Result<Term> {
-        let (x, dtype) = (self.number(x)?, node.types[0].dtype);
+    ) -> Result<Val> {
+        let dtype = node.types[0].dtype;
+        let reduced = self.reduced(node, x, reduce, axes, dtype)?;
+        if keep_dims {
+            return Ok(reduced);
+        }
+        let kept = reduced.extents().into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        self.reshaped(&reduced, &kept.map(|(_, extent)| extent).collect_vec())
+    }
+
+    /// `x`, with length 1 on these axes. The reduction of each key's own vector is folded into its table.
+    fn reduced(&mut self, node: &Node, x: &Val, reduce: Reduce, axes: &[usize], dtype: DType) -> Result<Val> {
+        if let Val::Lookup(lookup) = x
+            && dtype.is_float()
+        {
+            let positions = lookup.positions().len();
+            let (outer, inner) = axes.split_at(axes.partition_point(|&axis| axis < positions));
+            let inner = inner.iter().map(|axis| axis - positions).collect_vec();
+            if !inner.is_empty()
+                && let Some(folded) = self.fold_reduction(lookup, node.inputs[0], reduce, &inner)?.map(Val::Lookup)
+            {
+                return if outer.is_empty() { Ok(folded) } else { self.reduced(node, &folded, reduce, outer, dtype) };
+            }
+        }
+        if let Some(pooled) = self.pooled(x, reduce, axes)? {
+            return Ok(Val::Number(pooled));
+        }
+        let x = self.number(x)?;
         let extreme = match (dtype.is_number(), reduce) {
             (true, _) if dtype.is_integer() => largest(dtype, aggregator(reduce)),
             (true, _) => f64::INFINITY,
@@ -49,7 +79,7 @@ impl Lowering<'_> {
         if reduce == Reduce::Mean && dtype.is_integer() {
             reduced = self.plan.map(&reduced, |mean| mean.call("isNan").choose(0.0, mean - mean % 1.0));
         }
-        Ok(if keep_dims { reduced } else { without(&reduced, axes) })
+        Ok(Val::Number(reduced))
     }
 
     pub(super) fn reduce_as(
@@ -120,21 +150,52 @@ impl Lowering<'_> {
         Ok(self.numbers(x)?.iter().map(|term| self.plan.with_cell(term, cell_type(node.types[0].dtype))).collect())
     }
 
-    pub(super) fn matmul(&mut self, node: &Node, x: &[Val], transposed: [bool; 2]) -> Result<Term> {
-        let (factors, rank) = (self.factors(node, x)?, node.types[0].dims()?.len());
+    pub(super) fn matmul(&mut self, node: &Node, x: &[Val], transposed: [bool; 2]) -> Result<Val> {
+        if let Some(folded) = self.fold_product(node, x)? {
+            return Ok(Val::Lookup(folded));
+        }
+        let factors = self.factors(node, x)?;
+        let rank = node.types[0].dims()?.len();
+        if let (Val::Known(weights), [false, is_transposed]) = (&x[1], transposed)
+            && weights.shape().len() == 2
+            && let Some(sum) = self.layer_in_shares(&factors[0], weights, is_transposed)?
+        {
+            return Ok(Val::Number(sum));
+        }
         let [a, b] = [0, 1].map(|side| {
             // The product's axes are the batch, the rows, the columns, and then the one that is summed.
             let kept = rank - 2 + side;
             let last = if transposed[side] == (side == 1) { [kept, rank] } else { [rank, kept] };
             factors[side].placed((rank - factors[side].rank()..rank - 2).chain(last), rank + 1)
         });
-        Ok(self.plan.dot(&a, &b, &[rank])?.with_axes(0..rank))
+        Ok(Val::Number(self.plan.product(&a, &b, rank)?.with_axes(0..rank)))
+    }
+
+    /// `concat(user, item) · weights` as the sum of two products, of which the user's is computed once per query.
+    fn layer_in_shares(&mut self, x: &Term, weights: &Constant, is_transposed: bool) -> Result<Option<Term>> {
+        let last = x.rank() - 1;
+        let shares = if x.axes[last].dim.is_some() { self.plan.shares(x, last)? } else { Vec::new() };
+        if shares.len() < 2 {
+            return Ok(None);
+        }
+        let mut weights = weights.load()?;
+        if is_transposed {
+            weights = self.folder.fold(&Op::Transpose(vec![1, 0]), &[weights])?.remove(0);
+        }
+        let mut sum = self.plan.number(0.0);
+        for share in shares {
+            let own = self.constant(&weights.take_rows(&share.positions)?.into())?;
+            let cells = self.plan.with_cell(&share.cells, cell_type(weights.dtype()));
+            let product = self.plan.product(&cells.at(0, last + 2), &own, last)?;
+            sum = self.plan.binary(&without(&product, &[last]), "+", &sum)?;
+        }
+        Ok(Some(sum))
     }
 
     pub(super) fn dense(&mut self, node: &Node, x: &[Val], activation: Option<Unary>) -> Result<Term> {
         let factors = self.factors(node, x)?;
         let summed = factors[0].rank() - 1;
-        let mut y = without(&self.plan.dot(&factors[0].at(0, summed + 2), &factors[1], &[summed])?, &[summed]);
+        let mut y = without(&self.plan.product(&factors[0].at(0, summed + 2), &factors[1], summed)?, &[summed]);
         if let Some(bias) = factors.get(2) {
             y = self.plan.binary(&y, "+", bias)?;
         }
@@ -187,6 +248,13 @@ impl Lowering<'_> {
         let is_long = self.graph.ty(node.inputs[0]).dtype.is_integer()
             && self.integers.range(node.inputs[0]).magnitude() > 1 << f32::MANTISSA_DIGITS;
         let numbers = if is_long { self.plan.rounded(&numbers) } else { self.as_float32(&numbers, node.inputs[0]) };
+        if let Val::Known(known) = &x[1]
+            && (FEW_BOUNDARIES..=MOST_BOUNDARIES).contains(&known.len())
+        {
+            let starts = [f64::NEG_INFINITY].into_iter().chain(known.load()?.to_f64s()?);
+            let pieces = starts.zip(0..).map(|(start, bucket)| (start, f64::from(bucket).into())).collect_vec();
+            return Ok(self.plan.map(&numbers, |x| piecewise(x, &pieces)));
+        }
         let passed = self
             .plan
             .join(&numbers.at(0, rank + 1), &boundaries, |x, boundary| x.with("<", boundary).choose(0.0, 1.0))?;

@@ -5,12 +5,22 @@ use tfport_ir::{Node, Result, Type, bail, ensure};
 use tfport_ordered_type::CellType;
 use tfport_tensor::DType;
 
+use super::runs::Runs;
 use super::{Lowering, Val};
-use crate::plan::{Extent, Term};
+use crate::plan::{Extent, Formula, Term};
 
 fn with_labels(extents: &[Extent], labels: usize) -> Vec<Extent> {
     extents.iter().copied().chain(std::iter::repeat_n(Extent::LABELS, labels)).collect()
 }
+
+/// The sizes of the fewest last axes that hold so many cells.
+fn trailing_sizes(extents: &[Extent], cells: usize) -> Option<Vec<usize>> {
+    let mut suffixes = (0..extents.len()).rev().map_while(|first| extents[first..].iter().map(Extent::length).collect());
+    suffixes.find(|sizes: &Vec<usize>| sizes.iter().product::<usize>() == cells)
+}
+
+/// So many constant indices are written as a formula, for which Vespa works out the addresses once.
+const SPELLED_INDICES: usize = 2048;
 
 impl Lowering<'_> {
     pub(super) fn reshape(&mut self, node: &Node, x: &Val) -> Result<Val> {
@@ -36,7 +46,25 @@ impl Lowering<'_> {
     }
 
     pub(super) fn reshaped(&mut self, x: &Val, extents: &[Extent]) -> Result<Val> {
-        self.rearrange(x, &mut |own, term, labels| own.plan.reshape(term, &with_labels(extents, labels)))
+        // A lookup's vectors may take any shape that leaves them whole.
+        if let Val::Lookup(lookup) = x
+            && !lookup.has_scalars()
+            && let Some(row) = trailing_sizes(extents, lookup.default.len())
+        {
+            let positions = &extents[..extents.len() - row.len()];
+            let moved = self.with_keys_moved(lookup, &mut |own, term, labels| own.reshaped_term(term, positions, labels))?;
+            return moved.with_row(&row).map(Val::Lookup);
+        }
+        self.rearrange(x, &mut |own, term, labels| own.reshaped_term(term, extents, labels))
+    }
+
+    fn reshaped_term(&mut self, x: &Term, extents: &[Extent], labels: usize) -> Result<Term> {
+        let reshaped = self.plan.reshape(x, &with_labels(extents, labels))?;
+        let is_whole = x.axes.iter().all(|axis| axis.dim.is_some() || axis.extent == Extent::UNIT);
+        if labels > 0 && is_whole {
+            self.reshaped_keys.insert(reshaped.node, self.reshaped_keys.get(&x.node).copied().unwrap_or(x.node));
+        }
+        Ok(reshaped)
     }
 
     pub(super) fn transpose(&mut self, x: &Val, order: &[usize]) -> Result<Val> {
@@ -113,24 +141,27 @@ impl Lowering<'_> {
     pub(super) fn pad(&mut self, x: &[Val]) -> Result<Val> {
         let (mut term, filler) = (self.number(&x[0])?, self.number(&x[2])?);
         for (axis, amounts) in x[1].ints()?.chunks(2).enumerate() {
-            let border = |amount: i64| {
-                let axes = term.with_extent(axis, Extent::fixed(amount as usize)).extents().into_iter().map(Into::into);
-                (amount > 0).then(|| Term { node: filler.node, axes: axes.collect() })
-            };
-            let parts =
-                [border(amounts[0]), Some(term.clone()), border(amounts[1])].into_iter().flatten().collect_vec();
-            term = self.plan.concat(&parts, axis)?;
+            term = self.padded(&term, axis, [amounts[0] as usize, amounts[1] as usize], &filler)?;
         }
         Ok(Val::Number(term))
     }
 
+    /// `x` with so many cells of `filler` before it and after it on one axis.
+    pub(super) fn padded(&mut self, x: &Term, axis: usize, amounts: [usize; 2], filler: &Term) -> Result<Term> {
+        let [before, after] = amounts.map(|amount| {
+            let axes = x.with_extent(axis, Extent::fixed(amount)).extents().into_iter().map(Into::into);
+            (amount > 0).then(|| Term { node: filler.node, axes: axes.collect() })
+        });
+        self.plan.concat(&[before, Some(x.clone()), after].into_iter().flatten().collect_vec(), axis)
+    }
+
     pub(super) fn range(&mut self, node: &Node, x: &[Val]) -> Result<Val> {
         let of = self.extents_of(&node.types[0])?[0];
-        ensure!(
-            x[0].ints()? == [0] && x[2].ints()? == [1],
-            "Vespa cannot make a range whose bounds depend on the data"
-        );
-        Ok(Val::Positions { numbers: self.plan.iota(of)?, of })
+        let positions = self.plan.iota(of)?;
+        match (x[0].ints()?[0], x[2].ints()?[0]) {
+            (0, 1) => Ok(Val::Positions { numbers: positions, of }),
+            (start, step) => Ok(Val::Number(self.plan.map(&positions, |at| at * step as f64 + start as f64))),
+        }
     }
 
     pub(super) fn gather(&mut self, node: &Node, x: &[Val], axis: usize, batch_dims: usize) -> Result<Val> {
@@ -176,13 +207,31 @@ impl Lowering<'_> {
             (_, Val::Positions { numbers, of })
                 if own.is_some_and(|own| (own.size, own.mask) == (of.size, of.mask)) && numbers.rank() == 1 =>
             {
-                self.rearrange(x, &mut |_, term, _| Ok(term.with_extent(axis, numbers.axes[0].extent)))
+                let mut filter = |_: &mut Self, term: &Term, _| Ok(term.with_extent(axis, numbers.axes[0].extent));
+                match x {
+                    Val::Lookup(lookup) if axis < lookup.positions().len() => self.with_keys_moved(lookup, &mut filter).map(Val::Lookup),
+                    _ => self.rearrange(x, &mut filter),
+                }
             }
             _ => {
-                let indices = self.number(indices)?;
+                let indices = match indices {
+                    Val::Known(known) if (2..=SPELLED_INDICES).contains(&known.len()) => self.spelled(indices)?,
+                    _ => self.number(indices)?,
+                };
                 self.rearrange(x, &mut |own, term, _| own.plan.gather(term, axis, &indices, batch_dims))
             }
         }
+    }
+
+    /// Constant integers as a formula of their indices.
+    fn spelled(&mut self, numbers: &Val) -> Result<Term> {
+        let runs = Runs::of((0..).zip(numbers.ints()?.into_iter().map(|number| number as f64)));
+        let extents = numbers.extents();
+        Ok(self.plan.generate(&extents, CellType::Double, |index| {
+            let sizes = extents.iter().map(|extent| extent.length().unwrap_or(1) as f64);
+            let flat = index.iter().zip(sizes).fold(Formula::from(0.0), |flat, (index, size)| flat * size + index);
+            runs.formula(&flat, None)
+        }))
     }
 
     /// The last axis of `x`, one element at a time, each still with that axis.

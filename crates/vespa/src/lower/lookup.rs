@@ -1,27 +1,34 @@
-//! Tables and embeddings. Whatever follows a lookup element by element is folded into its table, so that a key goes
-//! straight to its vector, and no id is ever computed.
+//! Tables and embeddings. A key goes straight to its vector, and no id is ever computed.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tfport_ir::facts::ranges::Range;
-use tfport_ir::op::Compare;
-use tfport_ir::{Node, Op, Result, Table, Value, bail, ensure};
-use tfport_passes::idioms::wrapped_ids;
+use tfport_ir::{Diagnostic, Node, Op, Result, Setting, Table, Value, bail, ensure, phrase};
+use tfport_ordered_type::CellType;
 use tfport_tensor::{Constant, DType, Tensor};
 
 use super::integers::EXACT;
+use super::runs::Runs;
 use super::value::{Allowed, Lookup};
 use super::{Lowering, Val};
 use crate::constant::{Data, Keys, cell_type};
-use crate::plan::{Extent, Term};
+use crate::feature::Form;
+use crate::plan::{Aggregator, Axis, Extent, Kind, Size, Term};
 
+/// Computed ids in a list of any length are compared with every row of a table that has at most so many: for each
+/// document, and for each query.
+const SCANNED_PER_DOCUMENT: usize = 32;
+const SCANNED_PER_QUERY: usize = 4096;
+/// A list of fixed length that is longer than this has a mapped dimension for its positions.
+const SHORT_LIST: usize = 8;
+/// A table of at most so many runs is written as a formula.
+const FEW_RUNS: usize = 6;
 /// A table of vectors with more cells than this is not read, and is taken to hold finite numbers.
 const READABLE: usize = 1 << 20;
 
 /// Integers of any type as int64, so that equal keys have equal bytes.
-fn as_labels(keys: &Tensor) -> Result<Tensor> {
+pub(super) fn as_labels(keys: &Tensor) -> Result<Tensor> {
     match keys.dtype() {
         DType::String | DType::I64 | DType::U64 => Ok(keys.clone()),
         _ => Ok(Tensor::new(keys.shape(), keys.to_i64s()?)?),
@@ -29,7 +36,7 @@ fn as_labels(keys: &Tensor) -> Result<Tensor> {
 }
 
 /// For each of `keys`, its position among `known`, or else the length of that.
-fn positions_among(known: &Tensor, keys: &Tensor) -> Vec<usize> {
+pub(super) fn positions_among(known: &Tensor, keys: &Tensor) -> Vec<usize> {
     let index: FxHashMap<_, _> = (0..known.len()).map(|at| (known.element_bytes(at), at)).collect();
     (0..keys.len()).map(|at| index.get(keys.element_bytes(at)).copied().unwrap_or(known.len())).collect()
 }
@@ -53,7 +60,7 @@ impl Lowering<'_> {
         let keys = self.plan.number(0.0);
         let reserved = reserved_labels(table)?;
         let allowed = reserved.iter().cloned().map(Allowed::AllBut).collect();
-        let lookup = Lookup { keys, labels, rows, values, default, allowed };
+        let lookup = Lookup { allowed, ..Lookup::new(keys, labels, rows, values, default) };
         let now = |keys: &Tensor| {
             let found = lookup.results()?.take_rows(&positions_among(&lookup.labels, &as_labels(keys)?))?;
             Ok::<_, tfport_ir::Diagnostic>(found.reshape(&[keys.shape(), &table.spec.value_shape].concat())?)
@@ -61,7 +68,7 @@ impl Lowering<'_> {
         Ok(match (&x[1], table.spec.key_shape.is_empty()) {
             (Val::Keys { labels, .. }, true) => Val::Lookup(Lookup { keys: labels.clone(), ..lookup }),
             (Val::Known(keys), true) => Val::Known(now(&keys.load()?)?.into()),
-            (Val::Lookup(inner), true) if inner.has_scalars() => {
+            (Val::Lookup(inner), true) if inner.has_scalars() && !inner.is_partial => {
                 let keys = inner.results()?;
                 let mut inner = inner.clone();
                 if let Some(reserved) = &reserved {
@@ -94,88 +101,102 @@ impl Lowering<'_> {
         product.ok_or_else(|| tfport_ir::Diagnostic::new("a key has no parts"))
     }
 
-    /// A computed number cannot become a label, so it is compared with every key.
+    /// Looks up keys that are computed.
     fn search_table(&mut self, table: &Table, lookup: &Lookup, keys: &Val, value: Value) -> Result<Term> {
         ensure!(!self.integers.is_raw(value), "Vespa cannot look up a 64-bit id that is computed");
-        ensure!(
-            table.spec.key.is_number() && lookup.rows.len() <= 1 << 16,
-            "Vespa cannot look up a computed key in this table"
-        );
-        let (keys, known) = (self.number(keys)?, self.constant(&table.entries()?.keys.clone().into())?);
-        let (rank, past) = (keys.rank(), lookup.rows.len() as f64);
+        ensure!(table.spec.key.is_number(), "Vespa cannot look up a computed key in this table");
+        let keys = self.number(keys)?;
         for reserved in &table.spec.reserved {
             let reserved = reserved.to_f64s()?[0];
             let is_reserved = self.plan.map(&keys, |key| key.with("==", reserved));
             self.fail_where(&is_reserved)?;
         }
+        let rows = match self.rows_by_label(lookup, &keys)? {
+            Some(rows) => rows,
+            None => self.rows_by_comparing(lookup, &keys, value)?,
+        };
+        self.rows_at(&lookup.results()?.into(), &rows)
+    }
+
+    /// Where each key is among a lookup's labels, or else their number. A slice takes a number for a label, but in
+    /// Java only one that fits 31 bits.
+    fn rows_by_label(&mut self, lookup: &Lookup, keys: &Term) -> Result<Option<Term>> {
+        let known = lookup.labels.to_i64s()?;
+        let Some((&least, &greatest)) = known.iter().minmax().into_option() else { return Ok(None) };
+        let is_exact = i128::from(least).abs() < EXACT / 2;
+        if !keys.is_dense() || !is_exact || i128::from(greatest) - i128::from(least) >= i32::MAX.into() {
+            return Ok(None);
+        }
+        let labels = Tensor::vector(known.iter().map(|key| key - least).collect()).into();
+        let from_end = Tensor::vector((1..=known.len() as i64).rev().collect());
+        let table = Data::keyed(from_end.into(), Keys { labels, rows: (0..known.len()).collect() });
+        let table = self.plan.constant(table, &[Extent::LABELS]);
+        let shifted = self.plan.map(keys, |key| key - least as f64);
+        let shifted = self.plan.not_negative(&shifted, Extent::LABELS);
+        let found = self.plan.gather(&table, 0, &shifted, 0)?;
+        Ok(Some(self.plan.map(&found, |found| found * -1.0 + known.len() as f64)))
+    }
+
+    fn rows_by_comparing(&mut self, lookup: &Lookup, keys: &Term, value: Value) -> Result<Term> {
+        self.allow_scan(keys, lookup.rows.len(), value)?;
+        let known = self.constant(&(*lookup.labels).clone().into())?;
+        let rank = keys.rank();
+        let past = lookup.rows.len() as f64;
         let matches = self.plan.binary(&keys.at(0, rank + 1), "==", &known)?;
         let positions = self.plan.iota(known.axes[0].extent)?;
         let positions = self.plan.join(&matches, &positions, |matches, position| matches.choose(position, past))?;
-        let rows = self.plan.reduce(crate::plan::Aggregator::Min, &positions, &[rank], past)?.with_axes(0..rank);
-        let results = self.constant(&lookup.results()?.into())?;
-        self.plan.gather(&results, 0, &rows, 0)
+        Ok(self.plan.reduce(Aggregator::Min, &positions, &[rank], past)?.with_axes(0..rank))
     }
 
-    /// An elementwise node as a table, if its operands are constants and functions of the same keys.
-    pub(super) fn fold_into_lookup(&mut self, node: &Node, x: &[Val]) -> Result<Option<Lookup>> {
-        let rank = node.types[0].dims()?.len();
-        let is_single =
-            |operand: &Val| operand.as_known().is_some_and(|known| known.len() == 1 && known.shape().len() <= rank);
-        let varying = x.iter().filter(|operand| !is_single(operand)).collect_vec();
-        if varying.iter().any(|operand| operand.extents().len() != rank) {
-            return Ok(None);
+    /// Refuses to compare `ids` with each of many rows. The fault is that of the node which computes them.
+    fn allow_scan(&mut self, ids: &Term, rows: usize, value: Value) -> Result<()> {
+        if rows <= if self.plan.reads_document(ids.node) { SCANNED_PER_DOCUMENT } else { SCANNED_PER_QUERY } {
+            return Ok(());
         }
-        if let (Op::Compare(Compare::Equal), [Val::Keys { labels: keys, .. }]) = (&node.op, &varying[..])
-            && let Some(key) = x.iter().find_map(Val::as_known)
-        {
-            let (labels, values) =
-                (Arc::new(as_labels(&key.load()?.reshape(&[1])?)?), Tensor::vector(vec![true]).into());
-            return Ok(Some(Lookup {
-                keys: keys.clone(),
-                labels,
-                rows: [0].into(),
-                values,
-                default: Tensor::scalar(false),
-                allowed: Vec::new(),
-            }));
-        }
-        let as_lookup = |operand: &&'_ Val| if let Val::Lookup(lookup) = operand { Some(lookup.clone()) } else { None };
-        let Some(lookups) = varying.iter().map(as_lookup).collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let Some(largest) = lookups.iter().max_by_key(|lookup| lookup.rows.len()) else { return Ok(None) };
-        let shares_labels = |lookup: &Lookup| Arc::ptr_eq(&lookup.labels, &largest.labels);
-        let fits = |l: &Lookup| l.has_scalars() && l.keys == largest.keys && (l.width() == 1 || shares_labels(l));
-        if !lookups.iter().all(fits) {
-            return Ok(None);
-        }
-        let mut labels = largest.labels.clone();
-        for other in lookups.iter().filter(|lookup| !shares_labels(lookup)) {
-            let new =
-                positions_among(&labels, &other.labels).into_iter().positions(|at| at == labels.len()).collect_vec();
-            if !new.is_empty() {
-                labels = Tensor::concat_rows(&[(*labels).clone(), other.labels.take_rows(&new)?])?.into();
-            }
-        }
-        let column = |operand: &Val| match operand {
-            Val::Lookup(lookup) if Arc::ptr_eq(&lookup.labels, &labels) => lookup.results(),
-            Val::Lookup(lookup) => {
-                let rows = positions_among(&lookup.labels, &labels).into_iter().chain([lookup.rows.len()]);
-                Ok(lookup.results()?.take_rows(&rows.collect_vec())?)
-            }
-            other => Ok(other.as_known().expect("the others are single constants").load()?.reshape(&[])?),
-        };
-        let columns: Vec<_> = x.iter().map(column).try_collect()?;
-        // A failure, such as a division by zero, belongs to one key and not to the model.
-        let Ok(results) = self.folder.fold(&node.op, &columns) else { return Ok(None) };
-        let allowed = lookups.iter().flat_map(|lookup| lookup.allowed.clone()).collect();
-        Ok(Some(Lookup { labels, allowed, ..largest.clone() }.with_results(&results[0])))
+        self.culprit = Some(value.node);
+        let problem = Diagnostic::new(format_args!(
+            "Vespa cannot make labels of ids that are computed, and would compare each with all {rows} rows of a table"
+        ));
+        Err(problem.with_help(phrase!("give the list a fixed length with {}", Setting::Shape)))
     }
 
     pub(super) fn picked(&mut self, table: &Constant, indices: &Term) -> Result<Val> {
         if table.shape().len() == 1 && matches!(table.dtype(), DType::String | DType::I64) {
             return Ok(Val::Picked { from: table.clone(), indices: indices.clone() });
         }
-        let table = self.constant(table)?;
-        self.plan.gather(&table, 0, indices, 0).map(Val::Number)
+        self.rows_at(table, indices).map(Val::Number)
+    }
+
+    /// The rows of a constant at these numbers.
+    pub(super) fn rows_at(&mut self, table: &Constant, ids: &Term) -> Result<Term> {
+        let rows = self.constant(table)?;
+        let Kind::Constant(_) = self.plan.node(rows.node).kind else { return self.plan.gather(&rows, 0, ids, 0) };
+        let mut extents = rows.extents();
+        let mut ids = ids.clone();
+        let mut data = Data::dense(table.clone());
+        // A table that a list reads by label is not stored a second time.
+        let is_same = |keyed: &&Data| keyed.values.reshape(table.shape()).is_ok_and(|values| values == *table);
+        if let Some(keyed) = self.given.keyed_tables.iter().find(is_same).filter(|_| ids.is_dense()) {
+            data.keys.clone_from(&keyed.keys);
+            extents[0] = Extent::LABELS;
+            ids = self.plan.not_negative(&ids, Extent::LABELS);
+        }
+        let rows = self.table(data, &extents);
+        let Some(lengths) = ids.extents().iter().map(Extent::length).collect::<Option<Vec<_>>>() else {
+            return self.plan.gather(&rows, 0, &ids, 0);
+        };
+        if ids.axes.iter().filter(|axis| axis.dim.is_some()).count() < 2 || table.len() == table.shape()[0] {
+            return self.plan.gather(&rows, 0, &ids, 0);
+        }
+        let flat = self.plan.reshape(&ids, &[Extent::fixed(lengths.iter().product())])?;
+        let found = self.plan.gather(&rows, 0, &flat, 0)?;
+        self.plan.reshape(&found, &[&ids.extents()[..], &extents[1..]].concat())
+    }
+
+    /// A constant that is read by key or by id.
+    fn table(&mut self, data: Data, extents: &[Extent]) -> Term {
+        let has_vectors = data.values.dtype() == DType::F32 && data.values.len() > data.values.shape()[0];
+        self.plan.constant(Data { is_narrow: self.given.bfloat16 && has_vectors, ..data }, extents)
     }
 
     /// Rows of a constant. `source` is the value that `ids` stands for.
@@ -184,101 +205,128 @@ impl Lowering<'_> {
         {
             return Ok(rows?.remove(0));
         }
-        let (count, zeros) = (table.shape()[0], Tensor::zeros(table.dtype(), &table.shape()[1..])?);
-        let range = self.integers.range(source);
-        // A field may be unset, whatever range its values have.
-        let is_field = !self.given.fields.is_empty();
-        let by_label = |keys: &Term, ids: std::ops::Range<i64>| {
-            let rows = ids.clone().map(|id| id.rem_euclid(count as i64) as usize).collect();
-            let labels = Arc::new(Tensor::vector(ids.clone().collect()));
-            let is_proved = range.is_within(Range::new(ids.start.into(), (ids.end - 1).into())) && !is_field;
-            let allowed = if is_proved { Vec::new() } else { vec![Allowed::Only(labels.clone())] };
-            let values = table.clone();
-            Val::Lookup(Lookup { keys: keys.clone(), labels, rows, values, default: zeros.clone(), allowed })
-        };
-        let is_mapped = |ids: &Val| ids.extents().iter().any(|extent| extent.size == crate::plan::Size::Mapped);
-        let given = wrapped_ids(self.graph, source, count).map(|ids| self.values[ids.node.index()][ids.port()].clone());
-        match (ids, given) {
-            (Val::Lookup(lookup), _) if lookup.has_scalars() => rows_of_lookup(table, lookup, zeros).map(Val::Lookup),
-            // One id is a slice of a dense table. Several are one hash probe each, where a lambda would work cell by cell.
-            (Val::Keys { labels, numbers: Some(numbers) }, _) if !numbers.is_scalar() => {
-                Ok(by_label(labels, 0..count as i64))
-            }
-            (_, Some(Val::Keys { labels, .. })) if is_mapped(ids) => {
-                Ok(by_label(&labels, -(count as i64)..count as i64))
-            }
-            _ => {
-                if is_mapped(ids) && count > 4096 {
-                    self.notes.insert("Some ids are computed in a list of any length, so each is compared with every row. That is slow.");
-                }
-                self.require_positions(ids, range, Extent::fixed(count))?;
-                let ids = self.number(ids)?;
-                self.picked(table, &ids)
-            }
+        if let Some(keys) = self.in_window(ids, self.graph.ty(source).dtype)? {
+            return rows_of_lookup(table, &keys).map(Val::Lookup);
         }
+        let count = table.shape()[0];
+        let numbered = || Keys { labels: Tensor::vector((0..count as i64).collect()).into(), rows: (0..count).collect() };
+        match ids {
+            Val::Lookup(lookup) if lookup.has_scalars() => return rows_of_lookup(table, lookup).map(Val::Lookup),
+            Val::Lookup(lookup) if let Some(rows) = self.fold_gather(table, lookup, source)? => return Ok(Val::Lookup(rows)),
+            // One id is a slice of the table. A list may yet be pooled, which takes labels.
+            Val::Keys { labels, numbers: Some(numbers) } if !numbers.is_scalar() => {
+                let Keys { labels: listed, rows } = numbered();
+                let zeros = Tensor::zeros(table.dtype(), &table.shape()[1..])?;
+                let allowed = vec![Allowed::Only(listed.clone())];
+                let lookup = Lookup::new(labels.clone(), listed, rows, table.clone(), zeros);
+                return Ok(Val::Lookup(Lookup { allowed, numbers: Some(numbers.clone()), ..lookup }));
+            }
+            // The positions of a list of any length are labels already.
+            Val::Positions { numbers, of: of @ Extent { size: Size::Mapped, mask: None, .. } }
+                if numbers.extents() == [*of] && table.dtype().is_float() =>
+            {
+                let length = self.plan.count(*of)?;
+                self.require_within(&length, tfport_ir::facts::ranges::Range::new(0, count as i128))?;
+                let extents = [*of].into_iter().chain(table.shape()[1..].iter().map(|&n| Extent::fixed(n))).collect_vec();
+                let rows = self.table(Data::keyed(table.clone(), numbered()), &extents);
+                let ones = self.plan.ones(*of)?;
+                return self.plan.binary(&ones.at(0, rows.rank()), "*", &rows).map(Val::Number);
+            }
+            _ => {}
+        }
+        self.require_positions(ids, self.integers.range(source), Extent::fixed(count))?;
+        let ids = self.number(ids)?;
+        if !ids.is_dense() {
+            self.allow_scan(&ids, count, source)?;
+        }
+        self.picked(table, &ids)
     }
 
-    /// The values of a lookup. With `weights`, their weighted sum over the first axis, from one bag of keys.
-    pub(super) fn look_up(&mut self, lookup: &Lookup, weights: Option<&Term>) -> Result<Term> {
+    /// The value of each key.
+    pub(super) fn look_up(&mut self, lookup: &Lookup) -> Result<Term> {
+        if let Some(values) = self.look_up_numbers(lookup)? {
+            return Ok(values);
+        }
+        if !lookup.allowed.is_empty() {
+            let bag = self.any_bag(lookup)?;
+            self.require_allowed(lookup, &bag)?;
+        }
+        self.look_up_in(lookup, &lookup.keys, false)
+    }
+
+    /// A list of fixed length is looked up by its numbers, if a few comparisons tell each one's row.
+    fn look_up_numbers(&mut self, lookup: &Lookup) -> Result<Option<Term>> {
+        let is_plain = |numbers: &&Term| numbers.is_dense() && lookup.is_list() && !lookup.is_partial;
+        let Some(numbers) = lookup.numbers.as_ref().filter(is_plain) else { return Ok(None) };
+        let runs = |labels: &Tensor, values: &mut dyn Iterator<Item = f64>| {
+            let keys = labels.to_i64s().ok().filter(|keys| keys.iter().all(|&key| i128::from(key).abs() < EXACT / 2))?;
+            Some(Runs::of(keys.into_iter().zip(values))).filter(|runs| runs.count() <= FEW_RUNS)
+        };
+        let listed = lookup.allowed.iter().map(|allowed| runs(allowed.labels(), &mut std::iter::repeat(1.0)));
+        let Some(listed) = listed.collect::<Option<Vec<_>>>().filter(|_| lookup.values.dtype() != DType::String) else {
+            return Ok(None);
+        };
+        let default = lookup.default.to_f64s()?;
+        let scalars = if lookup.has_scalars() { lookup.results()?.to_f64s()? } else { Vec::new() };
+        let values = if let Some(direct) = runs(&lookup.labels, &mut scalars.into_iter()).filter(|_| lookup.has_scalars()) {
+            let values = self.plan.map(numbers, |key| direct.formula(key, Some(default[0])));
+            self.plan.with_cell(&values, cell_type(lookup.values.dtype()))
+        } else if let Some(rows) = runs(&lookup.labels, &mut lookup.rows.iter().map(|&row| row as f64)) {
+            let mut table = lookup.values.clone();
+            let past = table.shape()[0] as f64;
+            if !lookup.rejects_others() {
+                let row = lookup.default.reshape(&[&[1], lookup.default.shape()].concat())?;
+                table = Constant::stacked(&[table, row.into()])?;
+            }
+            let ids = self.plan.map(numbers, |key| rows.formula(key, Some(past)));
+            self.rows_at(&table, &ids)?
+        } else {
+            return Ok(None);
+        };
+        for (allowed, listed) in lookup.allowed.iter().zip(listed) {
+            let is_listed = self.plan.map(numbers, |key| listed.formula(key, Some(0.0)));
+            let is_bad = self.plan.map(&is_listed, |x| x.with("==", f64::from(matches!(allowed, Allowed::AllBut(_)))));
+            self.fail_where(&is_bad)?;
+        }
+        Ok(Some(values))
+    }
+
+    /// The values for `keys`, which have one label at each position, or which are a bag of weights.
+    pub(super) fn look_up_in(&mut self, lookup: &Lookup, keys: &Term, is_bag: bool) -> Result<Term> {
         let dtype = lookup.values.dtype();
         ensure!(dtype != DType::String, "Vespa has no strings, and can only look them up");
-        let (mut keys, mut total) = (lookup.keys.clone(), self.plan.number(1.0));
-        if let Some(weights) = weights {
-            keys = self.bag(&keys, weights)?;
-            total = self
-                .plan
-                .sum(&weights.with_extent(0, lookup.keys.axes[0].extent.join(weights.axes[0].extent)?), &[0])?
-                .with_axes([]);
-        }
-        let is_weighted = weights.is_some_and(|weights| self.plan.as_number(weights) != Some(1.0));
-        self.require_allowed(lookup, if is_weighted { &lookup.keys } else { &keys })?;
-        let default = self.constant(&lookup.default.clone().into())?;
-        let is_small = |results: Vec<f64>| results.iter().all(|result| result.abs() < (EXACT / 2) as f64);
-        if lookup.has_scalars() && !dtype.is_float() && weights.is_none() && is_small(lookup.results()?.to_f64s()?) {
+        ensure!(!lookup.is_partial, "Vespa has no form for an operand");
+        let total = if is_bag { self.plan.total(keys) } else { self.plan.number(1.0) };
+        let cells = lookup.default.to_f64s()?;
+        let results = if lookup.has_scalars() { lookup.results()?.to_f64s()? } else { Vec::new() };
+        let largest = if dtype.is_float() { f64::from(1 << 20) } else { (EXACT / 2) as f64 };
+        if lookup.has_scalars() && results.iter().all(|result| result.fract() == 0.0 && result.abs() < largest) {
             // Differences of integers are exact, and most of a mask's are zero.
-            let results = lookup.results()?.to_f64s()?;
-            let differences = results.iter().map(|result| result - results[lookup.rows.len()]).collect_vec();
+            let differences = results.iter().map(|result| result - cells[0]).collect_vec();
             let rows = differences.iter().positions(|&difference| difference != 0.0).collect_vec();
-            let values = Tensor::from_f64s(
-                if dtype == DType::Bool { DType::F32 } else { DType::F64 },
-                &[results.len()],
-                &differences,
-            )?;
+            let are_floats = cell_type(dtype) == CellType::Float || differences.iter().all(|d| d.abs() <= 1.0);
+            let values = Tensor::from_f64s(if are_floats { DType::F32 } else { DType::F64 }, &[results.len()], &differences)?;
             let table = Keys { labels: lookup.labels.take_rows(&rows)?.into(), rows: rows.into() };
-            let found = self.probe(&keys, table, values.into())?;
-            return if self.plan.as_number(&default) == Some(0.0) {
-                Ok(found)
-            } else {
-                self.plan.binary(&found, "+", &default)
-            };
+            let found = self.probe(keys, table, values.into())?;
+            let found = self.plan.with_cell(&found, cell_type(dtype));
+            if cells[0] == 0.0 {
+                return Ok(found);
+            }
+            return self.plan.join(&found, &total, |found, total| found + total * cells[0]);
         }
         let table = Keys { labels: lookup.labels.clone(), rows: lookup.rows.clone() };
-        let found = self.probe(&keys, table, lookup.values.clone())?;
-        if lookup.default.to_f64s()?.iter().all(|&cell| cell == 0.0) {
+        let found = self.probe(keys, table, lookup.values.clone())?;
+        if lookup.rejects_others() || cells.iter().all(|&cell| cell == 0.0) {
             return Ok(found);
         }
-        let known = self.count_among(&keys, &lookup.labels)?;
+        let default = self.constant(&lookup.default.clone().into())?;
+        let known = self.count_among(keys, &lookup.labels)?;
         let unknown = self.plan.binary(&total, "-", &known)?.at(0, found.rank());
-        let defaults = self.plan.join(&unknown, &default, |unknown, default| match lookup.default.to_f64s() {
-            Ok(cells) if cells.iter().all(|cell| cell.is_finite()) => unknown * default,
-            _ => unknown.with("==", 0.0).choose(0.0, unknown * default),
+        let are_finite = cells.iter().all(|cell| cell.is_finite());
+        let defaults = self.plan.join(&default, &unknown, |default, unknown| {
+            if are_finite { default * unknown } else { unknown.with("==", 0.0).choose(0.0, default * unknown) }
         })?;
         self.plan.binary(&found, "+", &defaults)
-    }
-
-    /// The summed weight of each label along the first axis.
-    fn bag(&mut self, keys: &Term, weights: &Term) -> Result<Term> {
-        use crate::feature::Form;
-        use crate::plan::Kind;
-        let is_whole = keys.rank() == 2 && keys.axes[0].extent.mask.is_none() && keys.axes[0].dim.is_some();
-        match self.plan.node(keys.node).kind {
-            Kind::Feature(source, Form::Labels) if is_whole && self.plan.as_number(weights) == Some(1.0) => {
-                let extents = [Extent::UNIT, Extent::LABELS];
-                Ok(self.plan.leaf(Kind::Feature(source, Form::Bag), &extents, cell_type(DType::F32)))
-            }
-            _ if self.plan.as_number(weights) == Some(1.0) => self.plan.sum(keys, &[0]),
-            _ => self.plan.dot(keys, &weights.at(0, keys.rank()), &[0]),
-        }
     }
 
     /// The summed weight of those `keys` that are among `labels`.
@@ -287,28 +335,48 @@ impl Lowering<'_> {
         self.probe(keys, table, Data::one_label().values)
     }
 
-    /// `sum(keys * table, labels)`, which Vespa runs as hash lookups if both have one cell type.
+    /// The labels of a long list of fixed length, with mapped dimensions for its positions. With indexed ones, each
+    /// label would have a cell for every position.
+    pub(super) fn spread(&mut self, keys: &Term) -> Option<Term> {
+        let source = self.source_of(keys)?;
+        let (_, positions) = self.plan.node(keys.node).dims.split_last()?;
+        let lengths = positions.iter().map(|size| if let Size::Fixed(length) = size { Some(*length) } else { None });
+        let is_array = self.given.collections.contains(&self.sources[source].value);
+        let is_long = lengths.product::<Option<usize>>()? > if is_array { 1 } else { SHORT_LIST };
+        if !is_long || keys.axes.iter().any(|axis| axis.extent.mask.is_some()) {
+            return None;
+        }
+        let extents = vec![Extent::LABELS; positions.len() + 1];
+        let node = self.plan.leaf(Kind::Feature(source, Form::Labels), &extents, CellType::Float).node;
+        let mapped = |axis: &Axis| if axis.dim.is_some() { Axis { extent: Extent::LABELS, ..*axis } } else { *axis };
+        Some(Term { node, axes: keys.axes.iter().map(mapped).collect() })
+    }
+
+    /// `sum(keys * table, labels)`, which Vespa runs as hash lookups.
     fn probe(&mut self, keys: &Term, table: Keys, values: Constant) -> Result<Term> {
         let width = table.labels.shape().get(1).copied().unwrap_or(1);
-        let (positions, row) =
-            (keys.rank() - width, values.shape()[1..].iter().map(|&size| Extent::fixed(size)).collect_vec());
+        let positions = keys.extents()[..keys.rank() - width].to_vec();
+        let row = values.shape()[1..].iter().map(|&size| Extent::fixed(size)).collect_vec();
         if table.rows.is_empty() {
-            return Ok(self.filled_with(0.0, &[&keys.extents()[..positions], &row].concat()));
+            return Ok(self.filled_with(0.0, &[positions, row].concat()));
         }
-        let (keys, rank) = (self.plan.with_cell(keys, cell_type(values.dtype())), keys.rank() + row.len());
+        let spread = self.spread(keys);
+        // The fastest kernel needs one cell type on both sides.
+        let keys = self.plan.with_cell(spread.as_ref().unwrap_or(keys), cell_type(values.dtype()));
+        let rank = keys.rank() + row.len();
         let has_infinity = (row.is_empty() || values.len() <= READABLE)
             && values.load()?.to_f64s()?.iter().any(|value| !value.is_finite());
-        let table =
-            self.plan.constant(Data { values, keys: Some(table) }, &[vec![Extent::LABELS; width], row].concat());
-        let labels = (positions..positions + width).collect_vec();
+        let table = self.table(Data::keyed(values, table), &[vec![Extent::LABELS; width], row].concat());
+        let labels = (positions.len()..positions.len() + width).collect_vec();
         // The keys of a list of fixed length have a 0 at each other's labels, and 0 times infinity is NaN.
         let found = if has_infinity {
-            let products = self.plan.join(&keys, &table, |key, value| key.with("==", 0.0).choose(0.0, key * value))?;
+            let products = self.plan.join(&keys.at(0, rank), &table, |key, value| key.with("==", 0.0).choose(0.0, key * value))?;
             self.plan.sum(&products, &labels)?
         } else {
             self.plan.dot(&keys.at(0, rank), &table, &labels)?
         };
-        self.plan.complete(&found.with_axes((0..positions).chain(positions + width..rank)))
+        let found = found.with_axes((0..positions.len()).chain(positions.len() + width..rank));
+        if spread.is_some() { self.plan.gathered_in(&found, &positions) } else { self.plan.complete(&found) }
     }
 }
 
@@ -319,21 +387,30 @@ fn reserved_labels(table: &Table) -> Result<Option<Arc<Tensor>>> {
     if rows.is_empty() { Ok(None) } else { Ok(Some(as_labels(&Tensor::concat_rows(&rows)?)?.into())) }
 }
 
-/// A lookup of ids, followed by an embedding, as one table.
-fn rows_of_lookup(table: &Constant, lookup: &Lookup, zeros: Tensor) -> Result<Lookup> {
+/// A lookup of ids, followed by an embedding, as one table. It has no label that leads to no row.
+fn rows_of_lookup(table: &Constant, lookup: &Lookup) -> Result<Lookup> {
     let row = |&id: &i64| usize::try_from(id).ok().filter(|&row| row < table.shape()[0]);
     let mut rows = lookup.results()?.to_i64s()?.iter().map(row).collect_vec();
-    let mut lookup = lookup.clone();
-    lookup.allow(&rows.iter().map(Option::is_some).collect_vec())?;
-    let default = match rows.pop().flatten() {
+    let usual = rows.pop().flatten().filter(|_| !lookup.is_closed && !lookup.rejects_others());
+    let mut lookup = Lookup { is_partial: false, ..lookup.clone() };
+    if usual.is_none() {
+        // One check serves for both tables.
+        for earlier in lookup.allowed.iter().filter(|allowed| matches!(allowed, Allowed::Only(_)) && lookup.width() == 1) {
+            let found = positions_among(earlier.labels(), &lookup.labels);
+            rows.iter_mut().zip(found).for_each(|(row, at)| *row = row.filter(|_| at < earlier.labels().len()));
+        }
+        let is_narrow = lookup.width() == 1;
+        lookup.allowed.retain(|allowed| !is_narrow || matches!(allowed, Allowed::AllBut(_)));
+    }
+    lookup.allow(&rows.iter().chain([&usual]).map(Option::is_some).collect_vec())?;
+    let zeros = Tensor::zeros(table.dtype(), &table.shape()[1..])?;
+    let default = match usual {
         Some(row) if table.dtype() == DType::String => table.load()?.window(row * zeros.len(), zeros.shape()),
         Some(row) => Tensor::filled(table.dtype(), zeros.shape(), |out| table.read(row * zeros.len(), out))?,
-        None => zeros.clone(),
+        None => zeros,
     };
-    let mut values = table.clone();
     if rows.contains(&None) {
-        values = Constant::stacked(&[values, zeros.reshape(&[&[1], zeros.shape()].concat())?.into()])?;
+        lookup.labels = lookup.labels.take_rows(&rows.iter().positions(Option::is_some).collect_vec())?.into();
     }
-    let rows = rows.into_iter().map(|row| row.unwrap_or(table.shape()[0])).collect();
-    Ok(Lookup { rows, values, default, ..lookup })
+    Ok(Lookup { rows: rows.into_iter().flatten().collect(), values: table.clone(), default, ..lookup })
 }

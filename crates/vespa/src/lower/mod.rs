@@ -1,15 +1,22 @@
 //! Turns the graph for one example into a [`Plan`], with one rule per primitive.
 
+mod bags;
+mod convolution;
 mod elementwise;
 mod entries;
+mod equality;
 mod faults;
 mod forest;
+mod folding;
 mod integers;
 mod layers;
 mod layout;
 mod lookup;
+mod runs;
+mod sources;
 mod steps;
 mod value;
+mod window;
 
 use std::collections::BTreeSet;
 
@@ -22,20 +29,29 @@ use tfport_ordered_type::CellType;
 use tfport_passes::partition::Partition;
 use tfport_tensor::{Constant, DType};
 
-use crate::constant::{Data, cell_type};
-use crate::feature::Form;
-use crate::plan::{Extent, Kind, Plan, Size, Term};
+use crate::constant::Data;
+use crate::plan::{Extent, Id, Kind, Plan, Term};
 use faults::Fault;
 pub(crate) use integers::Integers;
-use value::Val;
+use sources::Windowed;
+pub(crate) use sources::{Source, is_marked_when_stored};
+use value::{Lookup, Val};
 
 /// What is known of the values that Vespa is given, beyond the graph.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Given {
     /// Those that a document's field holds, which may be unset.
     pub fields: Vec<Value>,
     /// Those that come from an expression of the user's, whose type only Vespa knows.
     pub expressions: Vec<Value>,
+    /// Those that an array or a weighted set holds, as the user's own feed fills it.
+    pub collections: Vec<Value>,
+    /// Inputs that are vectors which tfport stores.
+    pub vectors: Vec<Value>,
+    /// Whether tables and stored vectors have cells of bfloat16.
+    pub bfloat16: bool,
+    /// Tables that are stored by label, and whose labels are the numbers of their rows.
+    pub keyed_tables: Vec<Data>,
     /// The limits that an ONNX model, which the outputs feed, needs.
     pub limits: Vec<(Value, Range)>,
     /// Whether the outputs feed an ONNX model. A NaN could be lost in it, so the faults are kept apart.
@@ -46,7 +62,7 @@ pub(crate) struct Given {
 pub(crate) struct Lowered {
     pub plan: Plan,
     /// The values that Vespa is given, by the number that [`Kind::Feature`] has.
-    pub sources: Vec<Value>,
+    pub sources: Vec<Source>,
     /// Empty if anything failed.
     pub outputs: Vec<Term>,
     /// If the outputs feed an ONNX model: what to add to its results, which is 0 or NaN.
@@ -62,7 +78,31 @@ pub(crate) struct Lowered {
 
 /// Lowers what the outputs need. The results of the first part are given to Vespa, as inputs are.
 pub(crate) fn lower(partition: &Partition<'_>, folder: &dyn Fold, given: &Given) -> Lowered {
+    let lowered = lower_once(partition, folder, given);
+    let keyed_tables = lowered.tables_in_two_forms();
+    if keyed_tables.is_empty() { lowered } else { lower_once(partition, folder, &Given { keyed_tables, ..given.clone() }) }
+}
+
+impl Lowered {
+    /// The tables that are stored both by label and by position, and that the first form can serve for.
+    fn tables_in_two_forms(&self) -> Vec<Data> {
+        let is_needed = self.plan.needed_by(self.outputs.iter().map(|term| term.node));
+        let stored = self.plan.nodes.iter().zip(is_needed).filter_map(|((node, _), is_needed)| match node.kind {
+            Kind::Constant(index) if is_needed => Some(&self.plan.constants[index]),
+            _ => None,
+        });
+        let (keyed, dense): (Vec<_>, Vec<_>) = stored.partition(|data| data.keys.is_some());
+        let dense: FxHashSet<_> = dense.into_iter().filter_map(|data| data.values.reshape(&[data.values.len()]).ok()).collect();
+        let has_twin = |data: &&Data| data.values.reshape(&[data.values.len()]).is_ok_and(|flat| dense.contains(&flat));
+        keyed.into_iter().filter(has_twin).filter(|data| data.is_numbered()).cloned().collect()
+    }
+}
+
+fn lower_once(partition: &Partition<'_>, folder: &dyn Fold, given: &Given) -> Lowered {
     let graph = partition.graph();
+    let of_documents: FxHashSet<_> = given.fields.iter().chain(&given.expressions).map(|value| value.node).collect();
+    let has_readers = |id: NodeId| graph.users(id).filter(|&user| graph.node(user).op != Op::Shape).nth(1).is_some();
+    let shared = graph.nodes().filter(|(id, _)| has_readers(*id)).filter_map(|(_, node)| node.op.as_constant());
     let mut lowering = Lowering {
         graph,
         folder,
@@ -77,6 +117,14 @@ pub(crate) fn lower(partition: &Partition<'_>, folder: &dyn Fold, given: &Given)
         extents: FxHashMap::default(),
         filled: FxHashMap::default(),
         sources: Vec::new(),
+        reads_document: graph.descendants(|id, _| of_documents.contains(&id)),
+        shared_tables: shared.cloned().collect(),
+        stepped: FxHashMap::default(),
+        windows: FxHashMap::default(),
+        partial: FxHashSet::default(),
+        reshaped_keys: FxHashMap::default(),
+        key_masks: FxHashMap::default(),
+        culprit: None,
         notes: BTreeSet::new(),
     };
     let mut failures = Vec::new();
@@ -84,7 +132,8 @@ pub(crate) fn lower(partition: &Partition<'_>, folder: &dyn Fold, given: &Given)
         lowering.plan.origin = node.origin.clone();
         lowering.current = id;
         let results = lowering.node(id, node, partition.is_first(id)).unwrap_or_else(|problem| {
-            failures.push((id, problem.at(&node.origin)));
+            let culprit = lowering.culprit.take().unwrap_or(id);
+            failures.push((culprit, problem.at(&graph.node(culprit).origin)));
             vec![Val::Failed; node.types.len()]
         });
         lowering.values.push(results);
@@ -99,7 +148,11 @@ pub(crate) fn lower(partition: &Partition<'_>, folder: &dyn Fold, given: &Given)
             }
         }
     }
-    let poison = if given.feeds_onnx && failures.is_empty() { lowering.poison(&outputs) } else { None };
+    let mut poison = if given.feeds_onnx && failures.is_empty() { lowering.poison(&outputs) } else { None };
+    let chosen = lowering.plan.decide(&outputs.iter().chain(&poison).map(|term| term.node).collect_vec());
+    for term in outputs.iter_mut().chain(&mut poison) {
+        term.node = chosen.get(&term.node).copied().unwrap_or(term.node);
+    }
     let results = graph.nodes().zip(lowering.values).flat_map(|((_, node), results)| node.labels.iter().zip(results));
     let labelled = results.filter_map(|(label, result)| match result {
         Val::Number(term) => Some((label.clone()?, term)),
@@ -117,15 +170,8 @@ pub(crate) fn lower(partition: &Partition<'_>, folder: &dyn Fold, given: &Given)
     }
 }
 
-/// Whether a value that is stored in a field is a dense tensor which tfport computes, and so can tell from an unset one.
-pub(crate) fn is_marked_when_stored(graph: &Graph, value: Value) -> bool {
-    !matches!(graph.node(value.node).op, Op::Input(_))
-        && graph.ty(value).dtype != DType::String
-        && graph.ty(value).count().is_some_and(|count| count > 1)
-}
-
 fn needs_onnx() -> Diagnostic {
-    Diagnostic::new("Vespa cannot run convolutions, branches or loops as ranking expressions")
+    Diagnostic::new("Vespa cannot run this convolution, branch or loop as ranking expressions")
         .with_help(phrase!("use {}", Setting::Engine.with(["onnx"])))
 }
 
@@ -146,7 +192,23 @@ struct Lowering<'a> {
     extents: FxHashMap<Dim, Extent>,
     /// The sizes of rows that get one entry if they are empty: the extent of their own entries, and whether they are.
     filled: FxHashMap<Dim, (Extent, Term)>,
-    sources: Vec<Value>,
+    sources: Vec<Source>,
+    /// Per node, whether it needs an input that differs from one document to the next.
+    reads_document: Vec<bool>,
+    /// The constants that several nodes read.
+    shared_tables: FxHashSet<Constant>,
+    /// For a node whose result `encode` can give as labels, the source that has them.
+    stepped: FxHashMap<NodeId, usize>,
+    /// By the source whose keys they are of.
+    windows: FxHashMap<usize, Windowed>,
+    /// The nodes whose results are right in a window only.
+    partial: FxHashSet<NodeId>,
+    /// For labels that are only reshaped, the labels as they were.
+    reshaped_keys: FxHashMap<Id, Id>,
+    /// For a mask that goes by the keys of its list alone, the tests that they pass.
+    key_masks: FxHashMap<Id, Vec<Lookup>>,
+    /// The earlier node that the current one fails because of, if computing it elsewhere would help.
+    culprit: Option<NodeId>,
     notes: BTreeSet<&'static str>,
 }
 
@@ -186,64 +248,6 @@ impl Lowering<'_> {
         let is_known =
             |dim: &Dim| dim.known().is_some() || self.extents.contains_key(dim) || self.filled.contains_key(dim);
         contents.iter().all(is_known).then(|| Val::Sizes(ty.clone()))
-    }
-
-    fn checked_source(&mut self, value: Value) -> Result<Val> {
-        let source = self.source(value);
-        let for_onnx = self.given.limits.iter().find(|(limited, _)| *limited == value).map(|(_, limit)| *limit);
-        let limit = self.integers.limit(value).into_iter().chain(for_onnx).min_by_key(|limit| limit.high);
-        self.limits.extend(limit.map(|limit| (value, limit)));
-        let (Val::Number(numbers) | Val::Keys { numbers: Some(numbers), .. }) = &source else { return Ok(source) };
-        let dtype = self.graph.ty(value).dtype;
-        let is_field = self.given.fields.contains(&value);
-        let may_be_unset = is_field && dtype.is_integer() && numbers.is_scalar();
-        if (limit.is_some() || may_be_unset) && !self.given.expressions.contains(&value) {
-            self.require_feature_within(numbers, limit.unwrap_or(Range::of_type(dtype)))?;
-        }
-        if is_field && is_marked_when_stored(self.graph, value) {
-            self.require_stored(numbers)?;
-        }
-        Ok(source)
-    }
-
-    /// A value that Vespa is given. It is offered in every form, and its uses decide which are asked of the caller.
-    fn source(&mut self, value: Value) -> Val {
-        let (ty, index) = (self.graph.ty(value), self.sources.len());
-        let is_named = self.graph.label(value).is_some() || matches!(self.graph.node(value.node).op, Op::Input(_));
-        let Some(dims) = ty.shape.as_ref().filter(|dims| is_named && !dims.contains(&Dim::Known(0))) else {
-            return Val::Nothing;
-        };
-        self.sources.push(value);
-        let mut extents = dims.iter().map(|dim| dim.size().map_or(Extent::LABELS, Extent::fixed)).collect_vec();
-        let offer = |plan: &mut Plan, extents: &[Extent]| {
-            let numbers = plan.leaf(Kind::Feature(index, Form::Numbers), extents, cell_type(ty.dtype));
-            let labels =
-                plan.leaf(Kind::Feature(index, Form::Labels), &[extents, &[Extent::LABELS]].concat(), CellType::Float);
-            let has_labels = ty.dtype == DType::String || ty.dtype.is_integer();
-            (Some(numbers).filter(|_| ty.dtype != DType::String), Some(labels).filter(|_| has_labels))
-        };
-        let (numbers, labels) = offer(&mut self.plan, &extents);
-        let any = labels.or(numbers).expect("a tensor has strings or numbers");
-        for (axis, dim) in dims.iter().enumerate().filter(|(_, dim)| dim.size().is_none()) {
-            let numbers =
-                self.plan.leaf(Kind::Feature(index, Form::Positions(axis)), &[Extent::LABELS], CellType::Double);
-            // The cells show an axis's positions, unless another axis may be empty.
-            let others = (0..any.rank()).filter(|&other| other != axis).collect_vec();
-            let cells = match dims.iter().filter(|dim| dim.size().is_none()).count() {
-                1 => self.plan.sum(&any, &others).expect("a feature has all its dimensions"),
-                _ => numbers.clone(),
-            };
-            let ones = self.plan.map(&cells, |_| 1.0.into());
-            let ones = self.plan.with_cell(&ones, CellType::Float).node;
-            let own = Extent { members: Some([ones, numbers.node]), ..Extent::LABELS };
-            let known = *self.extents.entry(dim.clone()).or_insert(own);
-            extents[axis] = if known.size == Size::Mapped && known.mask.is_none() { known } else { own };
-        }
-        let (numbers, labels) = offer(&mut self.plan, &extents);
-        match (numbers, labels) {
-            (numbers, Some(labels)) => Val::Keys { numbers, labels },
-            (numbers, None) => numbers.map_or(Val::Nothing, Val::Number),
-        }
     }
 
     fn output(&mut self, value: Value) -> Result<Term> {
@@ -286,7 +290,7 @@ impl Lowering<'_> {
         let extents = constant.shape().iter().map(|&size| Extent::fixed(size)).collect_vec();
         Ok(match constant.uniform() {
             Some(element) => self.filled_with(element.to_f64s()?[0], &extents),
-            None => self.plan.constant(Data { values: constant.clone(), keys: None }, &extents),
+            None => self.plan.constant(Data::dense(constant.clone()), &extents),
         })
     }
 
@@ -319,11 +323,15 @@ impl Lowering<'_> {
             }
         }
         let results = self.rule(node, x)?;
-        Ok(results.into_iter().enumerate().map(|(port, result)| self.as_integers(port, result)).collect())
+        let mut results = results.into_iter().enumerate().map(|(port, result)| self.in_own_type(port, result)).collect_vec();
+        if self.stepped.contains_key(&self.current) {
+            results[0] = self.with_labels(results[0].clone(), &x[0]);
+        }
+        Ok(results)
     }
 
-    /// A result in double cells and wrapped around, if it is one of integers. Floats would round those past 2^24.
-    fn as_integers(&mut self, port: usize, result: Val) -> Val {
+    /// A result as its type holds it. Integers wrap around, in double cells, since floats would round those past 2^24.
+    fn in_own_type(&mut self, port: usize, result: Val) -> Val {
         let value = Value::new(self.current, port);
         let dtype = self.graph.ty(value).dtype;
         match result {
@@ -331,8 +339,16 @@ impl Lowering<'_> {
                 let term = self.plan.with_cell(&term, CellType::Double);
                 Val::Number(if self.integers.may_wrap(value) { self.wrapped(&term, dtype) } else { term })
             }
+            Val::Number(term) if matches!(dtype, DType::F16 | DType::BF16) && self.computes(port) => {
+                Val::Number(self.as_half(&term, dtype))
+            }
             other => other,
         }
+    }
+
+    /// Whether a result of the current node may hold numbers that its operands do not.
+    fn computes(&self, port: usize) -> bool {
+        self.graph.node(self.current).copied_operands(port).is_empty()
     }
 
     fn rule(&mut self, node: &Node, x: &[Val]) -> Result<Vec<Val>> {
@@ -360,15 +376,14 @@ impl Lowering<'_> {
             Op::SparseFillEmptyRows => return self.fill_empty_rows(node, x),
             Op::TopK => return self.top_k(node, &x[0]),
             Op::Assert(_) | Op::Keep => return Ok(Vec::new()),
-            Op::Reduce { reduce, axes, keep_dims } => Val::Number(self.reduce(node, &x[0], *reduce, axes, *keep_dims)?),
+            Op::Reduce { reduce, axes, keep_dims } => self.reduce(node, &x[0], *reduce, axes, *keep_dims)?,
             Op::ArgReduce { largest, axis } => Val::Number(self.arg_reduce(node, &x[0], *largest, *axis)?),
             Op::Cumulative { reduce, axis, exclusive, reverse } => {
                 Val::Number(self.cumulative(&x[0], *reduce, *axis, *exclusive, *reverse)?)
             }
             Op::Softmax { log } => Val::Number(self.softmax(&x[0], *log)?),
-            Op::MatMul { transpose_a, transpose_b } => {
-                Val::Number(self.matmul(node, x, [*transpose_a, *transpose_b])?)
-            }
+            Op::MatMul { transpose_a, transpose_b } => self.matmul(node, x, [*transpose_a, *transpose_b])?,
+            Op::Conv { window, groups: 1, activation: None } => Val::Number(self.convolution(node, x, window)?),
             Op::Dense { activation } => Val::Number(self.dense(node, x, *activation)?),
             Op::LayerNorm { epsilon } => Val::Number(self.layer_norm(x, epsilon.0.into())?),
             Op::Forest(forest) => Val::Number(self.forest(node, &x[0], forest)?),

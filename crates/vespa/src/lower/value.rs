@@ -8,6 +8,7 @@ use tfport_ir::{Dim, Result, Symbol, Table, Type, bail};
 use tfport_tensor::{Constant, Tensor};
 
 use super::Lowering;
+use super::lookup::positions_among;
 use crate::plan::{Extent, Formula, Term};
 
 #[derive(Clone)]
@@ -21,6 +22,11 @@ pub(super) enum Val {
         labels: Term,
     },
     Lookup(Lookup),
+    /// The vectors of a list of keys, each times its own weight.
+    Weighted {
+        rows: Lookup,
+        weights: Box<Val>,
+    },
     /// Elements of a constant vector of keys, which may yet be looked up in a table.
     Picked {
         from: Constant,
@@ -62,6 +68,12 @@ pub(super) struct Lookup {
     pub default: Tensor,
     /// What TensorFlow asks of the keys.
     pub allowed: Vec<Allowed>,
+    /// The keys as numbers, if the caller can give them so.
+    pub numbers: Option<Term>,
+    /// Whether `encode` gives only keys that are among the labels.
+    pub is_closed: bool,
+    /// Whether some values stand for others that lead to the same row of a table, and so serve for nothing else.
+    pub is_partial: bool,
 }
 
 /// The keys with which a run succeeds, as `[n]` or `[n, width]` labels.
@@ -71,7 +83,53 @@ pub(super) enum Allowed {
     AllBut(Arc<Tensor>),
 }
 
+impl Allowed {
+    pub fn labels(&self) -> &Arc<Tensor> {
+        let (Self::Only(labels) | Self::AllBut(labels)) = self;
+        labels
+    }
+}
+
 impl Lookup {
+    pub fn new(keys: Term, labels: Arc<Tensor>, rows: Arc<[usize]>, values: Constant, default: Tensor) -> Self {
+        let allowed = Vec::new();
+        Self { keys, labels, rows, values, default, allowed, numbers: None, is_closed: false, is_partial: false }
+    }
+
+    /// Whether there may be more than one key.
+    pub fn is_list(&self) -> bool {
+        self.positions().iter().any(|extent| *extent != Extent::UNIT)
+    }
+
+    /// Whether a run fails on every key that is not among the labels, so that the default never counts.
+    pub fn rejects_others(&self) -> bool {
+        self.allowed.iter().any(|allowed| matches!(allowed, Allowed::Only(_)))
+    }
+
+    /// The same values, if all but the first `count` axes of the keys have length 1. Those become axes of each value.
+    pub fn with_positions(&self, count: usize) -> Option<Self> {
+        let positions = self.positions();
+        let moved = positions.get(count..).filter(|moved| moved.iter().all(|extent| *extent == Extent::UNIT))?;
+        let keys = self.keys.with_axes((0..count).chain(positions.len()..self.keys.rank()));
+        let numbers = self.numbers.as_ref().map(|numbers| numbers.with_axes(0..count));
+        Self { keys, numbers, ..self.clone() }.with_row(&[&vec![1; moved.len()], self.default.shape()].concat()).ok()
+    }
+
+    /// The same cells, with another shape for each value.
+    pub fn with_row(self, row: &[usize]) -> Result<Self> {
+        let values = self.values.reshape(&[&self.values.shape()[..1], row].concat())?;
+        Ok(Self { values, default: self.default.reshape(row)?, ..self })
+    }
+
+    /// As [`Lookup::results`], for other labels.
+    pub fn results_for(&self, labels: &Arc<Tensor>) -> Result<Tensor> {
+        if Arc::ptr_eq(&self.labels, labels) {
+            return self.results();
+        }
+        let rows = positions_among(&self.labels, labels).into_iter().chain([self.rows.len()]);
+        Ok(self.results()?.take_rows(&rows.collect_vec())?)
+    }
+
     pub fn width(&self) -> usize {
         self.labels.shape().get(1).copied().unwrap_or(1)
     }
@@ -130,7 +188,9 @@ impl Val {
             | Self::Positions { numbers: term, .. }
             | Self::Splits { numbers: term, .. } => term.extents(),
             Self::Keys { labels, .. } => labels.extents()[..labels.rank() - 1].to_vec(),
-            Self::Lookup(lookup) => lookup.positions(),
+            Self::Lookup(lookup) | Self::Weighted { rows: lookup, .. } => {
+                lookup.positions().into_iter().chain(lookup.default.shape().iter().map(|&n| Extent::fixed(n))).collect()
+            }
             Self::Columns(columns) => columns[0].extents().into_iter().dropping_back(1).collect(),
             Self::Known(constant) => constant.shape().iter().map(|&size| Extent::fixed(size)).collect(),
             Self::Table(_) | Self::Sizes(_) | Self::Filled(_) | Self::Nothing | Self::Failed => Vec::new(),
@@ -147,10 +207,14 @@ impl Lowering<'_> {
             | Val::Keys { numbers: Some(term), .. }
             | Val::Positions { numbers: term, .. }
             | Val::Splits { numbers: term, .. } => Ok(term.clone()),
-            Val::Lookup(lookup) => self.look_up(lookup, None),
+            Val::Lookup(lookup) => self.look_up(lookup),
+            Val::Weighted { rows, weights } => {
+                let rows = self.look_up(rows)?;
+                let weights = self.number(weights)?;
+                self.plan.binary(&rows, "*", &weights)
+            }
             Val::Picked { from, indices } => {
-                let from = self.constant(from)?;
-                self.plan.gather(&from, 0, indices, 0)
+                self.rows_at(from, indices)
             }
             Val::Sizes(ty) => self.sizes(ty),
             Val::Columns(columns) => {
@@ -204,6 +268,16 @@ impl Lowering<'_> {
         self.plan.reshape(&vector, &extents)
     }
 
+    /// Applies a change of layout to a lookup's keys.
+    pub(super) fn with_keys_moved(
+        &mut self,
+        lookup: &Lookup,
+        change: &mut dyn FnMut(&mut Self, &Term, usize) -> Result<Term>,
+    ) -> Result<Lookup> {
+        let numbers = lookup.numbers.as_ref().map(|numbers| change(self, numbers, 0)).transpose()?;
+        Ok(Lookup { keys: change(self, &lookup.keys, lookup.width())?, numbers, ..lookup.clone() })
+    }
+
     /// Applies a change of layout to whatever holds the value's cells. `change` also gets the number of axes of labels
     /// that follow the value's own, and must leave those be.
     pub(super) fn rearrange(
@@ -216,9 +290,7 @@ impl Lowering<'_> {
                 numbers: numbers.as_ref().map(|numbers| change(self, numbers, 0)).transpose()?,
                 labels: change(self, labels, 1)?,
             },
-            Val::Lookup(lookup) if lookup.has_scalars() => {
-                Val::Lookup(Lookup { keys: change(self, &lookup.keys, lookup.width())?, ..lookup.clone() })
-            }
+            Val::Lookup(lookup) if lookup.has_scalars() => Val::Lookup(self.with_keys_moved(lookup, change)?),
             Val::Picked { from, indices } => Val::Picked { from: from.clone(), indices: change(self, indices, 0)? },
             Val::Positions { numbers, of } => {
                 let changed = change(self, numbers, 0)?;

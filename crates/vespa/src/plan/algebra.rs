@@ -5,7 +5,7 @@ use tfport_ir::{Result, bail};
 use tfport_ordered_type::CellType;
 
 use super::term::align;
-use super::{Aggregator, Axis, Extent, Formula, Kind, Node, Plan, Size, Term};
+use super::{Aggregator, Axis, Extent, Formula, Id, Kind, Node, Plan, Size, Term};
 use crate::constant::Data;
 
 impl Plan {
@@ -20,7 +20,15 @@ impl Plan {
                 variables.len() - 1
             })),
         });
-        let formula = formula(&cells.collect_vec()).without_zero_factors();
+        let formula = formula(&cells.collect_vec()).simplified().without_zero_factors();
+        let same = match (&formula, &variables[..]) {
+            (Formula::Number(number), []) => Some(self.number(number.0).at(0, extents.len())),
+            (Formula::Cell(_), [only]) => Some(only.clone()),
+            _ => None,
+        };
+        if let Some(same) = same {
+            return Ok(extents.iter().enumerate().fold(same, |same, (axis, &extent)| same.with_extent(axis, extent)));
+        }
         self.joining(Kind::Cellwise(formula), &variables, &extents, &[])
     }
 
@@ -139,7 +147,22 @@ impl Plan {
         }
         let zero = Term { node: self.number(0.0).node, axes: x.extents().into_iter().map(Into::into).collect() };
         let zeros = self.solid(&zero, (0..x.rank()).filter(|&axis| x.axes[axis].dim.is_some()))?;
-        Ok(self.operation(Kind::Merge, &[x.clone(), zeros], &x.extents(), &[]))
+        Ok(self.merge(x, &zeros))
+    }
+
+    /// The cells of `first`, and those of `second` where it has none.
+    pub fn merge(&mut self, first: &Term, second: &Term) -> Term {
+        self.operation(Kind::Merge, &[first.clone(), second.clone()], &first.extents(), &[])
+    }
+
+    /// The sum of all the cells that `x` has, as a scalar.
+    pub fn total(&mut self, x: &Term) -> Term {
+        self.aggregate(Aggregator::Sum, x, &(0..x.rank()).collect_vec()).with_axes([])
+    }
+
+    /// Records the sum of a mask, or of the ones along a mapped axis.
+    pub fn know_count(&mut self, ones: Id, count: &Term) {
+        self.counts.insert(ones, count.node);
     }
 
     /// The number of positions that count, as a scalar.
@@ -151,7 +174,7 @@ impl Plan {
             Some(mask) => Term::along(mask, extent),
             None => self.ones(extent)?,
         };
-        Ok(self.aggregate(Aggregator::Sum, &ones, &[0]).with_axes([]))
+        Ok(self.counts.get(&ones.node).copied().map_or_else(|| self.total(&ones), |node| Term { node, axes: Vec::new() }))
     }
 
     /// The number of positions at which `x` has cells on a mapped axis, whether or not a mask rules them out.
@@ -190,6 +213,14 @@ impl Plan {
 
     /// Reduces these axes to length 1. A minimum or maximum of nothing is `extreme`, or its negative.
     pub fn reduce(&mut self, aggregator: Aggregator, x: &Term, axes: &[usize], extreme: f64) -> Result<Term> {
+        if aggregator == Aggregator::Sum && self.as_number(x).is_some_and(f64::is_finite) {
+            let mut sum = axes.iter().fold(x.clone(), |x, &axis| x.with_extent(axis, Extent::UNIT));
+            for &axis in axes {
+                let count = self.count(x.axes[axis].extent)?;
+                sum = self.binary(&count, "*", &sum)?;
+            }
+            return Ok(sum);
+        }
         let identity = match aggregator {
             Aggregator::Sum | Aggregator::Average => 0.0,
             Aggregator::Product => 1.0,

@@ -78,6 +78,23 @@ impl Formula {
         }
     }
 
+    /// The same function with sums, products and choices of plain numbers worked out, and without idle steps.
+    pub(super) fn simplified(self) -> Self {
+        let Self::Apply(name, parts) = self else { return self };
+        let mut parts: Vec<_> = parts.into_iter().map(Self::simplified).collect();
+        let number = |at: usize| if let Some(Self::Number(Number(number))) = parts.get(at) { Some(*number) } else { None };
+        match (name, number(0), number(1)) {
+            ("+", Some(a), Some(b)) => (a + b).into(),
+            ("-", Some(a), Some(b)) => (a - b).into(),
+            ("*", Some(a), Some(b)) => (a * b).into(),
+            ("==", Some(a), Some(b)) => f64::from(a == b).into(),
+            ("if", Some(condition), _) => parts.swap_remove(if condition == 0.0 { 2 } else { 1 }),
+            ("*" | "/", _, Some(1.0)) | ("+" | "-", _, Some(0.0)) => parts.swap_remove(0),
+            ("*", Some(1.0), _) | ("+", Some(0.0), _) => parts.swap_remove(1),
+            _ => Self::Apply(name, parts),
+        }
+    }
+
     /// The same function with no factor or dividend of 0. Vespa simplifies those to 0, even where the answer is NaN.
     pub(super) fn without_zero_factors(self) -> Self {
         let Self::Apply(name, parts) = self else { return self };

@@ -1,11 +1,16 @@
 //! Moving cells about: gathers, slices, reshapes and concatenation.
 
 use itertools::Itertools;
-use tfport_ir::{Result, bail, ensure};
+use tfport_ir::{Diagnostic, Result, bail, ensure};
 use tfport_ordered_type::CellType;
 
+use super::product::Joined;
 use super::term::{align, lay_out};
 use super::{Aggregator, Axis, Extent, Formula, Kind, Node, Operand, Plan, Size, Term};
+
+/// A row of at least so many cells is sliced faster than it is copied by a lambda, and so many slices are written out.
+const LONG_ROW: usize = 8;
+const MOST_SLICES: usize = 512;
 
 impl Plan {
     /// A dense tensor that is a formula of its indices. Vespa computes it once, at start-up.
@@ -16,7 +21,7 @@ impl Plan {
         formula: impl FnOnce(&[Formula]) -> Formula,
     ) -> Term {
         let (axes, dims) = lay_out(extents, |axis| extents[axis].size != Size::Fixed(1));
-        let formula = formula(&axes.iter().map(|axis| axis.dim.map_or(0.0.into(), Formula::Index)).collect_vec());
+        let formula = formula(&axes.iter().map(|axis| axis.dim.map_or(0.0.into(), Formula::Index)).collect_vec()).simplified();
         let kind = match formula {
             Formula::Number(number) if dims.is_empty() => Kind::Number(number),
             _ if dims.is_empty() => Kind::Cellwise(formula),
@@ -43,7 +48,7 @@ impl Plan {
     }
 
     /// Indexes the last axes of `x`, one for each of `indices`. Its other axes broadcast with those of the indices,
-    /// which all have that rank. An index out of range gives zeros.
+    /// which all have that rank. An index out of range gives zeros. An axis of labels is indexed by their numbers.
     pub fn pick(&mut self, x: &Term, indices: &[Term]) -> Result<Term> {
         let rank = x.rank() - indices.len();
         let kept = Term { node: x.node, axes: x.axes[..rank].to_vec() };
@@ -54,12 +59,16 @@ impl Plan {
             axes: term.axes.iter().zip(&extents).map(|(axis, &extent)| Axis { extent, dim: axis.dim }).collect(),
             ..term
         };
-        let is_fixed = picked.iter().all(|(axis, _)| x.axes[*axis].extent.length().is_some());
+        let is_numbered = |extent: Extent| extent.length().is_some() || extent == Extent::LABELS;
+        let is_fixed = picked.iter().all(|(axis, _)| is_numbered(x.axes[*axis].extent));
         Ok(spread(match () {
             () if picked.is_empty() => kept,
             () if is_fixed && picked.iter().all(|(_, index)| index.is_scalar()) => self.peek(x, &picked),
-            () if is_fixed && x.is_dense() && picked.iter().all(|(_, index)| index.is_dense()) => {
-                self.peek_each(x, &extents, &picked)
+            () if is_fixed && kept.is_dense() && picked.iter().all(|(_, index)| index.is_dense()) => {
+                match self.row_by_row(x, &picked)? {
+                    Some(rows) => rows,
+                    None => self.peek_each(x, &extents, &picked),
+                }
             }
             () => self.pick_by_comparing(x, rank, &picked)?,
         }))
@@ -68,7 +77,51 @@ impl Plan {
     fn peek(&mut self, x: &Term, picked: &[(usize, &Term)]) -> Term {
         let mut terms = vec![x.clone()];
         terms.extend(picked.iter().map(|(_, index)| index.with_axes([]).at(0, x.rank())));
-        self.operation(Kind::Peek, &terms, &x.extents(), &picked.iter().map(|(axis, _)| *axis).collect_vec())
+        let slice = self.operation(Kind::Peek, &terms, &x.extents(), &picked.iter().map(|(axis, _)| *axis).collect_vec());
+        if self.node(x.node).cell != CellType::BFloat16 {
+            return slice;
+        }
+        // A slice keeps the cells of its tensor, and the kernels need floats.
+        let narrow = self.add(Node { cell: CellType::BFloat16, ..self.node(slice.node).clone() });
+        self.with_cell(&Term { node: narrow, ..slice }, CellType::Float)
+    }
+
+    /// Long rows at a vector of indices, as one slice each. A lambda would be interpreted for each of their cells.
+    fn row_by_row(&mut self, x: &Term, picked: &[(usize, &Term)]) -> Result<Option<Term>> {
+        let &[(axis, index)] = picked else { return Ok(None) };
+        let Ok(along) = index.axes.iter().positions(|own| own.dim.is_some()).exactly_one() else { return Ok(None) };
+        let Size::Fixed(count) = index.axes[along].extent.size else { return Ok(None) };
+        let row = x.axes[..index.rank()].iter().filter(|own| own.dim.is_some());
+        let row_len: usize = row.filter_map(|own| own.extent.length()).product();
+        let formula = &self.node(index.node).kind;
+        let is_iota = *formula == Kind::Lambda(Formula::Index(0));
+        let is_precomputed = x.is_dense() && matches!(formula, Kind::Lambda(formula) if formula.is_plain());
+        if is_precomputed || row_len < LONG_ROW || count > MOST_SLICES || x.axes[along].dim.is_some() {
+            return Ok(None);
+        }
+        let indices = self.not_negative(&Term::along(index.node, Extent::fixed(count)), x.axes[axis].extent);
+        let mut rows = Vec::new();
+        for at in 0..count {
+            let at = self.number(at as f64);
+            let own = if is_iota { at } else { self.peek(&indices, &[(0, &at)]) };
+            rows.push(self.peek(x, &[(axis, &own)]).with_axes(0..index.rank()).with_extent(along, Extent::UNIT));
+        }
+        self.concat(&rows, along).map(Some)
+    }
+
+    /// Java may throw on a negative index, and gives zeros past the end.
+    pub fn not_negative(&mut self, index: &Term, extent: Extent) -> Term {
+        let past = extent.length().map_or(f64::from(i32::MAX), |length| length as f64);
+        self.map(index, |index| index.with(">=", 0.0).choose(index, past))
+    }
+
+    /// `x` over these fixed extents of its first axes, where it has the positions' numbers as labels.
+    pub fn gathered_in(&mut self, x: &Term, extents: &[Extent]) -> Result<Term> {
+        let rank = x.rank();
+        let mapped = (0..extents.len()).filter(|&axis| x.axes[axis].extent == Extent::LABELS).collect_vec();
+        let places = (0..rank).map(|axis| mapped.iter().position(|&own| own == axis).map_or(axis, |at| rank + at));
+        let indices: Vec<_> = mapped.iter().map(|&axis| Ok::<_, Diagnostic>(self.grid_index(extents[axis])?.at(axis, rank))).try_collect()?;
+        self.pick(&x.placed(places, rank + mapped.len()), &indices)
     }
 
     fn peek_each(&mut self, x: &Term, extents: &[Extent], picked: &[(usize, &Term)]) -> Term {
@@ -89,9 +142,7 @@ impl Plan {
                     })
                 }
                 _ => {
-                    // Java may throw on a negative index, and gives zeros past the end.
-                    let past = x.axes[axis].extent.length().unwrap_or(0) as f64;
-                    let node = self.map(index, |index| index.with(">=", 0.0).choose(index, past));
+                    let node = self.not_negative(index, x.axes[axis].extent);
                     let own = node.operand(slot).slots.into_iter().map(Formula::Index).collect();
                     operands.push(Operand { node: node.node, slots: Vec::new() });
                     Formula::Peek(operands.len() - 1, own)
@@ -101,13 +152,13 @@ impl Plan {
         }
         let address = address.into_iter().filter(|(dim, _)| dim.is_some()).sorted_by_key(|(dim, _)| *dim);
         let kind = Kind::Lambda(Formula::Peek(0, address.map(|(_, formula)| formula).collect()));
-        let cell = self.node(x.node).cell;
+        let cell = self.common_cell(std::slice::from_ref(x));
         Term { node: self.add(Node { kind, dims, hidden: 0, operands, cell }), axes }
     }
 
     /// A lambda cannot make a mapped dimension, so each index is compared with every position.
     fn pick_by_comparing(&mut self, x: &Term, rank: usize, picked: &[(usize, &Term)]) -> Result<Term> {
-        let (mut x, cell) = (x.clone(), self.node(x.node).cell);
+        let (mut x, cell) = (x.clone(), self.common_cell(std::slice::from_ref(x)));
         for &(axis, index) in picked {
             let positions = self.iota(x.axes[axis].extent)?.at(axis, x.rank());
             let is_picked = self.binary(&index.at(0, x.rank()), "==", &positions)?;
@@ -194,7 +245,9 @@ impl Plan {
         let slot = |own: usize| axes[own].dim.unwrap_or(0);
         let operands = terms.iter().map(|term| term.operand(slot)).collect();
         let node = Node { kind: Kind::Concat(slot(axis)), dims, hidden: 0, operands, cell: self.common_cell(&terms) };
-        Ok(Term { node: self.add(node), axes })
+        let node = self.add(node);
+        self.joined.insert(node, Joined { axes: axes.clone(), along: axis, parts: vec![a, b] });
+        Ok(Term { node, axes })
     }
 }
 

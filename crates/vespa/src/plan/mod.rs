@@ -5,8 +5,10 @@
 //! so a rule may describe a value in several ways and leave the choice to its users.
 
 mod algebra;
+mod either;
 mod formula;
 mod indexing;
+mod product;
 mod term;
 mod trees;
 
@@ -64,6 +66,8 @@ pub(crate) enum Kind {
     CellCast,
     /// The rank of each cell, largest first.
     CellOrder,
+    /// Any one of the operands, which are equal. None is left after [`Plan::decide`].
+    Either,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -90,7 +94,14 @@ pub(crate) struct Plan {
     pub constants: Vec<Data>,
     /// The user's node that the next nodes are made for.
     pub origin: Origin,
+    /// Per source, whether it differs from one document to the next.
+    pub document_sources: Vec<bool>,
+    /// The same, per node.
+    per_document: Vec<bool>,
     merged: FxHashMap<Node, Id>,
+    /// The sums of some masks, and of the ones along some mapped axes, where there is a shorter way to them.
+    counts: FxHashMap<Id, Id>,
+    joined: FxHashMap<Id, product::Joined>,
 }
 
 impl Plan {
@@ -98,12 +109,12 @@ impl Plan {
         &self.nodes[id.0].0
     }
 
-    /// Per node, whether it is one of `roots` or is needed by one.
+    /// Per node, whether it is one of `roots` or is needed by one. A choice that is still open needs nothing.
     pub fn needed_by(&self, roots: impl IntoIterator<Item = Id>) -> Vec<bool> {
         let mut is_needed = vec![false; self.nodes.len()];
         roots.into_iter().for_each(|root| is_needed[root.0] = true);
         for (index, (node, _)) in self.nodes.iter().enumerate().rev() {
-            if is_needed[index] {
+            if is_needed[index] && node.kind != Kind::Either {
                 node.operands.iter().for_each(|operand| is_needed[operand.node.0] = true);
             }
         }
@@ -115,6 +126,10 @@ impl Plan {
             node.cell = CellType::Double;
         }
         *self.merged.entry(node).or_insert_with_key(|node| {
+            self.per_document.push(match node.kind {
+                Kind::Feature(source, _) => self.document_sources[source],
+                _ => node.operands.iter().any(|operand| self.per_document[operand.node.0]),
+            });
             self.nodes.push((node.clone(), self.origin.clone()));
             Id(self.nodes.len() - 1)
         })

@@ -148,10 +148,10 @@ impl Plan {
         Term { node: self.add(node), axes }
     }
 
-    /// Scalars take no part: floats with a scalar stay floats.
+    /// Scalars take no part: floats with a scalar stay floats. Narrower cells compute as floats.
     pub(super) fn common_cell(&self, terms: &[Term]) -> CellType {
         let mut cells = terms.iter().filter(|term| !term.is_scalar()).map(|term| self.node(term.node).cell).peekable();
-        if cells.peek().is_some() && cells.all(|cell| cell == CellType::Float) {
+        if cells.peek().is_some() && cells.all(|cell| cell != CellType::Double) {
             CellType::Float
         } else {
             CellType::Double

@@ -1,6 +1,8 @@
 //! Where a feature's value comes from: the query, a document's field, or an expression of the user's.
 
-use tfport_ordered_type::OrderedType;
+use itertools::Itertools;
+use tfport_ir::{Diagnostic, Dim, Result, Setting, phrase};
+use tfport_ordered_type::{Dimension, OrderedType};
 use tfport_tensor::DType;
 
 use super::identifier;
@@ -59,4 +61,35 @@ pub(super) fn attribute(field: String, form: Form, ty: &OrderedType, dtype: DTyp
         _ => (ty.sorted().to_string(), value, "is scored as if it held an empty list, or keys that are in no table"),
     };
     Attribute { field, field_type, expression, when_unset }
+}
+
+/// How a profile reads a list in this form from a field whose type is `declared` as an array or a weighted set.
+pub(super) fn collection(field: &str, declared: &str, form: Form, ty: &OrderedType, dims: &[Dim]) -> Result<String> {
+    let value = format!("attribute({field})");
+    let is_array = declared.starts_with("array");
+    let is_flat = dims.iter().filter(|dim| dim.known() != Some(1)).count() <= 1;
+    let names = ty.dimensions().iter().map(Dimension::name).collect_vec();
+    let sizes = ty.dimensions().iter().map(Dimension::size).collect_vec();
+    // `tensorFromLabels` would keep a key that is repeated as two cells with one address.
+    let with_offsets = |keys: &str, offsets: &str| format!("tensorFromLabelsWithOffset({value}, {keys}, {offsets})");
+    Ok(match (form, &sizes[..]) {
+        (Form::Bag, _) if is_array => format!("sum({}, offset)", with_offsets(names[0], "offset")),
+        (Form::Bag, _) => format!("cell_cast(tensorFromWeightedSet({value}, {}), float)", names[0]),
+        (Form::Labels, [None, None]) if is_array && is_flat => with_offsets(names[1], names[0]),
+        (Form::Numbers, &[Some(length)]) if is_array && is_flat => {
+            let cells = (0..length).map(|at| format!("attribute({field}, {at})")).join(", ");
+            format!("({ty}:[{cells}]) + if({value}.count == {length}, 0, sqrt(-1))")
+        }
+        _ => {
+            let needed = match form {
+                Form::Numbers => "its elements as numbers",
+                Form::Labels | Form::Bag | Form::Positions(_) => "the positions of its elements",
+            };
+            let problem = Diagnostic::new(format_args!("the model needs {needed}, which Vespa cannot read from {declared}"));
+            return Err(problem.with_help(phrase!(
+                "give {} a field that the schema does not have yet, which then is a tensor",
+                Setting::Bind
+            )));
+        }
+    })
 }

@@ -39,7 +39,7 @@ fn typed(dimensions: impl IntoIterator<Item = Dimension>, cell: CellType) -> Res
 /// Dimensions of one name must be the same, or else they appear twice, which is an error.
 fn joined(types: &[OrderedType]) -> Result<OrderedType> {
     let mut cells = types.iter().filter(|ty| ty.rank() > 0).map(OrderedType::cell_type).peekable();
-    let is_float = cells.peek().is_some() && cells.all(|cell| cell == CellType::Float);
+    let is_float = cells.peek().is_some() && cells.all(|cell| cell != CellType::Double);
     let dimensions = types.iter().flat_map(OrderedType::dimensions).unique().cloned();
     typed(dimensions, if is_float { CellType::Float } else { CellType::Double })
 }

@@ -2,6 +2,7 @@
 
 mod binding;
 mod check;
+mod cost;
 mod expression;
 mod outline;
 mod translate;
@@ -16,10 +17,11 @@ use tfport_tensor::DType;
 
 use crate::constant::{ConstantFile, ConstantFormat, Data, cell_type};
 use crate::feature::{Encoding, Form};
-use crate::lower::{Lowered, is_marked_when_stored};
+use crate::lower::{Lowered, Source, is_marked_when_stored};
 use crate::plan::{Id, Kind, Term};
 use crate::{OnnxModel, Options};
 pub use binding::argument_of;
+pub use cost::{Cost, TYPICAL_LIST};
 use expression::Expr;
 use outline::Outline;
 use translate::{Translator, renamed, type_of};
@@ -41,6 +43,7 @@ pub struct Profile {
     /// The functions that equal a tensor of the user's model.
     pub traces: Vec<(Label, Function)>,
     pub notes: Vec<String>,
+    pub cost: Cost,
 }
 
 /// One feature that the profile reads. A value may need several.
@@ -71,16 +74,18 @@ pub fn identifier(text: &str) -> String {
 pub(crate) fn write(graph: &Graph, lowered: &Lowered, options: &Options) -> Result<Profile> {
     let plan = &lowered.plan;
     let outputs = lowered.outputs.iter().chain(&lowered.poison).map(|term| term.node).collect_vec();
-    let is_query = |expression: &str| binding::argument_of("query", expression).is_some();
-    let reads_document =
-        |source: usize| options.bindings.iter().any(|(v, e)| *v == lowered.sources[source] && !is_query(e));
-    let outline = Outline::of(plan, &outputs, &reads_document);
+    let outline = Outline::of(plan, &outputs);
+    let elements = |source: usize| {
+        let dims = graph.ty(lowered.sources[source].value).shape.iter().flatten();
+        dims.map(|dim| dim.size().unwrap_or(TYPICAL_LIST)).product()
+    };
+    let cost = cost::of(plan, &outline, &elements);
     let mut writer = Writer {
         graph,
         lowered,
         options,
         translator: Translator { plan, outline: &outline, references: vec![None; plan.nodes.len()] },
-        profile: Profile { notes: lowered.notes.iter().map(ToString::to_string).collect(), ..Profile::default() },
+        profile: Profile { notes: lowered.notes.iter().map(ToString::to_string).collect(), cost, ..Profile::default() },
         taken: FxHashSet::default(),
         scope: check::Scope::default(),
         declarations: Vec::new(),
@@ -147,7 +152,7 @@ impl Writer<'_> {
         let (ty, layer) = (type_of(node, &self.translator.outline.names(id)), outline::layer(origin));
         let own = origin.name.rsplit('/').next().unwrap_or_default();
         self.translator.references[id.0] = match node.kind {
-            Kind::Feature(source, form) => Some(self.feature(self.lowered.sources[source], form, ty)?),
+            Kind::Feature(source, form) => Some(self.feature(&self.lowered.sources[source], form, ty)?),
             Kind::Constant(index) => {
                 let data = self.lowered.plan.constants[index].clone();
                 Some(self.constant(data, &format!("{layer}_{}", role(node, &self.lowered.plan)), ty))
@@ -181,7 +186,8 @@ impl Writer<'_> {
         self.options.bindings.iter().find(|(bound, _)| *bound == value).map(|(_, expression)| expression.as_str())
     }
 
-    fn feature(&mut self, value: Value, form: Form, ty: OrderedType) -> Result<String> {
+    fn feature(&mut self, source: &Source, form: Form, ty: OrderedType) -> Result<String> {
+        let value = source.value;
         let port = match self.graph.node(value.node).op.as_input() {
             Some(index) => self.graph.inputs()[index].0.clone(),
             None => self
@@ -199,14 +205,25 @@ impl Writer<'_> {
             Form::Bag => "_bag",
             Form::Positions(_) => "_positions",
         };
+        let alike = earlier.iter().skip(1).filter(|input| input.encoding.form == form).count();
+        let suffix = &if alike == 0 { suffix.to_owned() } else { format!("{suffix}_{}", alike + 1) };
         let (bound, function) = (
             self.binding(value).map(str::to_owned),
             self.fresh(&format!("in_{}{suffix}", port.trim_end_matches(":0"))),
         );
         let named = |kind| bound.as_ref().and_then(|expression| binding::argument_of(kind, expression));
-        let marks_zeros =
-            named("attribute").is_some() && form == Form::Numbers && is_marked_when_stored(self.graph, value);
+        let is_vector = is_marked_when_stored(self.graph, value) || self.options.vectors.contains(&value);
+        let marks_zeros = named("attribute").is_some() && form == Form::Numbers && is_vector;
+        let collection = self.options.collections.iter().find(|(own, _)| *own == value).map(|(_, declared)| declared);
         let (feature, field) = match (&bound, named("attribute"), named("query")) {
+            (_, Some(field), _) if let Some(declared) = collection => {
+                let dims = self.graph.ty(value).dims()?;
+                let expression = binding::collection(field, declared, form, &ty, dims).map_err(|e| e.context(&port))?;
+                self.define(&function, &expression, ty.clone());
+                // The one field gives each form.
+                let key = if suffix.is_empty() { format!("attribute({field})") } else { function.clone() };
+                (key, Some((field.to_owned(), declared.clone())))
+            }
             (_, Some(field), _) => {
                 let field = format!("{field}{}", if shares_field { "" } else { suffix });
                 let dtype = self.graph.ty(value).dtype;
@@ -237,7 +254,7 @@ impl Writer<'_> {
             }
         };
         let limits = self.lowered.limits.get(&value).map(|limit| [limit.low as i64, limit.high as i64]);
-        let encoding = Encoding { limits, marks_zeros, ..encoding(self.graph.ty(value).dims()?, form, &ty) };
+        let encoding = Encoding { limits, steps: source.steps.clone(), marks_zeros, ..encoding(self.graph.ty(value).dims()?, form, &ty) };
         self.profile.inputs.push(Input { feature, function: function.clone(), value, encoding, field });
         Ok(function)
     }
@@ -341,8 +358,10 @@ impl Writer<'_> {
                 self.profile.traces.push((label.clone(), self.function(name, term)));
             }
         }
+        let ranked = self.options.first_phase.map(|output| &self.profile.outputs[output].name);
+        let phase = ranked.map_or_else(String::new, |name| format!("\n    first-phase {{\n        expression: {name}\n    }}\n"));
         Profile {
-            text: [&text, onnx_model, &self.functions, "}\n"].concat(),
+            text: [&text, onnx_model, &self.functions, &phase, "}\n"].concat(),
             notes: self.profile.notes.into_iter().unique().collect(),
             ..self.profile
         }
@@ -372,6 +391,7 @@ fn encoding(dims: &[tfport_ir::Dim], form: Form, ty: &OrderedType) -> Encoding {
         dimensions,
         labels: names.next(),
         limits: None,
+        steps: Vec::new(),
         marks_zeros: false,
     }
 }

@@ -37,8 +37,7 @@ pub(super) fn layer(origin: &Origin) -> &str {
 }
 
 impl Outline {
-    /// `reads_document` says which features differ from one document to the next.
-    pub fn of(plan: &Plan, outputs: &[Id], reads_document: &dyn Fn(usize) -> bool) -> Self {
+    pub fn of(plan: &Plan, outputs: &[Id]) -> Self {
         let is_live = plan.needed_by(outputs.iter().copied());
         let live = is_live.iter().positions(|&is_live| is_live).map(Id).collect_vec();
         let (axes, naming) = name_dimensions(plan, &live);
@@ -47,7 +46,7 @@ impl Outline {
             let reads_constants = node.operands.iter().all(|operand| is_constant[operand.node.0]);
             is_constant.push(reads_constants && !matches!(node.kind, Kind::Feature(..)));
         }
-        let (is_function, uses) = choose_functions(plan, &live, outputs, reads_document);
+        let (is_function, uses) = choose_functions(plan, &live, outputs);
         Self { is_constant, is_function, uses, live, axes, naming }
     }
 
@@ -68,12 +67,28 @@ fn name_dimensions(plan: &Plan, live: &[Id]) -> (Vec<Vec<Axis>>, Naming) {
             let pairs = axes[operand.node.0].iter().zip(&operand.slots).map(|(&from, &slot)| (from, axes[id.0][slot]));
             renamer.equal(pairs.collect_vec(), rename_cost(plan, plan.node(operand.node)));
         }
+        for (first, second) in kernel_order(plan, node) {
+            renamer.require_order(axes[id.0][first], axes[id.0][second]);
+        }
         // A row that is contiguous is sliced without a copy.
         if matches!(node.kind, Kind::Peek) && !node.dims.is_empty() {
             renamer.prefer_order(axes[id.0][node.dims.len()], axes[id.0][0]);
         }
     }
     (axes, renamer.solve())
+}
+
+/// Pairs of a product's dimensions that must sort in this order for Vespa to use a kernel: the matrices of a stack are
+/// innermost, and so is what is summed for each label of a list.
+fn kernel_order(plan: &Plan, node: &Node) -> Vec<(usize, usize)> {
+    let (Kind::Dot, [a, b]) = (&node.kind, &node.operands[..]) else { return Vec::new() };
+    let sizes = [a, b].into_iter().flat_map(|operand| operand.slots.iter().zip(&plan.node(operand.node).dims));
+    let dense = sizes.clone().filter(|(_, size)| **size != Size::Mapped).map(|(&slot, _)| slot).unique().collect_vec();
+    let is_dense = sizes.clone().all(|(_, size)| *size != Size::Mapped);
+    let is_outer = |slot: &usize| *slot < node.dims.len() && (!is_dense || a.slots.contains(slot) && b.slots.contains(slot));
+    let (outer, inner): (Vec<_>, Vec<_>) = dense.into_iter().partition(is_outer);
+    let has_kernel = !is_dense || inner.len() == 3 && node.hidden == 1;
+    if has_kernel { outer.into_iter().cartesian_product(inner).collect() } else { Vec::new() }
 }
 
 fn rename_cost(plan: &Plan, node: &Node) -> u64 {
@@ -89,17 +104,13 @@ fn choose_functions(
     plan: &Plan,
     live: &[Id],
     outputs: &[Id],
-    reads_document: &dyn Fn(usize) -> bool,
 ) -> (Vec<bool>, Vec<usize>) {
     let count = plan.nodes.len();
-    let (mut is_function, mut uses, mut per_document) = (vec![false; count], vec![0; count], vec![false; count]);
+    let mut is_function = vec![false; count];
+    let mut uses = vec![0; count];
     outputs.iter().for_each(|output| is_function[output.0] = true);
     for &id in live {
         let node = plan.node(id);
-        per_document[id.0] = match node.kind {
-            Kind::Feature(source, _) => reads_document(source),
-            _ => node.operands.iter().any(|operand| per_document[operand.node.0]),
-        };
         for (position, operand) in node.operands.iter().enumerate() {
             uses[operand.node.0] += match &node.kind {
                 Kind::Cellwise(formula) if node.dims.is_empty() => formula.uses(position),
@@ -107,8 +118,8 @@ fn choose_functions(
                 Kind::Lambda(_) if !node.dims.iter().all(|size| *size == Size::Fixed(1)) => 2,
                 _ => 1,
             };
-            is_function[operand.node.0] |= per_document[id.0] && !per_document[operand.node.0];
             is_function[operand.node.0] |= matches!(node.kind, Kind::Trees(_));
+            is_function[operand.node.0] |= plan.reads_document(id) && !plan.reads_document(operand.node);
         }
     }
     // How many nodes each expression has so far, and whether one is a product of tensors.

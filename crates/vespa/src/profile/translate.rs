@@ -99,6 +99,7 @@ impl Translator<'_> {
                 type_of(node, names),
                 self.formula(&with_safe_comparisons(formula), &[], node, names).into(),
             ),
+            Kind::Either => unreachable!("every choice is decided"),
             Kind::Merge => Expr::Merge(both()),
             Kind::CellCast => Expr::CellCast(first(), node.cell),
             Kind::CellOrder => Expr::CellOrder(first()),
