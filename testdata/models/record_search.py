@@ -218,6 +218,34 @@ def slate() -> None:
     save_function("slate", tf.Module(), serve, {"x": (tf.float32, [None, 2])}, {"x": [[1.0, 2.0], [3.0, 5.0]]})
 
 
+def retriever() -> None:
+    """Two towers, whose item side pools a ragged list of tags; their scores; and a brute-force index of six items."""
+    rng = np.random.default_rng(5)
+    module = tf.Module()
+    shapes = [(5, 4), (6, 4), (7, 4), (4, 4), (6, 4)]
+    module.state = [tf.Variable(rng.standard_normal(shape).astype(np.float32)) for shape in shapes]
+    users, items, tags, layer, candidates = module.state
+
+    def serve(user: Any, item: Any, tag_ids: Any, tag_splits: Any) -> dict[str, Any]:
+        query = tf.tanh(tf.gather(users, user))
+        pooled = tf.reduce_sum(tf.gather(tags, tf.RaggedTensor.from_row_splits(tag_ids, tag_splits, validate=False)), 1)
+        document = tf.matmul(tf.gather(items, item) + pooled, layer)
+        product = tf.reduce_sum(query * document, 1)
+        scores, best = tf.math.top_k(tf.matmul(query, candidates, transpose_b=True), 2)
+        return {
+            "click": tf.sigmoid(product * 2 - 1),
+            "cosine": product / (tf.norm(query, axis=1) * tf.norm(document, axis=1)),
+            "unit": tf.reduce_sum(tf.nn.l2_normalize(query, 1) * tf.nn.l2_normalize(document, 1), 1),
+            "distance": tf.reduce_sum(tf.abs(query - document), 1),
+            "best_scores": scores,
+            "best_items": tf.gather(tf.constant([10, 11, 12, 13, 14, 15]), best),
+        }
+
+    specs = {key: (tf.int64, [None]) for key in ["user", "item", "tag_ids", "tag_splits"]}
+    feed = {"user": [1, 4, 0], "item": [2, 0, 5], "tag_ids": [3, 3, 6, 1], "tag_splits": [0, 3, 3, 4]}
+    save_function("retriever", module, serve, specs, feed)
+
+
 if __name__ == "__main__":
     two_tower()
     cross_encoder()
@@ -225,3 +253,4 @@ if __name__ == "__main__":
     histories()
     recurrent()
     slate()
+    retriever()

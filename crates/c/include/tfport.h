@@ -115,6 +115,13 @@ struct tfport_error *tfport_manifest_encode_examples(const struct tfport_manifes
                                                      size_t count,
                                                      char **result);
 
+// For a Vespa package, a line of JSON for each query: the body of its request. No input of a document is needed.
+// The text is freed with `tfport_text_free`.
+struct tfport_error *tfport_manifest_encode_queries(const struct tfport_manifest *manifest,
+                                                    const struct tfport_tensor *inputs,
+                                                    size_t count,
+                                                    char **result);
+
 void tfport_text_free(char *text);
 
 void tfport_manifest_free(struct tfport_manifest *manifest);

@@ -59,7 +59,24 @@ pub unsafe extern "C" fn tfport_manifest_encode_examples(
     }
 }
 
-fn json_lines(lines: impl IntoIterator<Item = serde_json::Value>) -> *mut c_char {
+/// For a Vespa package, a line of JSON for each query: the body of its request. No input of a document is needed.
+/// The text is freed with `tfport_text_free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tfport_manifest_encode_queries(
+    manifest: Option<&tfport_manifest>,
+    inputs: *const tfport_tensor,
+    count: usize,
+    result: *mut *mut c_char,
+) -> Option<Box<tfport_error>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        deliver(result, || {
+            Ok(json_lines(required(manifest, "manifest")?.0.encode_queries(&tensors::feed(inputs, count)?)?))
+        })
+    }
+}
+
+fn json_lines(lines: impl IntoIterator<Item = impl std::fmt::Display>) -> *mut c_char {
     c_text(lines.into_iter().map(|line| format!("{line}\n")).collect::<String>()).into_raw()
 }
 

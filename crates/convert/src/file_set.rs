@@ -94,7 +94,7 @@ impl FileSet {
                 .into_iter()
                 .for_each(|path| locked.remove(path));
         }
-        Ok(Conversion { files: locked.commit()?, manifest, notes, fields: Vec::new() })
+        Ok(Conversion { files: locked.commit()?, manifest, notes, fields: Vec::new(), cost: None })
     }
 }
 

@@ -17,5 +17,6 @@ pub use manifest::{Conversion, Manifest};
 pub use onnx::{OnnxOptions, onnx_graph};
 pub use ports::channels_last;
 pub use target::{Target, Verdict, verdict};
+pub use tfport_vespa::Cost;
 pub use triton::{TritonEngine, TritonOptions};
-pub use vespa::{Rows, VespaOptions};
+pub use vespa::{Rows, VespaOptions, is_collection};

@@ -18,7 +18,7 @@ use tfport_tensor::DType;
 use crate::file_set::{self, Ledger};
 use crate::onnx::OnnxEntry;
 use crate::ports::channels_first;
-use crate::vespa::{Documents, Guards, VespaEntry};
+use crate::vespa::{Documents, Guards, VespaEntry, VespaKeys};
 use crate::{Destination, Target};
 
 /// The version of the layout below. Keys may be added without a new one; nothing may change its meaning.
@@ -58,6 +58,8 @@ pub struct Document {
     /// For Vespa, what `encode` runs in order to refuse a feed that TensorFlow rejects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guards: Option<Guards>,
+    #[serde(flatten)]
+    pub vespa: VespaKeys,
     pub inputs: IndexMap<String, Entry>,
     pub outputs: IndexMap<String, Entry>,
     pub notes: Vec<String>,
@@ -162,6 +164,7 @@ impl Document {
             functions: IndexMap::new(),
             preprocess: None,
             guards: None,
+            vespa: VespaKeys::default(),
             checks: cut.and_then(|cut| cut.prefix.checks.clone()),
             inputs: inputs.collect(),
             outputs: converted
@@ -213,6 +216,8 @@ pub struct Conversion {
     pub(crate) notes: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) fields: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cost: Option<tfport_vespa::Cost>,
 }
 
 /// JSON has no way to spell a name that is not Unicode, and the files are written by now.
@@ -244,6 +249,11 @@ impl Conversion {
     pub fn fields(&self) -> &[String] {
         &self.fields
     }
+
+    /// The work that a Vespa profile does for each query and for each document.
+    pub fn cost(&self) -> Option<tfport_vespa::Cost> {
+        self.cost
+    }
 }
 
 /// The description of a converted model. It turns feeds for the original into feeds for that one.
@@ -258,6 +268,7 @@ pub struct Manifest {
     executor: Option<Arc<dyn Executor>>,
     preprocess: OnceLock<Result<Model>>,
     pub(crate) guards: OnceLock<Result<Model>>,
+    pub(crate) query_guards: OnceLock<Result<Model>>,
     pub(crate) item_model: OnceLock<Result<Option<Model>>>,
 }
 
@@ -283,6 +294,7 @@ impl Manifest {
             executor: None,
             preprocess: OnceLock::new(),
             guards: OnceLock::new(),
+            query_guards: OnceLock::new(),
             item_model: OnceLock::new(),
         })
     }

@@ -23,12 +23,14 @@ pub struct Options {
     pub tags: Option<Vec<String>>,
     #[doc(hidden)]
     pub inputs: Vec<String>,
-    pub(crate) outputs: Vec<String>,
+    #[doc(hidden)]
+    pub outputs: Vec<String>,
     pub(crate) shapes: Vec<(String, String)>,
     #[doc(hidden)]
     pub values: Vec<(String, String)>,
     pub(crate) composites: Vec<Composite>,
-    pub(crate) parsed: bool,
+    #[doc(hidden)]
+    pub parsed: bool,
     #[doc(hidden)]
     pub assets: Option<PathBuf>,
     #[doc(hidden)]

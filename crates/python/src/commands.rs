@@ -16,6 +16,7 @@ pub struct Written {
     manifest: PathBuf,
     notes: Vec<String>,
     fields: Vec<String>,
+    cost: Option<(u64, u64)>,
 }
 
 fn destination(name: &str) -> Result<Destination> {
@@ -47,6 +48,7 @@ pub fn convert(
         manifest: conversion.manifest().to_owned(),
         notes: conversion.notes().to_vec(),
         fields: conversion.fields().to_vec(),
+        cost: conversion.cost().map(|cost| (cost.cells_per_query, cost.cells_per_document)),
     })
 }
 

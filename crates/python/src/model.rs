@@ -212,6 +212,11 @@ impl Manifest {
         })
     }
 
+    fn encode_queries(&self, py: Python<'_>, feed: Fed<'_>) -> PyResult<Vec<String>> {
+        let feed = feed.read()?;
+        py.detach(|| self.0.encode_queries(&feed)).map_err(exception)
+    }
+
     fn encode(&self, py: Python<'_>, feed: Fed<'_>) -> PyResult<Vec<(String, Array)>> {
         let feed = feed.read()?;
         interruptibly(py, || self.0.encode(&feed)).map(|outputs| arrays(outputs, 0))

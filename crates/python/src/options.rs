@@ -76,6 +76,8 @@ pub struct TargetOptions {
     precompute: Option<bool>,
     engine: Option<String>,
     constants: Option<String>,
+    retrieve: Option<String>,
+    cells: Option<String>,
 }
 
 impl TargetOptions {
@@ -96,6 +98,8 @@ impl TargetOptions {
             ("bind", self.has_bindings()),
             ("precompute", self.precompute == Some(true)),
             ("constants", self.constants.is_some()),
+            ("retrieve", self.retrieve.is_some()),
+            ("cells", self.cells.is_some()),
         ];
         if let Some((keyword, _)) = for_vespa.into_iter().find(|(_, is_given)| *is_given) {
             return Err(Error::new(format_args!(r#"`{keyword}` needs to="vespa""#)));
@@ -130,7 +134,7 @@ impl TargetOptions {
             return Err(Error::new("Vespa loads no library of operators; give `cut=True` in place of `ops_library`"));
         }
         let precompute = self.precompute == Some(true);
-        if precompute && !self.has_bindings() {
+        if precompute && !self.has_bindings() && self.retrieve.is_none() {
             return Err(Error::new("`precompute` needs `bind`"));
         }
         let onnx_engine = match self.engine.as_deref() {
@@ -143,11 +147,18 @@ impl TargetOptions {
             Some("json") => true,
             Some(other) => return Err(invalid("constants", other, r#""binary" or "json""#)),
         };
+        let bfloat16 = match self.cells.as_deref() {
+            None | Some("float") => false,
+            Some("bfloat16") => true,
+            Some(other) => return Err(invalid("cells", other, r#""float" or "bfloat16""#)),
+        };
         let options = VespaOptions::new(required(&self.name, "name")?, required(&self.schema, "schema")?)
             .cut(self.cut == Some(true))
             .precompute(precompute)
             .onnx_engine(onnx_engine)
-            .json_constants(json_constants);
+            .json_constants(json_constants)
+            .bfloat16_cells(bfloat16);
+        let options = self.retrieve.iter().fold(options, VespaOptions::retrieve);
         let bindings = self.bind.iter().flatten();
         Ok(bindings.fold(options, |options, (port, feature)| options.bind(port.trim(), feature.trim())))
     }

@@ -17,7 +17,7 @@ mod model;
 pub use model::Model;
 pub use tfport_analyse::{Checks, check};
 pub use tfport_convert::{
-    Conversion, Manifest, OnnxOptions, Target, TritonEngine, TritonOptions, Verdict, VespaOptions,
+    Conversion, Cost, Manifest, OnnxOptions, Target, TritonEngine, TritonOptions, Verdict, VespaOptions,
 };
 pub use tfport_feed::{Feed, Format};
 pub use tfport_ir::{Diagnostic as Error, ErrorKind, Mention, Origin, Setting, Wording};

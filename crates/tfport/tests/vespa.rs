@@ -146,3 +146,139 @@ fn broken_splits_and_indices_are_errors() {
         assert!(encode(change).is_err(), "{change}");
     }
 }
+
+fn retriever(output: &str, package: &Path, options: &VespaOptions) -> Result<Manifest> {
+    let model = Model::load_with(case("retriever/model"), &Options::new().outputs([output]))?;
+    Manifest::read(model.to_vespa(package, options)?.manifest())
+}
+
+fn towers() -> VespaOptions {
+    native().bind("item", "attribute(item)").bind("tag_ids", "attribute(tags)")
+}
+
+fn json_lines<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<serde_json::Value> {
+    lines.into_iter().map(|line| line.parse().unwrap()).collect()
+}
+
+fn updates(manifest: &Manifest) -> Vec<serde_json::Value> {
+    let mut text = Vec::new();
+    manifest.encode_documents(&mut &fs::read(case("retriever/items.jsonl")).unwrap()[..], &mut text).unwrap();
+    json_lines(str::from_utf8(&text).unwrap().lines())
+}
+
+fn dot(a: &serde_json::Value, b: &serde_json::Value) -> f64 {
+    let numbers = |list: &serde_json::Value| serde_json::from_value::<Vec<f64>>(list.clone()).unwrap();
+    numbers(a).into_iter().zip(numbers(b)).map(|(a, b)| a * b).sum()
+}
+
+fn recorded(output: &str) -> Vec<f64> {
+    let answers = Feed::read(case("retriever/answers.json")).unwrap();
+    answers.tensor(output, tfport::DType::F64).unwrap().to_f64s().unwrap()
+}
+
+fn requests(manifest: &Manifest) -> Vec<serde_json::Value> {
+    let bodies = manifest.encode_queries(&Feed::from_json(r#"{"user": [1, 4, 0]}"#).unwrap()).unwrap();
+    json_lines(bodies.iter().map(String::as_str))
+}
+
+#[test]
+fn a_retrieved_score_has_one_indexed_field_with_its_metric() {
+    for (output, metric) in [("click", "dotproduct"), ("cosine", "angular"), ("unit", "prenormalized-angular")] {
+        let package = tempfile::tempdir().unwrap();
+        retriever(output, package.path(), &towers().retrieve(output)).unwrap();
+        let schema = fs::read_to_string(package.path().join("schemas/doc.sd")).unwrap();
+        assert!(schema.contains(&format!("distance-metric: {metric}\n")) && schema.contains("hnsw"), "{schema}");
+        assert_eq!(schema.matches("field ").count(), 1, "{schema}");
+    }
+    let package = tempfile::tempdir().unwrap();
+    let error = retriever("distance", package.path(), &towers().retrieve("distance")).unwrap_err();
+    assert!(error.message().contains("no dot product or cosine"), "{error}");
+}
+
+#[test]
+fn a_query_and_a_ragged_document_give_the_vectors_of_tensorflows_score() {
+    let package = tempfile::tempdir().unwrap();
+    let manifest = retriever("unit", package.path(), &towers().retrieve("unit")).unwrap();
+    for ((request, update), score) in requests(&manifest).iter().zip(updates(&manifest)).zip(recorded("unit")) {
+        let (field, stored) = update["fields"].as_object().unwrap().iter().next().unwrap();
+        assert!(request["yql"].as_str().unwrap().ends_with(&format!("nearestNeighbor({field}, m_query_vector)")));
+        assert!((dot(&request["input.query(m_query_vector)"], &stored["assign"]["values"]) - score).abs() < 1e-5);
+    }
+    assert!(manifest.encode_queries(&Feed::from_json(r#"{"user": [5]}"#).unwrap()).is_err());
+}
+
+#[test]
+fn an_index_inside_a_model_becomes_documents() {
+    let package = tempfile::tempdir().unwrap();
+    let manifest = retriever("best_items", package.path(), &native().retrieve("best_items")).unwrap();
+    assert!(!profile(package.path()).contains("constant"));
+    let documents = json_lines(fs::read_to_string(package.path().join("tfport/m/documents.jsonl")).unwrap().lines());
+    for (request, best) in requests(&manifest).iter().zip(recorded("best_items").chunks(2)) {
+        let score = |document: &serde_json::Value| {
+            let vector = document["fields"].as_object().unwrap().values().next().unwrap();
+            dot(&request["input.query(m_query_vector)"], &vector["values"])
+        };
+        let nearest = documents.iter().max_by(|a, b| score(a).total_cmp(&score(b))).unwrap();
+        assert_eq!(nearest["put"], format!("id:doc:doc::{}", best[0]));
+        assert_eq!(request["hits"], 2);
+    }
+}
+
+#[test]
+fn updates_store_documents_only_where_nothing_else_feeds() {
+    let package = tempfile::tempdir().unwrap();
+    let creates = || updates(&retriever("click", package.path(), &towers()).unwrap())[0]["create"] == true;
+    assert!(creates() && creates());
+    let path = package.path().join("schemas/doc.sd");
+    let schema = fs::read_to_string(&path).unwrap();
+    fs::write(&path, schema.replacen("field ", "field title type string {}\nfield ", 1)).unwrap();
+    assert!(!creates());
+}
+
+#[test]
+fn arrays_and_weighted_sets_of_a_schema_are_read_as_they_are() {
+    let convert = |ty: &str| {
+        let package = tempfile::tempdir().unwrap();
+        fs::create_dir(package.path().join("schemas")).unwrap();
+        let schema = format!("schema doc {{ document doc {{ field tags type {ty} {{ indexing: attribute }} }} }}");
+        fs::write(package.path().join("schemas/doc.sd"), schema).unwrap();
+        let manifest = retriever("click", package.path(), &towers())?;
+        let update = updates(&manifest).remove(0);
+        assert!(update.get("create").is_none());
+        Result::<_>::Ok((profile(package.path()), update["fields"]["tags"]["assign"].to_string()))
+    };
+    let (text, value) = convert("array<long>").unwrap();
+    assert!(text.contains("tensorFromLabelsWithOffset(attribute(tags)") && value == "[3,3,6]", "{value} {text}");
+    let (text, value) = convert("weightedset<int>").unwrap();
+    assert!(text.contains("tensorFromWeightedSet(attribute(tags)") && value == r#"{"3":2,"6":1}"#, "{value} {text}");
+    assert!(convert("array<float>").unwrap_err().message().contains("cannot give a list of int64"));
+}
+
+/// Each case of the family `lists`, with its last input in a field: its cost, and the forms and constants that it has.
+/// `TFPORT_BLESS=1` writes the list anew.
+#[test]
+fn lists_and_layers_keep_their_costs() {
+    let mut lines = String::new();
+    let cases = tfport_fixtures::cases();
+    for case in cases.iter().filter(|case| case.name.starts_with("lists/") && case.error.is_none()) {
+        let package = tempfile::tempdir().unwrap();
+        let loading = Options::new().inputs(case.inputs.iter().map(|input| &input.name)).outputs(&case.outputs);
+        let options = native().bind(&case.inputs.last().unwrap().name, "attribute(own)");
+        let conversion = Model::load_with(&case.graph, &loading).unwrap().to_vespa(package.path(), &options).unwrap();
+        let manifest = Manifest::read(conversion.manifest()).unwrap();
+        let fields = manifest.document().inputs.values().filter(|entry| entry.vespa.field.is_some());
+        let forms: Vec<_> = fields.map(|entry| entry.vespa.encoding.as_ref().unwrap().form).collect();
+        let tables =
+            profile(package.path()).lines().filter(|line| line.contains("[8]") && line.contains("file:")).count();
+        let cost = conversion.cost().unwrap();
+        lines +=
+            &format!("{}\t{}\t{}\t{forms:?}\t{tables}\n", case.name, cost.cells_per_query, cost.cells_per_document);
+    }
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/vespa_costs.tsv");
+    let text = format!("case\tper query\tper document\tfields\tconstants of width 8\n{lines}");
+    if std::env::var_os("TFPORT_BLESS").is_some() {
+        fs::write(&path, &text).unwrap();
+    }
+    let known = fs::read_to_string(path).unwrap();
+    text.lines().for_each(|line| assert!(known.lines().any(|own| own == line), "the list lacks {line}"));
+}

@@ -27,6 +27,8 @@ enum Scale {
     Column,
     /// `rtol` counts from the largest number of each example, since large terms may have cancelled in the others.
     Example,
+    /// `rtol` counts from the largest number of all, since each may be a sum of terms that were rounded.
+    Whole,
 }
 
 impl Default for Tolerance {
@@ -43,8 +45,17 @@ impl Tolerance {
         Self { rtol: rtol.unwrap_or(default.rtol), atol: atol.unwrap_or(default.atol), scale }
     }
 
+    /// For weights that were rounded to 8 bits, unless the user stated a tolerance.
+    pub(crate) fn for_bfloat16(self) -> Self {
+        let is_stated = self.rtol != Self::default().rtol || !matches!(self.scale, Scale::Column);
+        if is_stated { self } else { Self { rtol: 1.0 / 32.0, scale: Scale::Whole, ..self } }
+    }
+
     /// For made-up inputs that magnify rounding errors by `factor`.
     pub(crate) fn magnified(self, factor: f64) -> Self {
+        if matches!(self.scale, Scale::Whole) {
+            return self;
+        }
         Self { rtol: self.rtol * factor, atol: self.atol * factor, scale: Scale::Example }
     }
 
@@ -53,6 +64,11 @@ impl Tolerance {
         let allowance = |atol: f64, size: f64| atol + self.rtol * size.abs();
         match self.scale {
             Scale::Element => expected.iter().map(|&value| allowance(self.atol, value)).collect(),
+            Scale::Whole => {
+                let largest =
+                    expected.iter().map(|value| value.abs()).filter(|size| size.is_finite()).fold(0.0, f64::max);
+                vec![allowance(self.atol, largest); expected.len()]
+            }
             Scale::Column => {
                 let columns = Columns::of(shape);
                 let fitted = |column| {

@@ -24,6 +24,14 @@ const LARGE_INPUT_ROUNDING: f64 = 100.0;
 pub(crate) trait Converted {
     /// The engine, and where it came from.
     fn engine(&self) -> String;
+    /// The type that some weights were rounded to, if they were.
+    fn narrow_cells(&self) -> Option<String> {
+        None
+    }
+    /// What the answers are held to, given what the user asked for.
+    fn tolerance(&self, asked: Tolerance) -> Tolerance {
+        if self.narrow_cells().is_some() { asked.for_bfloat16() } else { asked }
+    }
     /// Whichever of `outputs` the converted model has, under those names.
     fn run(&mut self, feed: &Feed, outputs: &[&str]) -> Result<Outputs>;
     /// The answers to several feeds. `None` is for a feed that tfport refuses to pass on, since the engine cannot hold it.
@@ -64,6 +72,9 @@ pub struct Verification {
     pub place: Option<String>,
     pub reference: String,
     pub tolerance: Tolerance,
+    /// The type that some weights were rounded to. The outputs' errors are then what that costs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cells: Option<String>,
     pub outputs: Vec<OutputCheck>,
     /// Where the engine first departs from tfport's runtime, if an output differs.
     pub first_difference: Option<NodeDifference>,
@@ -218,7 +229,7 @@ pub fn verify_on_samples(model: &Model, converted: &Path, settings: &Settings) -
         let Some(theirs) = theirs else { continue };
         let failed = format!("on {}, which the original takes, the converted model fails", sample.holds);
         let theirs = theirs.map_err(|error| error.context(failed))?;
-        let tolerance = settings.tolerance.magnified(if sample.is_large { LARGE_INPUT_ROUNDING } else { 1.0 });
+        let tolerance = report.tolerance.magnified(if sample.is_large { LARGE_INPUT_ROUNDING } else { 1.0 });
         let ours = model.session().run(feed)?;
         let outputs = check_outputs(&theirs, &ours, tolerance)?;
         if report.edges.last() != Some(&sample.holds) {
@@ -259,13 +270,14 @@ fn judge(
         Some(path) => recorded(path, ours)?,
         None => ours.clone(),
     };
-    let mut outputs = check_outputs(theirs, &reference, settings.tolerance)?;
+    let tolerance = converted.tolerance(settings.tolerance);
+    let mut outputs = check_outputs(theirs, &reference, tolerance)?;
     // What the file leaves out must not go unchecked.
     let unrecorded = ours.to_vec().into_iter().filter(|(name, _)| reference.get(name).is_err());
     outputs.extend(check_outputs(
         theirs,
         &unrecorded.filter(|(name, _)| theirs.get(name).is_ok()).collect(),
-        settings.tolerance,
+        tolerance,
     )?);
     let differs = outputs.iter().any(OutputCheck::differs);
     Ok(Verification {
@@ -273,9 +285,10 @@ fn judge(
         rows: None,
         place: None,
         reference: settings.expected.as_ref().map_or("tfport's runtime".into(), |path| path.display().to_string()),
-        tolerance: settings.tolerance,
+        tolerance,
+        cells: converted.narrow_cells(),
         outputs,
-        first_difference: if differs { first_difference(model, converted, feed, settings.tolerance)? } else { None },
+        first_difference: if differs { first_difference(model, converted, feed, tolerance)? } else { None },
         inconclusive: evidence::lacking(model, feed, &reference, settings.tolerance),
         edges: Vec::new(),
     })

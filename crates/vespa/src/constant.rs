@@ -64,7 +64,8 @@ impl Data {
     pub fn is_numbered(&self) -> bool {
         let Some(keys) = self.keys.as_ref().filter(|keys| keys.labels.rank() == 1) else { return false };
         let labels = keys.labels.as_slice::<i64>().unwrap_or_default();
-        labels.iter().zip(keys.rows.iter()).filter(|(label, row)| **label == **row as i64).count() == self.values.shape()[0]
+        labels.iter().zip(keys.rows.iter()).filter(|(label, row)| **label == **row as i64).count()
+            == self.values.shape()[0]
     }
 
     /// A mapped vector whose only cell is 1.
@@ -98,7 +99,10 @@ impl Data {
             (a, b) => a.is_none() && b.is_none(),
         };
         let same_cells = || self.values.reshape(other.values.shape()).is_ok_and(|values| values == other.values);
-        self.is_narrow == other.is_narrow && self.values.shape().first() == other.values.shape().first() && same_cells() && same_keys()
+        self.is_narrow == other.is_narrow
+            && self.values.shape().first() == other.values.shape().first()
+            && same_cells()
+            && same_keys()
     }
 
     /// About how large the binary file is.

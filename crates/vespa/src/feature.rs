@@ -212,7 +212,9 @@ mod tests {
     fn vector(limits: Option<[i64; 2]>, marks_zeros: bool) -> Encoder {
         let dimensions = vec![Some("d0".into())];
         let vespa_type = "tensor(d0[2])".into();
-        Encoding { form: Form::Numbers, vespa_type, dimensions, labels: None, limits, steps: Vec::new(), marks_zeros }.encoder().unwrap()
+        Encoding { form: Form::Numbers, vespa_type, dimensions, labels: None, limits, steps: Vec::new(), marks_zeros }
+            .encoder()
+            .unwrap()
     }
 
     #[test]

@@ -20,7 +20,7 @@ use tfport_passes::partition::Partition;
 
 pub use constant::{ConstantFile, ConstantFormat};
 pub use feature::{Encoder, Encoding, Form};
-pub use profile::{Cost, Function, Input, Profile, TYPICAL_LIST, argument_of, identifier};
+pub use profile::{Cost, Function, Input, Profile, argument_of, identifier};
 pub use step::Step;
 
 /// How a profile is written.

@@ -18,6 +18,8 @@ pub enum Step {
     Clamp([i64; 2]),
     /// This is added to a negative integer if the sum is positive.
     FromEnd(i64),
+    /// A row loses the copies of this at its end.
+    Trim(i64),
 }
 
 impl Step {
@@ -33,6 +35,13 @@ impl Step {
             Self::Modulo(divisor) => of_integers(&|x| x.rem_euclid(divisor.max(1)))?,
             Self::Clamp([low, high]) => of_integers(&|x| x.max(low).min(high))?,
             Self::FromEnd(count) => of_integers(&|x| if x < 0 && x.saturating_add(count) > 0 { x + count } else { x })?,
+            Self::Trim(padding) => {
+                let mut row = x.to_i64s()?;
+                row.truncate(row.iter().rposition(|&x| x != padding).map_or(0, |last| last + 1));
+                let mut shape = vec![1; x.shape().len().saturating_sub(1)];
+                shape.push(row.len());
+                return Ok(Tensor::new(&shape, row)?);
+            }
         };
         Ok(Tensor::new(x.shape(), results)?)
     }

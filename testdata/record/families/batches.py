@@ -215,7 +215,9 @@ def loops(family: Family) -> None:
     family.case("map_slices", of_slices, IDS, SPLITS, tags=RAGGED)
     family.case("loop_over_examples", counted, x, IDS[:4])
     family.case("loop_of_fixed_steps", steps, x)
-    family.case("vectorized_map", lambda x: tf.vectorized_map(lambda row: tf.nn.softmax(tf.tensordot(row, weights, 1)), x), x)
+    family.case(
+        "vectorized_map", lambda x: tf.vectorized_map(lambda row: tf.nn.softmax(tf.tensordot(row, weights, 1)), x), x
+    )
     family.case("scan", lambda x: tf.scan(lambda total, row: total + row, x), x, tags=MIXED)
     family.case(
         "map_with_number",
@@ -287,7 +289,9 @@ def sparse(family: Family) -> None:
         return tf.nn.safe_embedding_lookup_sparse(tf.constant(table), ids, weights, combiner)
 
     def case(name: str, function: Any, *more: Any, tags: tuple[str, ...] = ()) -> None:
-        family.case(name, lambda i, v, s, *rest: function(tf.SparseTensor(i, v, s), *rest), *entries, *more, tags=tags + SPARSE)
+        family.case(
+            name, lambda i, v, s, *rest: function(tf.SparseTensor(i, v, s), *rest), *entries, *more, tags=tags + SPARSE
+        )
 
     def indicator(ids: Any, weights: Any) -> Any:
         merged = v1.sparse_merge(ids, ids.with_values(weights), 8)
@@ -320,7 +324,10 @@ def sparse(family: Family) -> None:
     )
     case(
         "reordered_dense",
-        lambda ids, w: tf.sparse.to_dense(tf.sparse.reorder(tf.sparse.reset_shape(ids.with_values(w), [ids.dense_shape[0], 5]))), weights,
+        lambda ids, w: tf.sparse.to_dense(
+            tf.sparse.reorder(tf.sparse.reset_shape(ids.with_values(w), [ids.dense_shape[0], 5]))
+        ),
+        weights,
     )
     case("reordered_sum", lambda ids, w: tf.sparse.reduce_sum(tf.sparse.reorder(ids.with_values(w)), 1), weights)
     case("weighted_indicator", indicator, weights)
@@ -428,7 +435,9 @@ def raw_ids(family: Family) -> None:
         [big, 5, 4],
         [big, 5, -big],
     )
-    family.case("same_string", lambda a, h: tf.cast(tf.equal(a[:, None], h), tf.float32), ["a", ""], [["a", "b"], ["", "a"]])
+    family.case(
+        "same_string", lambda a, h: tf.cast(tf.equal(a[:, None], h), tf.float32), ["a", ""], [["a", "b"], ["", "a"]]
+    )
     family.case("string_among_constants", lambda a: tf.cast(tf.equal(a[:, None], keys), tf.float32), ["fr", "xx", "de"])
     family.case("mean_per_key", per_key, ["fr", "xx", "de"], family.floats(3))
 

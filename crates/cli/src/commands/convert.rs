@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use tfport::Conversion;
+use tfport::{Conversion, Cost};
 use tfport_convert::Destination;
 
 use crate::conversion_args::{ConversionFlags, destination};
@@ -65,8 +65,10 @@ impl Args {
         let files = conversion.files().iter().map(|file| format!("wrote {}", file.display()));
         let fields = conversion.fields().iter().flat_map(|field| field.lines()).map(|line| format!("    {line}"));
         let title = (!conversion.fields().is_empty()).then(|| "the schema's document needs these fields:".to_owned());
-        terminal::print_lines(
-            files.chain(conversion.notes().iter().map(|note| format!("note: {note}"))).chain(title).chain(fields),
-        )
+        let notes = conversion.notes().iter().map(|note| format!("note: {note}"));
+        let cost = conversion.cost().map(|Cost { cells_per_query, cells_per_document }| {
+            format!("cost: {cells_per_query} cells per query, and {cells_per_document} per document")
+        });
+        terminal::print_lines(files.chain(notes).chain(cost).chain(title).chain(fields))
     }
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use tfport::{Manifest, Result};
-use tfport_logs::Log;
+use tfport::{Error, Manifest, Result};
+use tfport_logs::{Log, Traffic};
 
 use crate::model_args::FeedFiles;
 use crate::{Outcome, progress};
@@ -11,6 +11,7 @@ use crate::{Outcome, progress};
 #[command(after_help = "Examples:
   tfport encode ranker.manifest.json --feed request.json -o encoded.npz
   tfport encode app/tfport/ranker/manifest.json --feed request.json
+  tfport encode app/tfport/ranker/manifest.json --query user.json
   tfport encode app/tfport/ranker/manifest.json --documents items.jsonl -o updates.jsonl")]
 pub struct Args {
     /// The manifest that `convert` wrote
@@ -20,6 +21,12 @@ pub struct Args {
     /// Writes Vespa partial updates for the documents in this log or JSON array; `-` is stdin
     #[arg(long, value_name = "FILE", conflicts_with = "feed")]
     documents: Option<PathBuf>,
+    /// Whether an update stores a document that Vespa lacks [default: only in a package that tfport began]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", requires = "documents")]
+    create: Option<bool>,
+    /// Writes the body of a Vespa request for each example of this feed, which needs no input of a document
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["feed", "documents"])]
+    query: Vec<PathBuf>,
     /// The original model, which computes precomputed fields [default: where it was when it was converted]
     #[arg(long, value_name = "MODEL")]
     model: Option<PathBuf>,
@@ -35,8 +42,18 @@ impl Args {
     pub fn run(self) -> Outcome {
         let manifest = self.model.iter().fold(Manifest::read(&self.manifest)?, Manifest::with_original);
         let manifest = self.assets.iter().fold(manifest, Manifest::with_assets);
+        let manifest = self.create.into_iter().fold(manifest, Manifest::creating_documents);
         let output = self.output.as_deref();
         let inputs = self.inputs(&manifest)?;
+        if !self.query.is_empty() {
+            let Traffic::Feed(feed) = Traffic::open(&self.query)? else {
+                return Err(Error::new("`--query` takes a feed in .json, .yaml or .npz, and not a log").into());
+            };
+            let bodies = progress::show("encoding", |_| manifest.encode_queries(&feed))?;
+            return super::write_to(output, &inputs, |out| {
+                bodies.iter().try_for_each(|body| writeln!(out, "{body}").map_err(Error::new))
+            });
+        }
         if let Some(documents) = &self.documents {
             return super::write_to(output, &inputs, |out| {
                 let log = Log::of_documents(documents)?;
@@ -55,7 +72,7 @@ impl Args {
     }
 
     fn inputs(&self, manifest: &Manifest) -> Result<Vec<PathBuf>> {
-        let documents = tfport_logs::Traffic::files(self.documents.as_slice());
-        Ok([documents, self.feed.files(), manifest.files()?].concat())
+        let documents = Traffic::files(self.documents.as_slice());
+        Ok([documents, self.feed.files(), Traffic::files(&self.query), manifest.files()?].concat())
     }
 }

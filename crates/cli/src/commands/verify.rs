@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use tfport::{Manifest, Model};
 use tfport_logs::Traffic;
 use tfport_verify::{Settings, Tolerance, Verification};
 
@@ -39,7 +40,15 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         let traffic = self.feed.open_if_given()?;
-        let model = self.flags.load_for(&self.model, traffic.as_ref().and_then(Traffic::signature_name))?;
+        let is_manifest = self.converted.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+        let manifest = is_manifest.then(|| Manifest::read(&self.converted)).transpose()?;
+        let model = match manifest.filter(Manifest::takes_examples) {
+            Some(manifest) => {
+                let options = manifest.as_converted(self.flags.options());
+                progress::show("loading", |_| Model::load_with(&self.model, &options))?
+            }
+            None => self.flags.load_for(&self.model, traffic.as_ref().and_then(Traffic::signature_name))?,
+        };
         let tolerance = Tolerance::stated(Some(self.rtol), self.atol);
         let settings = Settings { tolerance, expected: self.expect, onnxruntime: self.onnxruntime };
         let report = progress::show_rows("verifying", |progress| match traffic {
@@ -60,6 +69,7 @@ fn lines(report: &Verification) -> Vec<String> {
     });
     let heading = [format!("engine:    {}", report.engine), format!("reference: {}", report.reference)];
     let edges = (!report.edges.is_empty()).then(|| format!("also on:   {}", report.edges.join(", ")));
+    let cells = report.cells.as_ref().map(|cells| format!("cells:     {cells}, which costs the errors below"));
     let rows = report.rows.map(|rows| format!("rows:      {rows}"));
-    heading.into_iter().chain(rows).chain(edges).chain(terminal::columns(outputs)).collect()
+    heading.into_iter().chain(cells).chain(rows).chain(edges).chain(terminal::columns(outputs)).collect()
 }

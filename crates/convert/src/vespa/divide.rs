@@ -5,15 +5,21 @@ use tfport_ir::{ErrorKind, Fold, Graph, Node, NodeId, Op, Setting, Value, ensure
 use tfport_model::{Error, Result};
 use tfport_passes::partition::{self, NodeSet, Partition};
 use tfport_passes::unbatch::Part;
+use tfport_tensor::DType;
 use tfport_vespa::{ConstantFormat, OnnxModel, Profile};
 
 use super::VespaOptions;
+use super::index::CANDIDATE;
+use super::schema::Schema;
+use super::towers::Towers;
 
 pub(super) struct Division<'a> {
     /// Something other than Vespa computes the first part.
     partition: Partition<'a>,
-    bindings: Vec<(Value, String)>,
+    emitter: tfport_vespa::Options,
     rule: Rule<'a>,
+    /// The vectors that documents are retrieved by.
+    pub towers: Option<Towers>,
 }
 
 /// Where a node that Vespa cannot express is computed.
@@ -57,13 +63,38 @@ impl<'a> Rule<'a> {
         self.reads_field.contains(id) && !self.reads_other.contains(id)
     }
 
-    /// The layers that are stored in fields although Vespa could compute them.
-    fn precomputed(&self) -> Result<Vec<NodeId>> {
+    /// The vectors of the output `key`, and that output's number.
+    fn towers(&self, key: &str) -> Result<(Towers, usize)> {
+        let output = output_named(self.graph, key)?;
+        let score = self.graph.outputs()[output].1;
+        let is_named = |x: Value| self.graph.label(x).is_some() || self.graph.node(x.node).op.as_input().is_some();
+        let is_of_query =
+            |x: Value| self.reads_other.contains(x.node) && !self.reads_bound.contains(x.node) && is_named(x);
+        let is_of_document = |x: Value| self.is_of_document(x.node) && is_named(x);
+        let Some(towers) = Towers::of(self.graph, score, &is_of_query, &is_of_document) else {
+            let problem = Error::new(format_args!(
+                "output `{key}` is no dot product or cosine of a query's vector and a document's, so no index can find its best"
+            ));
+            return Err(problem.at(&self.graph.node(score.node).origin).with_help(phrase!(
+                "give {} for each input of the document's tower and for no other, or retrieve by another output",
+                Setting::Bind.with(["PORT", "attribute(FIELD)"])
+            )));
+        };
+        Ok((towers, output))
+    }
+
+    /// The layers that are stored in fields although Vespa could compute them. Those after a vector that is indexed
+    /// stay in the profile, so that it is stored once.
+    fn precomputed(&self, indexed: Option<Value>) -> Result<Vec<NodeId>> {
         if !self.precompute {
             return Ok(Vec::new());
         }
-        let is_stored =
-            |&(id, node): &(NodeId, &Node)| self.is_of_document(id) && self.trained.contains(id) && can_store(node);
+        let later =
+            NodeSet::descendants(self.graph, |_, node| indexed.is_some_and(|vector| node.inputs.contains(&vector)));
+        let is_stored = |&(id, node): &(NodeId, &Node)| {
+            let is_layer = self.is_of_document(id) && self.trained.contains(id) && can_store(node);
+            is_layer && !later.contains(id) || indexed.is_some_and(|vector| vector.node == id)
+        };
         let stored = self.graph.nodes().filter(is_stored).map(|(id, _)| id).collect_vec();
         if stored.is_empty() {
             return Err(Error::new("no layer depends on document fields alone, so there is nothing to precompute")
@@ -107,6 +138,61 @@ impl<'a> Rule<'a> {
     }
 }
 
+/// The number of the output that the user means by `key`.
+pub(super) fn output_named(graph: &Graph, key: &str) -> Result<usize> {
+    graph.outputs().iter().position(|(name, _)| name == key || name.strip_suffix(":0") == Some(key)).ok_or_else(|| {
+        let names = graph.outputs().iter().map(|(name, _)| name).join(", ");
+        Error::new(format_args!("the model has no output `{key}`")).with_help(format_args!("its outputs are {names}"))
+    })
+}
+
+/// The parts that say where a feature's values belong are the document's, if all those values are.
+fn bind_parts(graph: &Graph, parts: &[Part], bindings: &mut Vec<(Value, String)>) {
+    let mut found = Vec::new();
+    for (input, part) in parts.iter().enumerate() {
+        let (owner, suffix) = match *part {
+            Part::Splits | Part::Lengths | Part::Indices => (input, "rows"),
+            Part::Shape(owner) => (owner, "shape"),
+            Part::Shared | Part::Examples | Part::Values(_) => continue,
+        };
+        let field = |values: usize| {
+            let (_, feature) = bindings.iter().find(|(bound, _)| *bound == graph.inputs()[values].1)?;
+            tfport_vespa::argument_of("attribute", feature)
+        };
+        let fields: Option<Vec<_>> = parts.iter().positions(|part| *part == Part::Values(owner)).map(field).collect();
+        if let Some([first, ..]) = fields.as_deref() {
+            found.push((graph.inputs()[input].1, format!("attribute({first}_{suffix})")));
+        }
+    }
+    bindings.extend(found);
+}
+
+/// The lists that are bound to arrays and weighted sets which the schema has already, with those fields' types.
+fn collections(graph: &Graph, bindings: &[(Value, String)], schema: &Schema) -> Result<Vec<(Value, String)>> {
+    let mut found = Vec::new();
+    for (value, feature) in bindings.iter().filter(|(value, _)| graph.ty(*value).count() != Some(1)) {
+        let Some(name) = tfport_vespa::argument_of("attribute", feature) else { continue };
+        let Some(field) = schema.collection(name) else { continue };
+        let dtype = graph.ty(*value).dtype;
+        let elements: &[&str] = match dtype {
+            DType::String => &["string"],
+            _ if dtype.is_float() && field.ty.starts_with("array") => &["float", "double"],
+            _ if dtype.is_integer() => &["byte", "int", "long"],
+            _ => &[],
+        };
+        let fits = elements.iter().any(|element| field.ty.ends_with(&format!("<{element}>")));
+        ensure!(fits, "the schema's field `{name}` is {}, which cannot give a list of {dtype}", field.ty);
+        if !field.is_attribute {
+            return Err(Error::new(format_args!(
+                "the schema's field `{name}` is no attribute, so no profile can read it"
+            ))
+            .with_help("add `attribute` to its indexing"));
+        }
+        found.push((*value, field.ty.clone()));
+    }
+    Ok(found)
+}
+
 fn is_attribute(feature: &str) -> bool {
     tfport_vespa::argument_of("attribute", feature).is_some()
 }
@@ -127,23 +213,53 @@ fn find_bindings(graph: &Graph, options: &VespaOptions, parts: &[Part]) -> Resul
         ensure!(is_whole, "`{port}` only says where a feature's values belong: bind the values");
         bindings.push((value, feature.clone()));
     }
+    bind_parts(graph, parts, &mut bindings);
     Ok(bindings)
 }
 
 impl<'a> Division<'a> {
     /// Fails with what Vespa cannot express, unless the options allow it to be computed elsewhere.
-    pub fn of(graph: &'a Graph, folder: &dyn Fold, options: &VespaOptions, parts: &[Part]) -> Result<Self> {
-        let bindings = find_bindings(graph, options, parts)?;
-        let rule = Rule::new(graph, &bindings, options.precompute);
-        let mut roots = rule.precomputed()?;
+    /// The fields that hold computed values are named `stem`, `stem_2` and so on.
+    pub fn of(
+        graph: &'a Graph,
+        folder: &dyn Fold,
+        options: &VespaOptions,
+        parts: &[Part],
+        schema: &Schema,
+        stem: &str,
+    ) -> Result<Self> {
+        let mut bindings = find_bindings(graph, options, parts)?;
+        let candidates =
+            graph.inputs().iter().filter(|(name, _)| name == CANDIDATE).map(|(_, value)| *value).collect_vec();
+        bindings.extend(candidates.iter().map(|&candidate| (candidate, format!("attribute({stem})"))));
+        let rule = Rule::new(graph, &bindings, options.precompute || options.retrieve.is_some());
+        let (towers, first_phase) = options.retrieve.as_ref().map(|key| rule.towers(key)).transpose()?.unzip();
+        let mut roots = rule.precomputed(towers.as_ref().map(|towers| towers.document))?;
+        // Vespa needs the query's vector before it ranks, so that side is computed with the preprocessing.
+        if let Some(Towers { query, .. }) = towers {
+            roots.push(query.node);
+            if bindings.iter().all(|(bound, _)| *bound != query) {
+                bindings.push((query, format!("query({}_query_vector)", options.name)));
+            }
+        }
+        let emitter = tfport_vespa::Options {
+            name: options.name.clone(),
+            format: if options.json_constants { ConstantFormat::Json } else { ConstantFormat::Binary },
+            collections: collections(graph, &bindings, schema)?,
+            bindings,
+            vectors: candidates,
+            bfloat16: options.bfloat16,
+            first_phase,
+            onnx: None,
+        };
         let mut needs_cut = None;
         // Vespa refuses only nodes whose operands it has, so each round may show more.
         loop {
             // What a node outside needs is computed there too, so that entries are numbered alike on both sides.
             let partition = Partition::up_to(graph, roots.iter().copied());
-            let refused = tfport_vespa::unsupported(&partition, folder, &tfport_vespa::Options { bindings: bindings.clone(), ..Default::default() });
+            let refused = tfport_vespa::unsupported(&partition, folder, &emitter);
             if refused.is_empty() {
-                return needs_cut.map_or(Ok(Self { partition, bindings, rule }), Err);
+                return needs_cut.map_or(Ok(Self { partition, emitter, rule, towers }), Err);
             }
             let mut blocked = Vec::new();
             let mut cut_off = Vec::new();
@@ -165,17 +281,8 @@ impl<'a> Division<'a> {
         }
     }
 
-    /// The fields that hold computed values are named `stem`, `stem_2` and so on.
-    pub fn emit(
-        &self,
-        folder: &dyn Fold,
-        options: &VespaOptions,
-        onnx: Option<OnnxModel>,
-        stem: &str,
-    ) -> Result<Profile> {
-        let format = if options.json_constants { ConstantFormat::Json } else { ConstantFormat::Binary };
-        let mut emitter =
-            tfport_vespa::Options { name: options.name.clone(), format, bindings: self.bindings.clone(), onnx, ..Default::default() };
+    pub fn emit(&self, folder: &dyn Fold, onnx: Option<OnnxModel>, stem: &str) -> Result<Profile> {
+        let mut emitter = tfport_vespa::Options { onnx, ..self.emitter.clone() };
         let profile = tfport_vespa::emit(&self.partition, folder, &emitter)?;
         let is_stored =
             |value: &Value| self.rule.is_of_document(value.node) && super::computed(self.rule.graph, *value).is_some();
@@ -185,7 +292,7 @@ impl<'a> Division<'a> {
                 if number == 1 { format!("attribute({stem})") } else { format!("attribute({stem}_{number})") },
             ));
         }
-        if emitter.bindings.len() == self.bindings.len() {
+        if emitter.bindings.len() == self.emitter.bindings.len() {
             Ok(profile)
         } else {
             tfport_vespa::emit(&self.partition, folder, &emitter)

@@ -2,15 +2,18 @@
 
 use std::io::{BufRead, Write};
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_feed::Data;
 use tfport_ir::{Setting, bail, ensure, phrase};
-use tfport_model::{Error, Feed, Model, Outputs, Result, Session};
+use tfport_model::{Error, Feed, Model, Outputs, Result, Session, Size};
 use tfport_tensor::{DType, Tensor};
 use tfport_vespa::Encoder;
 
 use super::encode::{Rows, encoder};
+use super::is_collection;
+use super::parts::with_parts;
 use crate::Manifest;
 use crate::manifest::Entry;
 
@@ -57,6 +60,8 @@ impl Manifest {
 /// What all threads share.
 struct Updates<'a> {
     schema: &'a str,
+    inputs: &'a IndexMap<String, Entry>,
+    creates: bool,
     ports: Vec<tfport_ir::Port>,
     fields: Vec<Field<'a>>,
     model: Option<Model>,
@@ -74,6 +79,9 @@ struct Field<'a> {
 impl Field<'_> {
     /// Appends the field's value for one `example`. `given` is the document's own value, which must stay what it is.
     fn write(&self, example: &Tensor, given: Option<&Data>, out: &mut Vec<u8>) -> Result<()> {
+        if let Some((_, ty)) = self.entry.vespa.field.as_ref().filter(|(_, ty)| is_collection(ty)) {
+            return write_collection(ty, example, out);
+        }
         let start = out.len();
         self.encoder.write_field(example, out)?;
         // Vespa rounds a number to the field's type as the model did to its input's, and the field may be the wider.
@@ -104,6 +112,31 @@ impl Field<'_> {
             _ => Ok(()),
         }
     }
+}
+
+/// Appends a list as the value of an array, or of a weighted set in which each key weighs as much as it occurs.
+fn write_collection(ty: &str, list: &Tensor, out: &mut Vec<u8>) -> Result<()> {
+    let texts = || -> Result<Vec<String>> {
+        let text = |at: usize| match list.dtype() {
+            DType::String => str::from_utf8(list.element_bytes(at)).map(Into::into).map_err(Error::new),
+            _ => Ok(list.describe_element(at)),
+        };
+        (0..list.len()).map(text).collect()
+    };
+    let json = if ty.starts_with("weightedset") {
+        texts()?.into_iter().sorted().dedup_with_count().map(|(count, key)| (key, count)).collect()
+    } else if list.dtype() == DType::String {
+        texts()?.into()
+    } else if list.dtype().is_float() {
+        ensure!(
+            list.to_f64s()?.iter().all(|n| n.is_finite()),
+            "a value is NaN or infinite, which a document cannot hold"
+        );
+        list.to_f64s()?.into()
+    } else {
+        serde_json::Value::from(list.to_i64s()?)
+    };
+    serde_json::to_writer(out, &json).map_err(Error::new)
 }
 
 /// Whether `json` is the string `text`, or the number that it spells.
@@ -143,13 +176,15 @@ impl<'a> Updates<'a> {
         let positions: FxHashMap<_, _> =
             ports.iter().enumerate().map(|(position, port)| (&port.name, position)).collect();
         let fields = fields.map(|(name, entry)| {
-            let is_tensor = entry.vespa.field.as_ref().is_some_and(|(_, ty)| ty.starts_with("tensor"));
+            let is_tensor =
+                entry.vespa.field.as_ref().is_some_and(|(_, ty)| ty.starts_with("tensor") || is_collection(ty));
             let own_value_of =
                 entry.input.as_ref().filter(|_| !is_tensor).and_then(|input| positions.get(input).copied());
             Ok(Field { name, entry, encoder: encoder(entry)?, own_value_of, has_aliases: documents.aliases })
         });
         let fields = fields.collect::<Result<_>>()?;
-        Ok(Self { schema, ports, fields, model: manifest.item_model()? })
+        let creates = document.vespa.create_documents;
+        Ok(Self { schema, inputs: &document.source.inputs, creates, ports, fields, model: manifest.item_model()? })
     }
 
     /// A line's document id, and its inputs. Other keys are passed over.
@@ -234,7 +269,7 @@ impl<'a> Worker<'a> {
     }
 
     fn encode(&mut self, lines: &[(u64, &[u8])]) -> Result<()> {
-        let Updates { ports, fields, model, .. } = self.shared;
+        let Updates { inputs, ports, fields, model, .. } = self.shared;
         let (ids, examples): (Vec<_>, Vec<_>) =
             lines.iter().map(|(_, line)| self.shared.parse(line)).collect::<Result<_>>()?;
         let own_values = |example: &Data| {
@@ -244,17 +279,22 @@ impl<'a> Worker<'a> {
         let own_values = examples.iter().map(own_values).collect_vec();
         let tensors = Feed::from_value(Data::List(examples))?.bind(ports, &[])?.into_iter().flatten();
         let given: Outputs = ports.iter().map(|port| port.name.clone()).zip(tensors).collect();
+        let whole = with_parts(inputs, &given)?;
         let stored = self.session.as_mut().zip(model.as_ref()).map(|(session, model)| {
             let inputs = model
                 .inputs()
                 .iter()
-                .map(|port| Ok((port.name(), fit_rank(given.get(port.name())?, port.shape().map(<[_]>::len))?)));
+                .map(|port| Ok((port.name(), fit_rank(whole.get(port.name())?, port.shape().map(<[_]>::len))?)));
             session.run(&inputs.collect::<Result<Feed>>()?)
         });
         let stored = stored.transpose()?;
         let columns = fields.iter().map(|Field { name: field, entry, .. }| {
+            let has_one_row =
+                entry.shape.as_ref().is_some_and(|sizes| sizes.first().is_none_or(|n| *n == Size::Fixed(1)));
             match (&entry.input, entry.vespa.stored.as_ref().zip(stored.as_ref())) {
-                (Some(input), _) => given.get(input),
+                (Some(input), _) if let Ok(column) = given.get(input) => Ok(column),
+                _ if ids.len() > 1 && !has_one_row => bail!("`{field}` does not have one row per document"),
+                (Some(part), _) => whole.get(part),
                 (_, Some((tensor, stored))) => stored.get(tensor),
                 _ => bail!("the manifest does not say where `{field}` comes from"),
             }
@@ -263,6 +303,9 @@ impl<'a> Worker<'a> {
         for (row, id) in ids.iter().enumerate() {
             self.updates.extend(b"{\"update\":");
             serde_json::to_writer(&mut self.updates, id).map_err(Error::new)?;
+            if self.shared.creates {
+                self.updates.extend(b",\"create\":true");
+            }
             self.updates.extend(b",\"fields\":{");
             for (number, (field, column)) in fields.iter().zip(&columns).enumerate() {
                 self.updates.extend(

@@ -34,6 +34,11 @@ pub enum Rows {
 }
 
 impl Rows {
+    /// The splits, lengths or indices that this is a part of.
+    pub(super) fn owner(&self) -> Option<&String> {
+        if let Self::ValuesOf(owner) | Self::ShapeOf(owner) = self { Some(owner) } else { None }
+    }
+
     pub(super) fn of(part: Part, name: impl Fn(usize) -> String) -> Option<Self> {
         Some(match part {
             Part::Shared => return None,
@@ -72,6 +77,10 @@ impl Manifest {
     #[doc(hidden)]
     pub fn encode_each_example(&self, feed: &Feed, take: &mut dyn FnMut(Features) -> Result<()>) -> Result<()> {
         ensure!(self.takes_examples(), "only a Vespa package takes its examples one at a time");
+        ensure!(
+            self.document.vespa.retrieval.as_ref().is_none_or(|retrieval| retrieval.candidates.is_none()),
+            "the model's candidates are documents now, so a feed makes only queries"
+        );
         self.guard(feed)?;
         let encoders: Vec<_> = self.document.inputs.values().map(encoder).try_collect()?;
         let mut stored = self.item_model()?.map(|model| (model.session(), model));
@@ -159,7 +168,11 @@ fn entries(name: &str, rows: &Rows, tensor: &Tensor, count: usize) -> Result<Vec
 }
 
 /// Hands each example to `take`, as a batch of one.
-fn split(inputs: &IndexMap<String, Entry>, given: &Outputs, take: &mut dyn FnMut(Outputs) -> Result<()>) -> Result<()> {
+pub(super) fn split(
+    inputs: &IndexMap<String, Entry>,
+    given: &Outputs,
+    take: &mut dyn FnMut(Outputs) -> Result<()>,
+) -> Result<()> {
     /// A dense shape can claim any number of examples in a few bytes.
     const MAX_EXAMPLES: usize = 1 << 24;
     let count = count_examples(inputs, given)?;
@@ -199,7 +212,9 @@ fn split(inputs: &IndexMap<String, Entry>, given: &Outputs, take: &mut dyn FnMut
                 with(&indices, &cells)
             }
             (_, Some((true, &[start, end]))) if has_rows(end) => Ok(tensor.take_rows(&(start..end).collect_vec())?),
-            (_, Some((false, own))) if has_rows(own.iter().max().map_or(0, |last| last + 1)) => Ok(tensor.take_rows(own)?),
+            (_, Some((false, own))) if has_rows(own.iter().max().map_or(0, |last| last + 1)) => {
+                Ok(tensor.take_rows(own)?)
+            }
             _ => bail!("`{name}` has fewer values than `{owner}` needs"),
         }
     };

@@ -1,7 +1,30 @@
 use serde::{Deserialize, Serialize};
-use tfport_vespa::Encoding;
+use tfport_vespa::{Cost, Encoding};
 
-use super::Rows;
+use super::{Guards, Retrieval, Rows};
+
+/// The keys that only a Vespa package's manifest has.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct VespaKeys {
+    /// Those of the checks that need no document, if some do need one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query_guards: Option<Guards>,
+    /// How documents are found, if the model was converted for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retrieval: Option<Retrieval>,
+    /// The type of the cells of tables and stored vectors, if it is narrower than the model's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cells: Option<String>,
+    /// Whether an update stores a document that is missing, as it must in a package that nothing else feeds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub create_documents: bool,
+    /// Whether the features of the original's Examples were its inputs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub parsed: bool,
+    /// The work of ranking.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+}
 
 /// What a Vespa package's manifest says of an input or an output.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -14,6 +14,8 @@ pub struct VespaOptions {
     pub(super) precompute: bool,
     pub(super) onnx_engine: bool,
     pub(super) json_constants: bool,
+    pub(super) bfloat16: bool,
+    pub(super) retrieve: Option<String>,
 }
 
 impl VespaOptions {
@@ -28,6 +30,8 @@ impl VespaOptions {
             precompute: false,
             onnx_engine: false,
             json_constants: false,
+            bfloat16: false,
+            retrieve: None,
         }
     }
 
@@ -62,13 +66,42 @@ impl VespaOptions {
         self
     }
 
+    /// Stores tables of vectors, and the vectors that are precomputed, as bfloat16: half the size, and 8 bits of each.
+    pub fn bfloat16_cells(mut self, bfloat16: bool) -> Self {
+        self.bfloat16 = bfloat16;
+        self
+    }
+
+    /// Lets Vespa find the documents with the best `output`, which is a dot product or a cosine of a query side and a
+    /// document side. The document side is precomputed, into a field with an HNSW index. If the output is that of a
+    /// brute-force index inside the model, its candidates are written as a feed of documents.
+    pub fn retrieve(mut self, output: impl Into<String>) -> Self {
+        self.retrieve = Some(output.into());
+        self
+    }
+
     /// The options that decide which values are stored with the documents, and in what form.
     pub(super) fn describe_division(&self) -> String {
         // A new option must be sorted in here or left out on purpose.
-        let Self { name: _, schema: _, json_constants: _, cut: _, bindings, precompute, onnx_engine } = self;
+        let Self {
+            name: _,
+            schema: _,
+            json_constants: _,
+            cut: _,
+            bindings,
+            precompute,
+            onnx_engine,
+            bfloat16,
+            retrieve,
+        } = self;
         let stored = bindings.iter().filter(|(_, feature)| tfport_vespa::argument_of("attribute", feature).is_some());
         let inputs = stored.map(|(input, _)| input.strip_suffix(":0").unwrap_or(input)).sorted().collect_vec();
-        format!("{inputs:?} {precompute} {onnx_engine}")
+        let narrow = bfloat16.then_some("bfloat16");
+        [format!("{inputs:?} {precompute} {onnx_engine}").as_str()]
+            .into_iter()
+            .chain(narrow)
+            .chain(retrieve.as_deref())
+            .join(" ")
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -82,6 +115,10 @@ impl VespaOptions {
             !matches!(&self.name[..], "default" | "unranked"),
             "Vespa has a profile of its own named `{}`",
             self.name
+        );
+        ensure!(
+            self.retrieve.is_none() || !self.onnx_engine,
+            "a score that documents are retrieved by needs no ONNX engine"
         );
         for (input, feature) in &self.bindings {
             let is_one_line = !feature.trim().is_empty() && !feature.contains(char::is_control);

@@ -117,6 +117,27 @@ impl Manifest {
         self
     }
 
+    /// Says whether the updates of [`Manifest::encode_documents`] store a document that Vespa does not have. By default
+    /// they do so only in a package that tfport began, since elsewhere they would bring deleted documents back.
+    #[must_use]
+    pub fn creating_documents(mut self, create: bool) -> Self {
+        self.document.vespa.create_documents = create;
+        self
+    }
+
+    /// `options`, with the signature and the outputs of a Vespa conversion wherever they choose none.
+    #[doc(hidden)]
+    pub fn as_converted(&self, mut options: Options) -> Options {
+        if !self.takes_examples() {
+            return options;
+        }
+        if options.signature.is_none() {
+            options.signature.clone_from(&self.document.source.signature);
+        }
+        options.parsed |= self.document.vespa.parsed;
+        if options.outputs.is_empty() { options.outputs(self.document.outputs.keys()) } else { options }
+    }
+
     /// The part of the original that computes the stored fields, if there are any.
     pub(crate) fn item_model(&self) -> Result<Option<Model>> {
         self.item_model.get_or_init(|| self.load_item_model()).clone()
@@ -136,7 +157,7 @@ impl Manifest {
         let Some(path) = self.original.clone().or_else(|| recorded(&documents.model)) else {
             return Err(Error::new("the manifest does not say where the original model is").with_help(help));
         };
-        let mut options = Options::new().inputs(&documents.fed).outputs(tensors);
+        let mut options = Options::new().inputs(&documents.fed).outputs(tensors).parsed(self.document.vespa.parsed);
         options.signature.clone_from(&self.document.source.signature);
         options.tags.clone_from(&documents.tags);
         options.values.clone_from(&documents.set);

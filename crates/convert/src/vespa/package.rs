@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use itertools::Itertools;
 use tfport_ir::{Setting, phrase};
 use tfport_model::{Error, Model, Result};
 use tfport_onnx::Emitted;
 use tfport_source::Prefix;
 use tfport_vespa::{ConstantFile, Profile};
 
+use super::index::Index;
+use super::schema::{self, Schema};
 use super::{Documents, VespaOptions};
 use crate::file_set::{Claim, FileSet, Ledger, UNRECORDED};
 use crate::manifest::Document;
@@ -18,6 +19,8 @@ use crate::{Conversion, Prepared};
 const MAX_BYTES: u64 = 8 << 30;
 const PREPROCESS: &str = "preprocess.pb";
 pub(super) const GUARDS: &str = "guards.pb";
+pub(super) const QUERY_GUARDS: &str = "query_guards.pb";
+pub(super) const CANDIDATES: &str = "documents.jsonl";
 const ONNX: &str = "model.onnx";
 const MANIFEST: &str = "manifest.json";
 
@@ -29,7 +32,9 @@ pub(super) struct Package<'a> {
     pub profile: Profile,
     pub onnx: Option<Emitted>,
     pub preprocess: Option<Prefix>,
-    pub guards: Option<Prefix>,
+    /// Each graph of checks, and the name of its file.
+    pub guards: Vec<(String, Prefix)>,
+    pub index: Option<Index>,
     pub document: Document,
 }
 
@@ -37,7 +42,8 @@ impl Prepared for Package<'_> {
     fn write(self: Box<Self>) -> Result<Conversion> {
         let mut files = FileSet::new(self.root, self.model);
         self.model.while_verifying(|| self.stage(&mut files))?;
-        let fields = fields(&self.document);
+        let fields = schema::declarations(&self.document);
+        let creates = self.owns_documents()?;
         self.stage_skeleton(&mut files, &fields)?;
 
         let Self { model, root, options, mut document, .. } = *self;
@@ -47,8 +53,10 @@ impl Prepared for Package<'_> {
         document.model = self.onnx.is_some().then(|| ONNX.into());
         document.preprocess = self.preprocess.is_some().then(|| PREPROCESS.into());
         document.documents = Documents::describe(model, options, &document, &root.join(&manifest))?;
+        document.vespa.create_documents = creates;
+        let cost = document.vespa.cost;
         let earlier = |earlier: Option<_>| earlier.map_or(Ok(Ledger::new()), |earlier| ledger(root, options, earlier));
-        Ok(Conversion { fields, ..files.publish(&manifest, document, earlier)? })
+        Ok(Conversion { fields, cost, ..files.publish(&manifest, document, earlier)? })
     }
 }
 
@@ -70,9 +78,28 @@ impl Package<'_> {
         Ok(())
     }
 
+    /// Whether the schema is one that tfport wrote, and has gained no field of the user's, so that nothing else feeds it.
+    fn owns_documents(&self) -> Result<bool> {
+        let Some(schema) = Schema::read(self.root, &self.options.schema)? else { return Ok(true) };
+        let Some(earlier) = Document::read_sealed(&self.root.join(at_home(self.options, MANIFEST))) else {
+            return Ok(false);
+        };
+        let fields = [&earlier, &self.document].into_iter().flat_map(|document| document.inputs.values());
+        let fields: Vec<_> = fields.filter_map(|entry| Some(&entry.vespa.field.as_ref()?.0)).collect();
+        let is_stored = |name: &String| name.strip_prefix(&self.options.name).is_some_and(|rest| rest.starts_with('_'));
+        let has_only_ours = schema.names().all(|name| fields.contains(&name) || is_stored(name));
+        Ok(has_only_ours && earlier.vespa.create_documents)
+    }
+
     fn stage(&self, files: &mut FileSet) -> Result<()> {
-        if let Some(guards) = &self.guards {
-            files.write_bytes(&at_home(self.options, GUARDS), Claim::Generated, &guards.graph_def)?;
+        for (file, guards) in &self.guards {
+            files.write_bytes(&at_home(self.options, file), Claim::Generated, &guards.graph_def)?;
+        }
+        if let (Some(index), Some(retrieval)) = (&self.index, &self.document.vespa.retrieval) {
+            let encoder = super::encode::encoder(&self.document.inputs[&format!("attribute({})", retrieval.field)])?;
+            files.write(&at_home(self.options, CANDIDATES), Claim::Generated, |file| {
+                index.write_feed(&self.options.schema, &retrieval.field, &encoder, file).map_err(std::io::Error::other)
+            })?;
         }
         for constant in &self.profile.constants {
             files.write(constant.path(), Claim::Generated, |file| constant.write(file))?;
@@ -111,6 +138,9 @@ impl Package<'_> {
         if !self.root.join("services.xml").exists() {
             let services = include_str!("services.xml").replace("SCHEMA", name);
             files.write_bytes("services.xml", Claim::Starter, services.as_bytes())?;
+        }
+        if self.index.is_some() && !self.root.join(".vespaignore").exists() {
+            files.write_bytes(".vespaignore", Claim::Starter, format!("{CANDIDATES}\n").as_bytes())?;
         }
         Ok(())
     }
@@ -152,9 +182,4 @@ fn ledger(root: &Path, options: &VespaOptions, earlier: Document) -> Result<Ledg
     }
     files.retain(|name, _| name.starts_with(&home) || *name == profile);
     Ok(files)
-}
-
-fn fields(document: &Document) -> Vec<String> {
-    let fields = document.inputs.values().filter_map(|entry| entry.vespa.field.as_ref()).unique();
-    fields.map(|(name, ty)| format!("field {name} type {ty} {{\n    indexing: attribute\n}}")).collect()
 }

@@ -6,6 +6,14 @@ use crate::{Builder, Dim, Graph, Kind, Node, Op, Result, Type, Value};
 impl Graph {
     /// Whether some feed may make this node fail, as far as the types tell. Running out of memory does not count.
     pub fn can_fail(&self, node: &Node) -> bool {
+        self.can_fail_apart_from(node, &|_| false)
+    }
+
+    /// As [`Graph::can_fail`], where the caller knows that some nodes do not, here or in a body.
+    pub fn can_fail_apart_from(&self, node: &Node, is_safe: &dyn Fn(&Node) -> bool) -> bool {
+        if is_safe(node) {
+            return false;
+        }
         let operand = |index: usize| self.ty(node.inputs[index]);
         let operands = || node.inputs.iter().map(|&input| self.ty(input));
         let dims = |index: usize| operand(index).shape.as_deref().unwrap_or_default();
@@ -53,9 +61,11 @@ impl Graph {
             }
             Op::TableLookup => matches!(&operand(0).kind, Kind::Table(spec) if !spec.reserved.is_empty()),
             Op::Text(Text::Decode { malformed, .. }) => *malformed == Malformed::Fail,
-            Op::Case(_) | Op::While { .. } => {
-                node.op.bodies().into_iter().any(|body| body.nodes().any(|(_, inner)| body.can_fail(inner)))
-            }
+            Op::Case(_) | Op::While { .. } => node
+                .op
+                .bodies()
+                .into_iter()
+                .any(|body| body.nodes().any(|(_, inner)| body.can_fail_apart_from(inner, is_safe))),
             Op::Gather { .. }
             | Op::GatherNd
             | Op::ScatterNd(_)

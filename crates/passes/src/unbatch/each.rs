@@ -40,7 +40,10 @@ enum Role {
     /// A list with an element for each turn, which has this role.
     Elements(Box<Role>),
     /// The list of results that is this variable of the loop, before and after the turn has stored its own.
-    Results { variable: usize, is_stored: bool },
+    Results {
+        variable: usize,
+        is_stored: bool,
+    },
     Other,
 }
 
@@ -70,7 +73,9 @@ impl Site<'_> {
                 return Some(self.role_of_fixed(value, count));
             }
             match self.reserved_length(value) {
-                Some(length) => self.same(length, count).map(|()| Role::Results { variable: operand, is_stored: false }),
+                Some(length) => {
+                    self.same(length, count).map(|()| Role::Results { variable: operand, is_stored: false })
+                }
                 None => (self.graph.int_of(value)? == 0).then(|| Role::turn(0)),
             }
         };
@@ -108,7 +113,9 @@ impl Site<'_> {
         let ty = self.graph.ty(value);
         let is_padded = ty.shape.iter().flatten().any(|dim| self.sizes.is_padded(dim));
         match (self.relation(value), &ty.contents, self.graph.first_size(value)) {
-            (Relation::Sizes, Some(sizes), _) => Role::of(sizes.iter().map(|size| self.as_number(size, count)).collect()),
+            (Relation::Sizes, Some(sizes), _) => {
+                Role::of(sizes.iter().map(|size| self.as_number(size, count)).collect())
+            }
             (relation @ (Rows(0) | Splits { .. }), _, Ok(rows)) if !is_padded => {
                 Role::Whole(relation.clone(), rows.clone())
             }
@@ -165,7 +172,8 @@ impl Site<'_> {
             }
             (Op::Gather { axis: 0, batch_dims: 0 }, [Numbers(all), Own]) => {
                 require(body.ty(node.inputs[0]).rank() == Some(1))?;
-                let picked = body.ints_of(node.inputs[1])?.into_iter().map(|at| all.get(usize::try_from(at).ok()?).cloned());
+                let picked =
+                    body.ints_of(node.inputs[1])?.into_iter().map(|at| all.get(usize::try_from(at).ok()?).cloned());
                 Role::of(picked.collect::<Option<_>>()?)
             }
             (Op::Shape, [Whole(_, rows)]) => {
@@ -176,7 +184,9 @@ impl Site<'_> {
                 let Turn(offset) = number(0)? else { return None };
                 Role::turn(offset.checked_add(int(1)?)?)
             }
-            (Op::Binary(Binary::Sub), _) if let Some(Start(_, entries)) = number(0) => is_row(entries, 1, 0).then_some(Own)?,
+            (Op::Binary(Binary::Sub), _) if let Some(Start(_, entries)) = number(0) => {
+                is_row(entries, 1, 0).then_some(Own)?
+            }
             (Op::Compare(Compare::Less), _) if is_turn(0) && number(1) == Some(&Count) => Role::IsDue,
             (Op::Compare(Compare::Less), _) if matches!(number(0)?, Turn(0..=1)) && int(1)? == 0 => Role::False,
             (Op::Binary(Binary::And), [Role::IsDue, Role::IsDue]) => Role::IsDue,

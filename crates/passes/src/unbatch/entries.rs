@@ -65,7 +65,8 @@ impl<'a> Site<'a> {
             let [bounded, zero] = graph.sides_of(lengths, Binary::Max).ok()?;
             let [_, width] = graph.sides_of(bounded, Binary::Min).ok()?;
             require(graph.is_iota(positions) && graph.int_of(zero) == Some(0))?;
-            (graph.ty(lengths).rank() == Some(1) && graph.symbolic(width) == graph.first_size(positions)).then_some(lengths)
+            (graph.ty(lengths).rank() == Some(1) && graph.symbolic(width) == graph.first_size(positions))
+                .then_some(lengths)
         };
         lengths().unwrap_or(mask)
     }

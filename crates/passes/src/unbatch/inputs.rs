@@ -5,11 +5,13 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::facts::{Axes, Entries};
 use tfport_ir::op::Binary;
-use tfport_ir::{Builder, Composite, Composites, Diagnostic, Dim, Fold, Graph, NodeId, Op, Result, Rule, Type, Value, ensure};
+use tfport_ir::{
+    Builder, Composite, Composites, Diagnostic, Dim, Fold, Graph, NodeId, Op, Result, Rule, Type, Value, ensure,
+};
 use tfport_tensor::DType;
 
-use super::{Relation, widths};
 use super::sizes::{Division, Lengths, Sizes};
+use super::{Relation, widths};
 use crate::pattern::gathers_rows;
 
 /// No name from a model or a command line has a space in it.
@@ -218,7 +220,8 @@ impl Finder<'_> {
         let repeats =
             matches!(op, Op::Gather { axis: 0, .. }) && part == Part::Indices && self.reads_rows(node.inputs[1]);
         let row_len = |x: Value| Some(Dim::product(self.graph.ty(x).shape.as_ref()?.get(1..)?));
-        let flattens = *op == Op::Reshape && row_len(value) == Some(Dim::Known(1)) && row_len(node.inputs[0]) != row_len(value);
+        let flattens =
+            *op == Op::Reshape && row_len(value) == Some(Dim::Known(1)) && row_len(node.inputs[0]) != row_len(value);
         let is_filtered = self.graph.users(value.node).all(|user| gathers_rows(&self.graph.node(user).op));
         if makes_rows || flattens && is_filtered {
             Vec::new()

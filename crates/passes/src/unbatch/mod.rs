@@ -176,7 +176,9 @@ impl Batching {
             Some((id, width.clone()))
         };
         let widths = self.graph.nodes().filter_map(width).collect();
-        inputs::retype(&self.graph, &self.parts, &Dim::Known(1), folder, &widths, &mut |b, site| self.specialise(b, site))
+        inputs::retype(&self.graph, &self.parts, &Dim::Known(1), folder, &widths, &mut |b, site| {
+            self.specialise(b, site)
+        })
     }
 }
 

@@ -83,7 +83,8 @@ fn is_sorted(graph: &Graph, indices: Value) -> bool {
         return is_sorted(graph, node.inputs[0]);
     }
     // A parser's dense features may be integers of rank 2 too, but have a row per Example.
-    let is_parsed = matches!(node.op, Op::ParseExample(_)) && graph.first_size(indices) != graph.first_size(node.inputs[0]);
+    let is_parsed =
+        matches!(node.op, Op::ParseExample(_)) && graph.first_size(indices) != graph.first_size(node.inputs[0]);
     is_parsed || matches!(node.op, Op::Where | Op::Text(Text::Split { .. } | Text::SplitAny { .. }))
 }
 
@@ -173,7 +174,9 @@ impl<'a> Reach<'a> {
         }
         require(!x.iter().any(|input| self.filters.contains(input)))?;
         let all_fit = |operands: &[usize]| {
-            x.iter().enumerate().all(|(at, input)| if operands.contains(&at) { self.fits(*input) } else { is_free(input) })
+            x.iter()
+                .enumerate()
+                .all(|(at, input)| if operands.contains(&at) { self.fits(*input) } else { is_free(input) })
         };
         if let Some(Entries { rows, values, .. }) = facts.entries {
             require(all_fit(&[&[rows], values].concat()))?;
@@ -190,7 +193,8 @@ impl<'a> Reach<'a> {
             };
         }
         let has_rows = |input: &Value| {
-            graph.ty(*input).rank() == node.types[0].rank() && graph.first_size(*input).is_ok_and(|n| n.known() != Some(1))
+            graph.ty(*input).rank() == node.types[0].rank()
+                && graph.first_size(*input).is_ok_and(|n| n.known() != Some(1))
         };
         let keeps_rows = match (&node.op, facts.axes) {
             (Op::ScatterNd(Some(_)), _) => return require(all_fit(&[1, 2])),

@@ -17,7 +17,9 @@ impl Batching {
         if !std::ptr::eq(site.graph, &self.graph) {
             return Ok(None);
         }
-        if site.node.op == Op::RaggedRange && matches!(self.relation(Value::new(site.id, 1)), Relation::Positions { .. }) {
+        if site.node.op == Op::RaggedRange
+            && matches!(self.relation(Value::new(site.id, 1)), Relation::Positions { .. })
+        {
             return part_of_row(b, site).map(Some);
         }
         let simpler = if site.node.op == Op::SegmentCount && self.names_example(site, 0) {

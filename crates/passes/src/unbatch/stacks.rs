@@ -52,7 +52,8 @@ impl Site<'_> {
     }
 
     fn concatenated(&self, axis: usize) -> Option<Stack> {
-        let parts: Vec<_> = self.x.iter().map(|part| Stack::of(part).filter(|s| s.axis == axis)).collect::<Option<_>>()?;
+        let parts: Vec<_> =
+            self.x.iter().map(|part| Stack::of(part).filter(|s| s.axis == axis)).collect::<Option<_>>()?;
         let copy = |operand: usize| self.copy_length(&self.dims(operand)?[axis], parts[operand].count);
         let copies: Vec<_> = (0..parts.len()).map(copy).collect::<Option<_>>()?;
         require(copies.iter().all_equal())?;

@@ -116,7 +116,10 @@ impl<'a> Region<'a> {
             let is_member = |input: &Value| *input == ids || members[input.node.index()];
             let is_source = matches!(node.op, Op::Input(_)) || id == ids.node;
             members[id.index()] = !is_source && node.op.is_deterministic() && node.inputs.iter().all(is_member);
-            if !members[id.index()] || id != gather && !node.inputs.iter().any(|input| is_ragged[input.node.index()]) {
+            let reads_rows = id == gather || node.inputs.iter().any(|input| is_ragged[input.node.index()]);
+            // As a mean is a sum over a count.
+            let joins_pooled = matches!(node.op, Op::Binary(_)) && node.inputs.iter().all(|x| pooled.contains(x));
+            if !members[id.index()] || !reads_rows && !joins_pooled {
                 continue;
             }
             let has_fixed_rows = |ty: &Type| {
@@ -143,7 +146,8 @@ impl<'a> Region<'a> {
         let chunks = (0..count as i64).chunks(CHUNK);
         let chunks = chunks.into_iter().map(|ids| self.evaluate(&part, &ids.collect_vec(), folder));
         let chunks: Vec<_> = chunks.try_collect().ok()?;
-        let table = |output: usize| Constant::stacked(&chunks.iter().map(|rows| rows[output].clone()).collect_vec()).ok();
+        let table =
+            |output: usize| Constant::stacked(&chunks.iter().map(|rows| rows[output].clone()).collect_vec()).ok();
         self.pooled.iter().enumerate().map(|(output, &value)| Some((value, table(output)?))).collect()
     }
 

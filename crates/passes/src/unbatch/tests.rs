@@ -13,7 +13,7 @@ use tfport_tensor::{DType, Tensor};
 
 use super::{Batching, Part, Relation};
 
-const GRAPHS: u64 = 1500;
+const GRAPHS: u64 = 2000;
 const STEPS: usize = 4;
 /// The inputs' parts, in the order of [`inputs`].
 const PARTS: [Part; 8] = [
@@ -313,6 +313,75 @@ impl Generator {
         }
     }
 
+    /// Pads a feature to the longest row, does something to it that may or may not clear the padding, and pools it.
+    fn padding(&mut self) -> Result<Value> {
+        let [_, count, _, values, splits, ..] = self.inputs;
+        let ends = [self.b.slice_at(splits, 0, 1, i64::MAX)?, self.b.slice_at(splits, 0, 0, -1)?];
+        let own = self.b.sub(ends[0], ends[1])?;
+        let width = |g: &mut Self| {
+            let lengths = g.pick(&[own, own, own, count]);
+            let longest = g.b.reduce(Reduce::Max, lengths, &[0], false)?;
+            g.b.with_number(Binary::Max, longest, 0)
+        };
+        let rows = self.b.emit(Op::SegmentIds, &[splits])?;
+        let operands = [values, rows, self.b.size(count, 0)?, width(self)?, self.b.int(self.random.i64(0..2))];
+        let mut x = self.b.emit(Op::RaggedToDense, &operands)?;
+        for _ in 0..self.random.usize(..3) {
+            x = match self.random.u8(..7) {
+                0 => self.b.with_number(Binary::Add, x, 1)?,
+                1 => self.b.cumsum(x, 1, false)?,
+                2 => self.b.reverse(x, 1)?,
+                3 => self.b.slice_at(x, 1, self.random.i64(0..2), self.random.i64(1..3))?,
+                4 => self.b.unsqueeze(count, 1).and_then(|factors| self.b.mul(x, factors))?,
+                _ => {
+                    let positions = width(self).and_then(|width| self.b.iota(width))?;
+                    let lengths = self.pick(&[own, own, count]);
+                    let mask = self.b.unsqueeze(lengths, 1).and_then(|lengths| self.b.less(positions, lengths))?;
+                    self.b.cast(mask, DType::I64).and_then(|mask| self.b.mul(x, mask))?
+                }
+            };
+        }
+        let reduce = self.pick(&[Reduce::Sum, Reduce::Sum, Reduce::Prod, Reduce::Max]);
+        self.b.reduce(reduce, x, &[1], false)
+    }
+
+    /// Stacks two tensors on the first axis, and takes a part of that again.
+    fn stacks(&mut self) -> Result<Value> {
+        let parts = [self.any(), self.any()];
+        let mut x = self.b.concat(&parts, 0)?;
+        let size = self.size()?;
+        x = match self.random.u8(..4) {
+            0 => self.b.cumsum(x, 0, false)?,
+            1 => self.b.reshape_to(x, &[2, -1]).and_then(|x| self.b.reduce(Reduce::Sum, x, &[0], false))?,
+            2 => self.b.reshape_to(x, &[-1, 2])?,
+            _ => self.b.mul(x, x)?,
+        };
+        let bounds = [self.b.int(0), size, self.b.int(i64::MAX)];
+        let first = self.random.usize(..2);
+        self.b.slice(x, 0, bounds[first], bounds[first + 1])
+    }
+
+    /// A loop over the rows, whose turns may or may not keep to their own.
+    fn each_row(&mut self) -> Result<Value> {
+        let x = self.any();
+        let count = self.size()?;
+        let kind = self.random.u8(..6);
+        let list = self.b.emit(Op::ListReserve(DType::I64), &[count])?;
+        tfport_ir::ensure!(self.b.rank(x)? > 0, "a scalar has no rows");
+        let zero = self.b.int(0);
+        let results = self.b.while_loop(&[zero, list], &mut |b, v| b.less(v[0], count), &mut |b, v| {
+            let row = b.gather(x, if kind == 0 { zero } else { v[0] }, 0)?;
+            let other = match kind {
+                1 => v[0],
+                2 => count,
+                _ => row,
+            };
+            let result = b.mul(row, other)?;
+            Ok(vec![b.with_number(Binary::Add, v[0], 1)?, b.emit(Op::ListSet { grow: false }, &[v[1], v[0], result])?])
+        })?;
+        self.b.emit(Op::ListStack, &[results[1]])
+    }
+
     /// A bound for a loop or a branch: a constant, a size, or something that the data decides.
     fn bound(&mut self) -> Result<Value> {
         match self.random.u8(..4) {
@@ -372,6 +441,9 @@ fn random_graphs(seed: u64) -> Vec<Graph> {
         Generator::segments,
         Generator::sparse,
         Generator::control_flow,
+        Generator::padding,
+        Generator::stacks,
+        Generator::each_row,
     ];
     let mut outputs = Vec::new();
     for _ in 0..STEPS {

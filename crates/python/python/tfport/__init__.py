@@ -6,7 +6,7 @@ tfport.convert("ranker/", to="onnx", output="ranker.onnx")
 """
 
 from tfport import libraries
-from tfport._commands import Conversion, check, convert, encode
+from tfport._commands import Conversion, check, convert, encode, encode_queries
 from tfport._error import Error
 from tfport._model import Model, Port, load
 from tfport._native import VERSION as _VERSION
@@ -26,6 +26,7 @@ __all__ = [
     "check",
     "convert",
     "encode",
+    "encode_queries",
     "libraries",
     "load",
     "ragged_gather",

@@ -1,5 +1,6 @@
 """Checking and converting models."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,10 @@ class Conversion:
     """Each known difference from TensorFlow."""
     fields: tuple[str, ...]
     """The fields that a Vespa schema needs."""
+    cells_per_query: int | None = None
+    """The work that a Vespa profile does once for a query."""
+    cells_per_document: int | None = None
+    """The work that it does for each document."""
 
 
 def convert(
@@ -38,7 +43,8 @@ def convert(
     native_options = options_to_native(options, ConvertOptions.__optional_keys__)
     with as_path(model, input_signature) as path:
         written = _native.convert(path, output, to, native_options)
-    return Conversion(tuple(written["files"]), written["manifest"], tuple(written["notes"]), tuple(written["fields"]))
+    files, notes, fields = tuple(written["files"]), tuple(written["notes"]), tuple(written["fields"])
+    return Conversion(files, written["manifest"], notes, fields, *(written["cost"] or (None, None)))
 
 
 def check(
@@ -69,3 +75,9 @@ def encode(
     if converted.takes_examples():
         return [dict(features) for features in converted.encode_examples(fed)]
     return named_from_native(converted.encode(fed))
+
+
+def encode_queries(manifest: PathLike, feed: Feed) -> list[dict[str, Any]]:
+    """The body of a request to Vespa for each example of a feed, which needs no input of a document."""
+    bodies = _native.Manifest(manifest, None, None).encode_queries(feed_to_native(feed))
+    return [json.loads(body) for body in bodies]

@@ -46,6 +46,8 @@ class ConvertOptions(ModelOptions, total=False):
     engine: str
     precompute: bool
     constants: Literal["binary", "json"]
+    retrieve: str
+    cells: Literal["float", "bfloat16"]
 
 
 def _names(value: str | Iterable[str]) -> list[str]:

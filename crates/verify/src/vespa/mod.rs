@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tempfile::TempDir;
-use tfport_convert::Manifest;
 use tfport_convert::manifest::Entry;
+use tfport_convert::{Manifest, is_collection};
 use tfport_ir::{bail, ensure};
 use tfport_model::{Error, Feed, Outputs, Result, Size};
 use tfport_tensor::{DType, Tensor};
@@ -198,7 +198,11 @@ fn share_files(from: &Path, to: &Path) -> std::io::Result<()> {
 fn stand_in(feature: &str, entry: &Entry) -> Option<String> {
     let is_label = entry.vespa.encoding.as_ref()?.labels.is_some();
     let is_direct = feature.starts_with("query(")
-        || entry.vespa.field.as_ref().is_some_and(|(_, ty)| !is_label || ty.starts_with("tensor"));
+        || entry
+            .vespa
+            .field
+            .as_ref()
+            .is_some_and(|(_, ty)| !is_label && !is_collection(ty) || ty.starts_with("tensor"));
     entry.vespa.function.as_ref().filter(|_| !is_direct).map(|function| format!("query({function})"))
 }
 
@@ -248,6 +252,10 @@ pub fn assemble(
 impl Converted for VespaModel {
     fn engine(&self) -> String {
         "Vespa's Java evaluator, from VESPA_CLASSPATH".into()
+    }
+
+    fn narrow_cells(&self) -> Option<String> {
+        self.manifest.document().vespa.cells.clone()
     }
 
     fn run(&mut self, feed: &Feed, _: &[&str]) -> Result<Outputs> {

@@ -164,3 +164,21 @@ fn a_document_without_a_number_or_a_stored_vector_scores_nan() {
     let scores = scores_without(&stored, is_field, |literal| zeros("-0.0", literal));
     assert!(scores.iter().all(|score| score.is_finite()), "{scores:?}");
 }
+
+#[test]
+fn an_indexed_field_of_narrow_cells_deploys_and_verify_tells_what_they_cost() {
+    let loading = Options::new().outputs(["cosine"]);
+    let model = Model::load_with(case("retriever/model"), &loading).unwrap();
+    let towers = native().bind("item", "attribute(item)").bind("tag_ids", "attribute(tags)").bfloat16_cells(true);
+    for options in [towers.clone(), towers.retrieve("cosine")] {
+        let (package, conversion) = convert("retriever", &loading, &options);
+        let mut updates = Vec::new();
+        let items = fs::read(case("retriever/items.jsonl")).unwrap();
+        Manifest::read(conversion.manifest()).unwrap().encode_documents(&mut &items[..], &mut updates).unwrap();
+        assert_eq!(deploy(package.path(), str::from_utf8(&updates).unwrap()).unwrap().len(), 3);
+
+        let report = verify(&model, conversion.manifest(), &feed("retriever"), &Settings::default()).unwrap();
+        assert_eq!((report.failure(), report.cells.as_deref()), (None, Some("bfloat16")));
+        assert!((1e-6..2e-2).contains(&report.outputs[0].comparison.worst_error));
+    }
+}

@@ -38,7 +38,8 @@ impl Lowering<'_> {
             _ => return Ok(None),
         };
         let positions = lookup.positions();
-        let is_whole = positions.iter().enumerate().all(|(axis, extent)| *extent == Extent::UNIT || axes.contains(&axis));
+        let is_whole =
+            positions.iter().enumerate().all(|(axis, extent)| *extent == Extent::UNIT || axes.contains(&axis));
         let is_linear = reduce == Reduce::Sum || reduce == Reduce::Mean && lookup.values.dtype().is_float();
         if !is_whole || !is_linear || !lookup.is_list() || axes.iter().any(|&axis| axis >= positions.len()) {
             return Ok(None);
@@ -56,7 +57,8 @@ impl Lowering<'_> {
     /// The weighted sum of a lookup's values, unless it is cheaper to fetch them one by one.
     pub(super) fn pool(&mut self, lookup: &Lookup, weights: Option<&Val>) -> Result<Option<Term>> {
         let positions = (0..lookup.positions().len()).collect_vec();
-        let weights = weights.filter(|weights| !matches!(weights, Val::Number(w) if self.plan.as_number(w) == Some(1.0)));
+        let weights =
+            weights.filter(|weights| !matches!(weights, Val::Number(w) if self.plan.as_number(w) == Some(1.0)));
         if let Some(bag) = self.bag(lookup)? {
             let weighted = match weights {
                 None => Some(bag.clone()),
@@ -85,11 +87,18 @@ impl Lowering<'_> {
     /// How often each key occurs at the positions that count, if that needs no more than the bag which the caller gives.
     pub(super) fn bag(&mut self, lookup: &Lookup) -> Result<Option<Term>> {
         let keys = &lookup.keys;
-        let original = Term { node: self.reshaped_keys.get(&keys.node).copied().unwrap_or(keys.node), axes: Vec::new() };
+        let original =
+            Term { node: self.reshaped_keys.get(&keys.node).copied().unwrap_or(keys.node), axes: Vec::new() };
         let is_repeated = keys.axes.iter().any(|axis| axis.dim.is_none() && axis.extent != Extent::UNIT);
-        let Some(source) = self.source_of(&original).filter(|_| lookup.is_list() && !is_repeated) else { return Ok(None) };
+        let Some(source) = self.source_of(&original).filter(|_| lookup.is_list() && !is_repeated) else {
+            return Ok(None);
+        };
         let mut bag = self.bag_of(source);
         for mask in keys.axes.iter().filter_map(|axis| axis.extent.mask) {
+            if let Some(&trimmed) = self.trimmed.get(&(mask, source)) {
+                bag = self.bag_of(trimmed);
+                continue;
+            }
             let Some(filters) = self.key_masks.get(&mask).cloned() else { return Ok(None) };
             for filter in &filters {
                 let Some(filtered) = self.scaled(&bag, keys, filter)? else { return Ok(None) };
@@ -120,7 +129,10 @@ impl Lowering<'_> {
     /// A bag of `keys`, with each count times that key's number in `factors`.
     fn scaled(&mut self, bag: &Term, keys: &Term, factors: &Lookup) -> Result<Option<Term>> {
         let numbers = factors.results()?.to_f64s()?;
-        if factors.keys.node != keys.node || factors.values.dtype() == DType::F64 || !numbers.iter().all(|n| n.is_finite()) {
+        if factors.keys.node != keys.node
+            || factors.values.dtype() == DType::F64
+            || !numbers.iter().all(|n| n.is_finite())
+        {
             return Ok(None);
         }
         let usual = numbers[factors.rows.len()];
@@ -131,14 +143,16 @@ impl Lowering<'_> {
         }
         let labels = factors.labels.take_rows(&rows)?.into();
         let values = Tensor::from_f64s(DType::F32, &[numbers.len()], &numbers)?;
-        let table = self.plan.constant(Data::keyed(values.into(), Keys { labels, rows: rows.into() }), &[Extent::LABELS]);
+        let table =
+            self.plan.constant(Data::keyed(values.into(), Keys { labels, rows: rows.into() }), &[Extent::LABELS]);
         let listed = self.plan.binary(bag, "*", &table)?;
         Ok(Some(if usual == 0.0 { listed } else { self.plan.merge(&listed, &others) }))
     }
 
     /// Records that the positions of `entries` are those of `axis` whose keys satisfy `test`.
     pub(super) fn note_filter(&mut self, test: &Lookup, axis: usize, entries: Extent) -> Result<()> {
-        let earlier = test.keys.axes[axis].extent.mask.map_or(Some(Vec::new()), |mask| self.key_masks.get(&mask).cloned());
+        let earlier =
+            test.keys.axes[axis].extent.mask.map_or(Some(Vec::new()), |mask| self.key_masks.get(&mask).cloned());
         let (Some(earlier), Some(mask)) = (earlier, entries.mask) else { return Ok(()) };
         self.key_masks.insert(mask, [earlier, vec![test.clone()]].concat());
         let kept = Lookup { keys: test.keys.with_extent(axis, entries), ..test.clone() };

@@ -23,7 +23,7 @@ impl Lowering<'_> {
     }
 
     /// The coordinates of the true elements.
-    pub(super) fn coordinates(&mut self, x: &Val) -> Result<Val> {
+    pub(super) fn coordinates(&mut self, node: &Node, x: &Val) -> Result<Val> {
         let test = if let Val::Lookup(test) = x { Some(test).filter(|test| test.has_scalars()) } else { None };
         let x = self.number(x)?;
         ensure!(x.rank() > 0, "Vespa has no empty dimensions");
@@ -32,6 +32,9 @@ impl Lowering<'_> {
             let axis = longer.unwrap_or(x.rank() - 1);
             let (entries, of) = (self.filtered(&x.with_axes([axis]))?, extents[axis]);
             test.map_or(Ok(()), |test| self.note_filter(test, axis, entries))?;
+            if of.mask.is_none() {
+                self.note_trimming(node.inputs[0], entries)?;
+            }
             let mut columns = vec![Val::Number(self.filled_with(0.0, &[entries, Extent::UNIT])); x.rank()];
             columns[axis] = Val::Positions { numbers: self.plan.iota(of)?.with_extent(0, entries).at(0, 2), of };
             return Ok(Val::Columns(columns));

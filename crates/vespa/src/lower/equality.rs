@@ -33,7 +33,8 @@ impl Lowering<'_> {
     fn equal_labels(&mut self, a: &Term, b: &Term) -> Result<Term> {
         let rank = a.rank().max(b.rank());
         let sides = [a, b].map(|side| side.at(rank - side.rank(), rank));
-        let extents: Vec<_> = (0..rank - 1).map(|axis| sides[0].axes[axis].extent.join(sides[1].axes[axis].extent)).try_collect()?;
+        let extents: Vec<_> =
+            (0..rank - 1).map(|axis| sides[0].axes[axis].extent.join(sides[1].axes[axis].extent)).try_collect()?;
         let spread = sides.each_ref().map(|side| self.spread(side).unwrap_or_else(|| side.clone()));
         let are_fixed = sides.iter().all(|side| side.with_axes(0..rank - 1).is_dense());
         if are_fixed && let Ok(matches) = self.plan.dot(&spread[0], &spread[1], &[rank - 1]) {
@@ -51,21 +52,25 @@ impl Lowering<'_> {
         let numbers = positions_among(&distinct, &all).into_iter().map(|at| at as i64).collect();
         let numbers = self.constant(&Tensor::new(constants.shape(), numbers)?.into())?;
         let values = Tensor::vector((0..firsts.len() as i64).collect());
-        let lookup = Lookup::new(keys.clone(), distinct, (0..firsts.len()).collect(), values.into(), Tensor::scalar(-1i64));
+        let lookup =
+            Lookup::new(keys.clone(), distinct, (0..firsts.len()).collect(), values.into(), Tensor::scalar(-1i64));
         let found = self.look_up(&lookup)?;
         self.plan.binary(&found, "==", &numbers)
     }
 
     fn equal_columns(&mut self, columns: &[Val], other: &Val) -> Result<Option<Term>> {
         let others = match other {
-            Val::Keys { .. } if other.extents().last().is_none_or(|last| *last == Extent::UNIT) => vec![other.clone(); columns.len()],
+            Val::Keys { .. } if other.extents().last().is_none_or(|last| *last == Extent::UNIT) => {
+                vec![other.clone(); columns.len()]
+            }
             Val::Keys { .. } | Val::Columns(_) => self.columns(other)?,
             _ => return Ok(None),
         };
         if others.len() != columns.len() {
             return Ok(None);
         }
-        let parts = columns.iter().zip(&others).map(|(a, b)| self.equal_keys(a, b)).collect::<Result<Option<Vec<_>>>>()?;
+        let parts =
+            columns.iter().zip(&others).map(|(a, b)| self.equal_keys(a, b)).collect::<Result<Option<Vec<_>>>>()?;
         parts.map(|parts| self.plan.concat(&parts, parts[0].rank() - 1)).transpose()
     }
 }

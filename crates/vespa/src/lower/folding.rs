@@ -29,10 +29,12 @@ impl Lowering<'_> {
         let columns = x.iter().zip(&node.inputs).map(|(operand, &input)| self.column(node, operand, input));
         let Some(mut columns) = columns.collect::<Result<Option<Vec<_>>>>()? else { return self.equals_key(node, x) };
         let rank = node.types[0].dims()?.len();
-        let mut lookups = columns.iter_mut().filter_map(|c| if let Column::Varying(l) = c { Some(l) } else { None }).collect_vec();
+        let mut lookups =
+            columns.iter_mut().filter_map(|c| if let Column::Varying(l) = c { Some(l) } else { None }).collect_vec();
         let Some(positions) = lookups.iter().map(|lookup| lookup.positions().len()).min() else { return Ok(None) };
         for lookup in &mut lookups {
-            let Some(aligned) = lookup.with_positions(positions).filter(|own| positions + own.default.rank() == rank) else {
+            let Some(aligned) = lookup.with_positions(positions).filter(|own| positions + own.default.rank() == rank)
+            else {
                 return Ok(None);
             };
             **lookup = aligned;
@@ -44,12 +46,14 @@ impl Lowering<'_> {
         }
         let mut labels = largest.labels.clone();
         for other in lookups.iter().filter(|lookup| !shares_labels(lookup)) {
-            let new = positions_among(&labels, &other.labels).into_iter().positions(|at| at == labels.len()).collect_vec();
+            let new =
+                positions_among(&labels, &other.labels).into_iter().positions(|at| at == labels.len()).collect_vec();
             if !new.is_empty() {
                 labels = Tensor::concat_rows(&[(*labels).clone(), other.labels.take_rows(&new)?])?.into();
             }
         }
-        let allowed = lookups.iter().flat_map(|lookup| lookup.allowed.clone()).unique_by(|a| Arc::as_ptr(a.labels())).collect();
+        let allowed =
+            lookups.iter().flat_map(|lookup| lookup.allowed.clone()).unique_by(|a| Arc::as_ptr(a.labels())).collect();
         let is_closed = lookups.iter().any(|lookup| lookup.is_closed);
 
         let mut operands = Vec::new();
@@ -73,7 +77,8 @@ impl Lowering<'_> {
 
     fn column(&mut self, node: &Node, operand: &Val, input: Value) -> Result<Option<Column>> {
         let ty = self.graph.ty(input);
-        let adds_no_axis = || node.inputs.iter().any(|&other| other != input && self.graph.ty(other).shape == node.types[0].shape);
+        let adds_no_axis =
+            || node.inputs.iter().any(|&other| other != input && self.graph.ty(other).shape == node.types[0].shape);
         Ok(match operand {
             Val::Keys { .. } => self.in_window(operand, ty.dtype)?.map(Column::Varying),
             Val::Lookup(lookup) if lookup.has_scalars() || self.may_replace(lookup, input, 1) => {
@@ -99,14 +104,16 @@ impl Lowering<'_> {
 
     /// The comparison of keys with one constant key.
     fn equals_key(&mut self, node: &Node, x: &[Val]) -> Result<Option<Lookup>> {
-        let ([Val::Keys { labels, numbers }, Val::Known(key)] | [Val::Known(key), Val::Keys { labels, numbers }]) = x else {
+        let ([Val::Keys { labels, numbers }, Val::Known(key)] | [Val::Known(key), Val::Keys { labels, numbers }]) = x
+        else {
             return Ok(None);
         };
         if node.op != Op::Compare(Compare::Equal) || key.len() != 1 || key.shape().len() >= labels.rank() {
             return Ok(None);
         }
         let listed = Arc::new(as_labels(&key.load()?.reshape(&[1])?)?);
-        let lookup = Lookup::new(labels.clone(), listed, [0].into(), Tensor::vector(vec![true]).into(), Tensor::scalar(false));
+        let lookup =
+            Lookup::new(labels.clone(), listed, [0].into(), Tensor::vector(vec![true]).into(), Tensor::scalar(false));
         Ok(Some(Lookup { numbers: numbers.clone(), ..lookup }))
     }
 
@@ -126,7 +133,13 @@ impl Lowering<'_> {
     }
 
     /// Each key's vector reduced over these of its own axes, which keep a length of 1.
-    pub(super) fn fold_reduction(&self, lookup: &Lookup, value: Value, reduce: Reduce, axes: &[usize]) -> Result<Option<Lookup>> {
+    pub(super) fn fold_reduction(
+        &self,
+        lookup: &Lookup,
+        value: Value,
+        reduce: Reduce,
+        axes: &[usize],
+    ) -> Result<Option<Lookup>> {
         if !self.may_replace(lookup, value, 1) {
             return Ok(None);
         }
@@ -137,7 +150,8 @@ impl Lowering<'_> {
     /// Each key's vector times a constant matrix, unless that makes the table much wider.
     pub(super) fn fold_product(&self, node: &Node, x: &[Val]) -> Result<Option<Lookup>> {
         let [Val::Lookup(lookup), Val::Known(weights)] = x else { return Ok(None) };
-        let ([width], Some(new)) = (lookup.default.shape(), node.types[0].dims()?.last().and_then(|dim| dim.size())) else {
+        let ([width], Some(new)) = (lookup.default.shape(), node.types[0].dims()?.last().and_then(|dim| dim.size()))
+        else {
             return Ok(None);
         };
         let is_plain = matches!(node.op, Op::MatMul { transpose_a: false, .. }) && weights.shape().len() == 2;

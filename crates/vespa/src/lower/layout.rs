@@ -15,7 +15,8 @@ fn with_labels(extents: &[Extent], labels: usize) -> Vec<Extent> {
 
 /// The sizes of the fewest last axes that hold so many cells.
 fn trailing_sizes(extents: &[Extent], cells: usize) -> Option<Vec<usize>> {
-    let mut suffixes = (0..extents.len()).rev().map_while(|first| extents[first..].iter().map(Extent::length).collect());
+    let mut suffixes =
+        (0..extents.len()).rev().map_while(|first| extents[first..].iter().map(Extent::length).collect());
     suffixes.find(|sizes: &Vec<usize>| sizes.iter().product::<usize>() == cells)
 }
 
@@ -52,7 +53,8 @@ impl Lowering<'_> {
             && let Some(row) = trailing_sizes(extents, lookup.default.len())
         {
             let positions = &extents[..extents.len() - row.len()];
-            let moved = self.with_keys_moved(lookup, &mut |own, term, labels| own.reshaped_term(term, positions, labels))?;
+            let moved =
+                self.with_keys_moved(lookup, &mut |own, term, labels| own.reshaped_term(term, positions, labels))?;
             return moved.with_row(&row).map(Val::Lookup);
         }
         self.rearrange(x, &mut |own, term, labels| own.reshaped_term(term, extents, labels))
@@ -209,7 +211,9 @@ impl Lowering<'_> {
             {
                 let mut filter = |_: &mut Self, term: &Term, _| Ok(term.with_extent(axis, numbers.axes[0].extent));
                 match x {
-                    Val::Lookup(lookup) if axis < lookup.positions().len() => self.with_keys_moved(lookup, &mut filter).map(Val::Lookup),
+                    Val::Lookup(lookup) if axis < lookup.positions().len() => {
+                        self.with_keys_moved(lookup, &mut filter).map(Val::Lookup)
+                    }
                     _ => self.rearrange(x, &mut filter),
                 }
             }

@@ -209,10 +209,13 @@ impl Lowering<'_> {
             return rows_of_lookup(table, &keys).map(Val::Lookup);
         }
         let count = table.shape()[0];
-        let numbered = || Keys { labels: Tensor::vector((0..count as i64).collect()).into(), rows: (0..count).collect() };
+        let numbered =
+            || Keys { labels: Tensor::vector((0..count as i64).collect()).into(), rows: (0..count).collect() };
         match ids {
             Val::Lookup(lookup) if lookup.has_scalars() => return rows_of_lookup(table, lookup).map(Val::Lookup),
-            Val::Lookup(lookup) if let Some(rows) = self.fold_gather(table, lookup, source)? => return Ok(Val::Lookup(rows)),
+            Val::Lookup(lookup) if let Some(rows) = self.fold_gather(table, lookup, source)? => {
+                return Ok(Val::Lookup(rows));
+            }
             // One id is a slice of the table. A list may yet be pooled, which takes labels.
             Val::Keys { labels, numbers: Some(numbers) } if !numbers.is_scalar() => {
                 let Keys { labels: listed, rows } = numbered();
@@ -227,7 +230,8 @@ impl Lowering<'_> {
             {
                 let length = self.plan.count(*of)?;
                 self.require_within(&length, tfport_ir::facts::ranges::Range::new(0, count as i128))?;
-                let extents = [*of].into_iter().chain(table.shape()[1..].iter().map(|&n| Extent::fixed(n))).collect_vec();
+                let extents =
+                    [*of].into_iter().chain(table.shape()[1..].iter().map(|&n| Extent::fixed(n))).collect_vec();
                 let rows = self.table(Data::keyed(table.clone(), numbered()), &extents);
                 let ones = self.plan.ones(*of)?;
                 return self.plan.binary(&ones.at(0, rows.rank()), "*", &rows).map(Val::Number);
@@ -259,7 +263,8 @@ impl Lowering<'_> {
         let is_plain = |numbers: &&Term| numbers.is_dense() && lookup.is_list() && !lookup.is_partial;
         let Some(numbers) = lookup.numbers.as_ref().filter(is_plain) else { return Ok(None) };
         let runs = |labels: &Tensor, values: &mut dyn Iterator<Item = f64>| {
-            let keys = labels.to_i64s().ok().filter(|keys| keys.iter().all(|&key| i128::from(key).abs() < EXACT / 2))?;
+            let keys =
+                labels.to_i64s().ok().filter(|keys| keys.iter().all(|&key| i128::from(key).abs() < EXACT / 2))?;
             Some(Runs::of(keys.into_iter().zip(values))).filter(|runs| runs.count() <= FEW_RUNS)
         };
         let listed = lookup.allowed.iter().map(|allowed| runs(allowed.labels(), &mut std::iter::repeat(1.0)));
@@ -268,21 +273,22 @@ impl Lowering<'_> {
         };
         let default = lookup.default.to_f64s()?;
         let scalars = if lookup.has_scalars() { lookup.results()?.to_f64s()? } else { Vec::new() };
-        let values = if let Some(direct) = runs(&lookup.labels, &mut scalars.into_iter()).filter(|_| lookup.has_scalars()) {
-            let values = self.plan.map(numbers, |key| direct.formula(key, Some(default[0])));
-            self.plan.with_cell(&values, cell_type(lookup.values.dtype()))
-        } else if let Some(rows) = runs(&lookup.labels, &mut lookup.rows.iter().map(|&row| row as f64)) {
-            let mut table = lookup.values.clone();
-            let past = table.shape()[0] as f64;
-            if !lookup.rejects_others() {
-                let row = lookup.default.reshape(&[&[1], lookup.default.shape()].concat())?;
-                table = Constant::stacked(&[table, row.into()])?;
-            }
-            let ids = self.plan.map(numbers, |key| rows.formula(key, Some(past)));
-            self.rows_at(&table, &ids)?
-        } else {
-            return Ok(None);
-        };
+        let values =
+            if let Some(direct) = runs(&lookup.labels, &mut scalars.into_iter()).filter(|_| lookup.has_scalars()) {
+                let values = self.plan.map(numbers, |key| direct.formula(key, Some(default[0])));
+                self.plan.with_cell(&values, cell_type(lookup.values.dtype()))
+            } else if let Some(rows) = runs(&lookup.labels, &mut lookup.rows.iter().map(|&row| row as f64)) {
+                let mut table = lookup.values.clone();
+                let past = table.shape()[0] as f64;
+                if !lookup.rejects_others() {
+                    let row = lookup.default.reshape(&[&[1], lookup.default.shape()].concat())?;
+                    table = Constant::stacked(&[table, row.into()])?;
+                }
+                let ids = self.plan.map(numbers, |key| rows.formula(key, Some(past)));
+                self.rows_at(&table, &ids)?
+            } else {
+                return Ok(None);
+            };
         for (allowed, listed) in lookup.allowed.iter().zip(listed) {
             let is_listed = self.plan.map(numbers, |key| listed.formula(key, Some(0.0)));
             let is_bad = self.plan.map(&is_listed, |x| x.with("==", f64::from(matches!(allowed, Allowed::AllBut(_)))));
@@ -305,7 +311,8 @@ impl Lowering<'_> {
             let differences = results.iter().map(|result| result - cells[0]).collect_vec();
             let rows = differences.iter().positions(|&difference| difference != 0.0).collect_vec();
             let are_floats = cell_type(dtype) == CellType::Float || differences.iter().all(|d| d.abs() <= 1.0);
-            let values = Tensor::from_f64s(if are_floats { DType::F32 } else { DType::F64 }, &[results.len()], &differences)?;
+            let values =
+                Tensor::from_f64s(if are_floats { DType::F32 } else { DType::F64 }, &[results.len()], &differences)?;
             let table = Keys { labels: lookup.labels.take_rows(&rows)?.into(), rows: rows.into() };
             let found = self.probe(keys, table, values.into())?;
             let found = self.plan.with_cell(&found, cell_type(dtype));
@@ -370,7 +377,8 @@ impl Lowering<'_> {
         let labels = (positions.len()..positions.len() + width).collect_vec();
         // The keys of a list of fixed length have a 0 at each other's labels, and 0 times infinity is NaN.
         let found = if has_infinity {
-            let products = self.plan.join(&keys.at(0, rank), &table, |key, value| key.with("==", 0.0).choose(0.0, key * value))?;
+            let products =
+                self.plan.join(&keys.at(0, rank), &table, |key, value| key.with("==", 0.0).choose(0.0, key * value))?;
             self.plan.sum(&products, &labels)?
         } else {
             self.plan.dot(&keys.at(0, rank), &table, &labels)?
@@ -395,7 +403,9 @@ fn rows_of_lookup(table: &Constant, lookup: &Lookup) -> Result<Lookup> {
     let mut lookup = Lookup { is_partial: false, ..lookup.clone() };
     if usual.is_none() {
         // One check serves for both tables.
-        for earlier in lookup.allowed.iter().filter(|allowed| matches!(allowed, Allowed::Only(_)) && lookup.width() == 1) {
+        for earlier in
+            lookup.allowed.iter().filter(|allowed| matches!(allowed, Allowed::Only(_)) && lookup.width() == 1)
+        {
             let found = positions_among(earlier.labels(), &lookup.labels);
             rows.iter_mut().zip(found).for_each(|(row, at)| *row = row.filter(|_| at < earlier.labels().len()));
         }

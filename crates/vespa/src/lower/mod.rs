@@ -6,8 +6,8 @@ mod elementwise;
 mod entries;
 mod equality;
 mod faults;
-mod forest;
 mod folding;
+mod forest;
 mod integers;
 mod layers;
 mod layout;
@@ -15,6 +15,7 @@ mod lookup;
 mod runs;
 mod sources;
 mod steps;
+mod trimming;
 mod value;
 mod window;
 
@@ -80,7 +81,11 @@ pub(crate) struct Lowered {
 pub(crate) fn lower(partition: &Partition<'_>, folder: &dyn Fold, given: &Given) -> Lowered {
     let lowered = lower_once(partition, folder, given);
     let keyed_tables = lowered.tables_in_two_forms();
-    if keyed_tables.is_empty() { lowered } else { lower_once(partition, folder, &Given { keyed_tables, ..given.clone() }) }
+    if keyed_tables.is_empty() {
+        lowered
+    } else {
+        lower_once(partition, folder, &Given { keyed_tables, ..given.clone() })
+    }
 }
 
 impl Lowered {
@@ -92,7 +97,8 @@ impl Lowered {
             _ => None,
         });
         let (keyed, dense): (Vec<_>, Vec<_>) = stored.partition(|data| data.keys.is_some());
-        let dense: FxHashSet<_> = dense.into_iter().filter_map(|data| data.values.reshape(&[data.values.len()]).ok()).collect();
+        let dense: FxHashSet<_> =
+            dense.into_iter().filter_map(|data| data.values.reshape(&[data.values.len()]).ok()).collect();
         let has_twin = |data: &&Data| data.values.reshape(&[data.values.len()]).is_ok_and(|flat| dense.contains(&flat));
         keyed.into_iter().filter(has_twin).filter(|data| data.is_numbered()).cloned().collect()
     }
@@ -124,6 +130,7 @@ fn lower_once(partition: &Partition<'_>, folder: &dyn Fold, given: &Given) -> Lo
         partial: FxHashSet::default(),
         reshaped_keys: FxHashMap::default(),
         key_masks: FxHashMap::default(),
+        trimmed: FxHashMap::default(),
         culprit: None,
         notes: BTreeSet::new(),
     };
@@ -207,6 +214,8 @@ struct Lowering<'a> {
     reshaped_keys: FxHashMap<Id, Id>,
     /// For a mask that goes by the keys of its list alone, the tests that they pass.
     key_masks: FxHashMap<Id, Vec<Lookup>>,
+    /// For a mask that drops the padding at the end of a source, the source without that.
+    trimmed: FxHashMap<(Id, usize), usize>,
     /// The earlier node that the current one fails because of, if computing it elsewhere would help.
     culprit: Option<NodeId>,
     notes: BTreeSet<&'static str>,
@@ -323,7 +332,8 @@ impl Lowering<'_> {
             }
         }
         let results = self.rule(node, x)?;
-        let mut results = results.into_iter().enumerate().map(|(port, result)| self.in_own_type(port, result)).collect_vec();
+        let mut results =
+            results.into_iter().enumerate().map(|(port, result)| self.in_own_type(port, result)).collect_vec();
         if self.stepped.contains_key(&self.current) {
             results[0] = self.with_labels(results[0].clone(), &x[0]);
         }
@@ -370,7 +380,7 @@ impl Lowering<'_> {
             Op::GatherNd => self.gather_nd(node, &x[0], &x[1])?,
             Op::TableLookup => self.table_lookup(node, x)?,
             Op::TableSize => self.table_size(&x[0])?,
-            Op::Where => self.coordinates(&x[0])?,
+            Op::Where => self.coordinates(node, &x[0])?,
             Op::SegmentIds => self.segment_ids(&x[0], self.graph.ty(node.inputs[0]))?,
             Op::RaggedGather { ragged_rank: 1 } => return self.ragged_gather(node, x),
             Op::SparseFillEmptyRows => return self.fill_empty_rows(node, x),

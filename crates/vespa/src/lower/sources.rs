@@ -95,7 +95,12 @@ impl Lowering<'_> {
         is_marked_when_stored(self.graph, value) || self.given.vectors.contains(&value)
     }
 
-    fn add_source(&mut self, value: Value, steps: Vec<Step>) -> usize {
+    /// Whether `encode` makes a value's features, and so can take steps.
+    pub(super) fn is_encoded(&self, value: Value) -> bool {
+        !self.given.expressions.contains(&value) && !self.given.collections.contains(&value)
+    }
+
+    pub(super) fn add_source(&mut self, value: Value, steps: Vec<Step>) -> usize {
         self.plan.document_sources.push(self.reads_document[value.node.index()]);
         self.sources.push(Source { value, steps });
         self.sources.len() - 1
@@ -127,7 +132,7 @@ impl Lowering<'_> {
 
     /// Offers a list's elements as the keys that the model makes of them.
     fn add_derived_sources(&mut self, value: Value, index: usize) {
-        let is_encoded = !self.given.expressions.contains(&value) && !self.given.collections.contains(&value);
+        let is_encoded = self.is_encoded(value);
         let mut roots = vec![(value, index)];
         for (id, step) in steps_after(self.graph, value).into_iter().filter(|_| is_encoded) {
             let source = self.add_source(value, vec![step]);
@@ -136,8 +141,11 @@ impl Lowering<'_> {
         }
         for (root, from) in roots {
             let dtype = self.graph.ty(root).dtype;
-            let window = matches!(dtype, DType::I32 | DType::I64).then(|| Window::of(self.graph, root, self.integers.range(root)));
-            let Some(window) = window.flatten().filter(|window| is_encoded || window.steps.is_empty()) else { continue };
+            let window = matches!(dtype, DType::I32 | DType::I64)
+                .then(|| Window::of(self.graph, root, self.integers.range(root)));
+            let Some(window) = window.flatten().filter(|window| is_encoded || window.steps.is_empty()) else {
+                continue;
+            };
             let steps = [&self.sources[from].steps[..], &window.steps].concat();
             let source = if window.steps.is_empty() { from } else { self.add_source(value, steps) };
             self.partial.extend(&window.partial);
@@ -148,7 +156,8 @@ impl Lowering<'_> {
     fn numbers_of(&mut self, source: usize, extents: &[Extent]) -> Option<Term> {
         let Source { value, steps } = &self.sources[source];
         let dtype = self.graph.ty(*value).dtype;
-        let is_narrow = self.given.bfloat16 && dtype == DType::F32 && self.given.fields.contains(value) && self.is_vector(*value);
+        let is_narrow =
+            self.given.bfloat16 && dtype == DType::F32 && self.given.fields.contains(value) && self.is_vector(*value);
         if dtype == DType::String || !steps.is_empty() {
             return None;
         }
@@ -176,7 +185,8 @@ impl Lowering<'_> {
     /// An axis of any length of the latest value's sources, which start at `first`. Its positions and its length are
     /// read from whichever form is needed anyway, unless another axis may be empty.
     fn open_axis(&mut self, first: usize, extents: &[Extent], axis: usize, is_alone: bool) -> Extent {
-        let positions = self.plan.leaf(Kind::Feature(first, Form::Positions(axis)), &[Extent::LABELS], CellType::Double);
+        let positions =
+            self.plan.leaf(Kind::Feature(first, Form::Positions(axis)), &[Extent::LABELS], CellType::Double);
         let sources = first..self.sources.len();
         let mut forms = sources.clone().filter_map(|source| self.labels_of(source, extents)).collect_vec();
         forms.extend(self.numbers_of(first, extents));
@@ -247,17 +257,26 @@ impl Lowering<'_> {
         let default = Tensor::from_i64s(dtype, &[], &[window.other])?;
         let steps = window.steps.clone();
         let Some(keys) = self.relabelled(labels, *source) else { return Ok(None) };
-        let numbers = numbers.as_ref().map(|numbers| steps.iter().fold(numbers.clone(), |x, step| self.stepped_numbers(&x, step)));
+        let numbers = numbers
+            .as_ref()
+            .map(|numbers| steps.iter().fold(numbers.clone(), |x, step| self.stepped_numbers(&x, step)));
         let rows = (0..listed.len()).collect();
         let is_closed = steps.iter().any(|step| matches!(step, Step::Clamp(_)));
-        Ok(Some(Lookup { numbers, is_partial: true, is_closed, ..Lookup::new(keys, listed, rows, values.into(), default) }))
+        Ok(Some(Lookup {
+            numbers,
+            is_partial: true,
+            is_closed,
+            ..Lookup::new(keys, listed, rows, values.into(), default)
+        }))
     }
 
     fn stepped_numbers(&mut self, numbers: &Term, step: &Step) -> Term {
         self.plan.map(numbers, |x| match *step {
             Step::Clamp([low, high]) => x.with("<", low as f64).choose(low as f64, x.min(high as f64)),
             Step::FromEnd(count) => x.with("<", 0.0).choose(x.with(">", -count as f64).choose(x + count as f64, x), x),
-            Step::Truncate | Step::Buckets(_) | Step::Modulo(_) => unreachable!("a window has no such step"),
+            Step::Truncate | Step::Buckets(_) | Step::Modulo(_) | Step::Trim(_) => {
+                unreachable!("a window has no such step")
+            }
         })
     }
 }

@@ -213,9 +213,7 @@ impl Lowering<'_> {
                 let weights = self.number(weights)?;
                 self.plan.binary(&rows, "*", &weights)
             }
-            Val::Picked { from, indices } => {
-                self.rows_at(from, indices)
-            }
+            Val::Picked { from, indices } => self.rows_at(from, indices),
             Val::Sizes(ty) => self.sizes(ty),
             Val::Columns(columns) => {
                 let columns = self.numbers(columns)?;

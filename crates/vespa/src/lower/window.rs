@@ -38,10 +38,15 @@ pub(super) struct Window {
 #[derive(Clone, Copy)]
 enum Member {
     /// It keeps or drops elements of this operand. Its result has this number.
-    Move { from: usize, port: usize },
+    Move {
+        from: usize,
+        port: usize,
+    },
     Arithmetic,
     /// It reads a row of a constant that has so many.
-    Table { rows: usize },
+    Table {
+        rows: usize,
+    },
 }
 
 struct Region<'a> {
@@ -71,9 +76,13 @@ impl Window {
         let inward = |end: i128| if end.abs() > 4 * MARGIN { end - end.signum() * MARGIN } else { end };
         let inner = Range::new(inward(range.low), inward(range.high));
         let (window, ends) = region.bounds(inner, range)?;
-        let tails = [Range::new(inner.low.min(window.low - 1), window.low - 1), Range::new(window.high + 1, inner.high.max(window.high + 1))];
+        let tails = [
+            Range::new(inner.low.min(window.low - 1), window.low - 1),
+            Range::new(window.high + 1, inner.high.max(window.high + 1)),
+        ];
         let images = tails.map(|tail| region.images(tail));
-        let outcomes = images.each_ref().map(|images| ends.iter().map(|&end| region.outcome(end, images)).collect_vec());
+        let outcomes =
+            images.each_ref().map(|images| ends.iter().map(|&end| region.outcome(end, images)).collect_vec());
         // A key that some table rejects spoils the answer, whatever else is made of it.
         let is_rejected = |outcomes: &[Option<Outcome>]| {
             ends.iter().zip(outcomes).any(|(&(id, _), outcome)| {
@@ -219,7 +228,8 @@ impl<'a> Region<'a> {
     /// The number of rows, if the tables count a negative key from their end, and all else takes it for that row's.
     fn counted_from_end(&self, ends: &[(NodeId, Member)]) -> Option<i64> {
         let graph = self.graph;
-        let table_rows = |&(_, member): &(NodeId, Member)| if let Member::Table { rows } = member { Some(rows) } else { None };
+        let table_rows =
+            |&(_, member): &(NodeId, Member)| if let Member::Table { rows } = member { Some(rows) } else { None };
         let rows = ends.iter().filter_map(table_rows).all_equal_value().ok().filter(|&rows| rows > 1)?;
         let [negative, positive] = [Range::new(1 - rows as i128, -1), Range::new(1, rows as i128 - 1)];
         let images = [negative, positive].map(|keys| self.images(keys));
@@ -228,7 +238,9 @@ impl<'a> Region<'a> {
             let ids = graph.unshaped(graph.node(*id).inputs[1]);
             let given = wrapped_ids(graph, ids, rows)?;
             (graph.unshaped(graph.uncast(graph.unshaped(given))) == self.root).then_some(())?;
-            signs.extend(graph.node(ids.node).inputs.first().map(|sign| sign.node).filter(|&sign| graph.is_used_once(sign)));
+            signs.extend(
+                graph.node(ids.node).inputs.first().map(|sign| sign.node).filter(|&sign| graph.is_used_once(sign)),
+            );
         }
         let mut tests = ends.iter().filter(|end| table_rows(end).is_none() && !signs.contains(&end.0));
         let is_alike = |&end: &(NodeId, Member)| {
@@ -309,7 +321,9 @@ fn image(node: &Node, x: &[Range]) -> Range {
     };
     match exact {
         _ if exact.is_within(whole) => exact,
-        Range { low, high } if low == high => Range::only((low - whole.low).rem_euclid(whole.high - whole.low + 1) + whole.low),
+        Range { low, high } if low == high => {
+            Range::only((low - whole.low).rem_euclid(whole.high - whole.low + 1) + whole.low)
+        }
         _ => whole,
     }
 }

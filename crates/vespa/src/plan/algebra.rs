@@ -174,7 +174,11 @@ impl Plan {
             Some(mask) => Term::along(mask, extent),
             None => self.ones(extent)?,
         };
-        Ok(self.counts.get(&ones.node).copied().map_or_else(|| self.total(&ones), |node| Term { node, axes: Vec::new() }))
+        Ok(self
+            .counts
+            .get(&ones.node)
+            .copied()
+            .map_or_else(|| self.total(&ones), |node| Term { node, axes: Vec::new() }))
     }
 
     /// The number of positions at which `x` has cells on a mapped axis, whether or not a mask rules them out.

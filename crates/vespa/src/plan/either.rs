@@ -12,7 +12,10 @@ impl Plan {
     pub fn either(&mut self, terms: &[Term]) -> Term {
         let Node { dims, cell, .. } = self.node(terms[0].node).clone();
         let operands = terms.iter().map(|term| Operand { node: term.node, slots: (0..dims.len()).collect() }).collect();
-        Term { node: self.add(Node { kind: Kind::Either, dims, hidden: 0, operands, cell }), axes: terms[0].axes.clone() }
+        Term {
+            node: self.add(Node { kind: Kind::Either, dims, hidden: 0, operands, cell }),
+            axes: terms[0].axes.clone(),
+        }
     }
 
     /// Decides every choice that the `roots` need, and gives what takes the place of each.
@@ -27,7 +30,8 @@ impl Plan {
             }
             let is_free = self.free(&is_needed);
             let choices = |id: Id| self.node(id).operands.iter().map(|operand| operand.node);
-            let mut decided = open.iter().filter_map(|&id| Some((id, choices(id).find(|one| is_free[one.0])?))).collect_vec();
+            let mut decided =
+                open.iter().filter_map(|&id| Some((id, choices(id).find(|one| is_free[one.0])?))).collect_vec();
             if decided.is_empty() {
                 // A list's positions tell its length too, so they come first.
                 let widest = open.into_iter().max_set_by_key(|&id| self.node(id).dims.len());

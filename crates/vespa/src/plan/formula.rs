@@ -82,7 +82,8 @@ impl Formula {
     pub(super) fn simplified(self) -> Self {
         let Self::Apply(name, parts) = self else { return self };
         let mut parts: Vec<_> = parts.into_iter().map(Self::simplified).collect();
-        let number = |at: usize| if let Some(Self::Number(Number(number))) = parts.get(at) { Some(*number) } else { None };
+        let number =
+            |at: usize| if let Some(Self::Number(Number(number))) = parts.get(at) { Some(*number) } else { None };
         match (name, number(0), number(1)) {
             ("+", Some(a), Some(b)) => (a + b).into(),
             ("-", Some(a), Some(b)) => (a - b).into(),

@@ -21,7 +21,8 @@ impl Plan {
         formula: impl FnOnce(&[Formula]) -> Formula,
     ) -> Term {
         let (axes, dims) = lay_out(extents, |axis| extents[axis].size != Size::Fixed(1));
-        let formula = formula(&axes.iter().map(|axis| axis.dim.map_or(0.0.into(), Formula::Index)).collect_vec()).simplified();
+        let formula =
+            formula(&axes.iter().map(|axis| axis.dim.map_or(0.0.into(), Formula::Index)).collect_vec()).simplified();
         let kind = match formula {
             Formula::Number(number) if dims.is_empty() => Kind::Number(number),
             _ if dims.is_empty() => Kind::Cellwise(formula),
@@ -77,7 +78,8 @@ impl Plan {
     fn peek(&mut self, x: &Term, picked: &[(usize, &Term)]) -> Term {
         let mut terms = vec![x.clone()];
         terms.extend(picked.iter().map(|(_, index)| index.with_axes([]).at(0, x.rank())));
-        let slice = self.operation(Kind::Peek, &terms, &x.extents(), &picked.iter().map(|(axis, _)| *axis).collect_vec());
+        let slice =
+            self.operation(Kind::Peek, &terms, &x.extents(), &picked.iter().map(|(axis, _)| *axis).collect_vec());
         if self.node(x.node).cell != CellType::BFloat16 {
             return slice;
         }
@@ -120,7 +122,10 @@ impl Plan {
         let rank = x.rank();
         let mapped = (0..extents.len()).filter(|&axis| x.axes[axis].extent == Extent::LABELS).collect_vec();
         let places = (0..rank).map(|axis| mapped.iter().position(|&own| own == axis).map_or(axis, |at| rank + at));
-        let indices: Vec<_> = mapped.iter().map(|&axis| Ok::<_, Diagnostic>(self.grid_index(extents[axis])?.at(axis, rank))).try_collect()?;
+        let indices: Vec<_> = mapped
+            .iter()
+            .map(|&axis| Ok::<_, Diagnostic>(self.grid_index(extents[axis])?.at(axis, rank)))
+            .try_collect()?;
         self.pick(&x.placed(places, rank + mapped.len()), &indices)
     }
 

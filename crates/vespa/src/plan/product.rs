@@ -26,11 +26,13 @@ impl Plan {
     pub fn product(&mut self, a: &Term, b: &Term, summed: usize) -> Result<Term> {
         let (terms, extents) = align(&[a, b])?;
         let has = |side: usize, axis: usize| terms[side].axes[axis].dim.is_some();
-        let own = |side: usize| (0..extents.len()).filter(|&axis| has(side, axis) && !has(1 - side, axis)).collect_vec();
+        let own =
+            |side: usize| (0..extents.len()).filter(|&axis| has(side, axis) && !has(1 - side, axis)).collect_vec();
         let is_plain = extents.iter().all(|extent| extent.length().is_some()) && has(0, summed) && has(1, summed);
         let Some(side) = (0..2).find(|&side| is_plain && own(side).len() > 1) else { return self.dot(a, b, &[summed]) };
         let stacked = own(side);
-        let order = stacked.iter().copied().chain((0..extents.len()).filter(|axis| !stacked.contains(axis))).collect_vec();
+        let order =
+            stacked.iter().copied().chain((0..extents.len()).filter(|axis| !stacked.contains(axis))).collect_vec();
         let ordered = order.iter().map(|&axis| extents[axis]).collect_vec();
         let height = Extent::fixed(stacked.iter().filter_map(|&axis| extents[axis].length()).product());
         let tall = terms[side].with_axes(order.iter().copied());

@@ -85,7 +85,8 @@ pub(super) fn collection(field: &str, declared: &str, form: Form, ty: &OrderedTy
                 Form::Numbers => "its elements as numbers",
                 Form::Labels | Form::Bag | Form::Positions(_) => "the positions of its elements",
             };
-            let problem = Diagnostic::new(format_args!("the model needs {needed}, which Vespa cannot read from {declared}"));
+            let problem =
+                Diagnostic::new(format_args!("the model needs {needed}, which Vespa cannot read from {declared}"));
             return Err(problem.with_help(phrase!(
                 "give {} a field that the schema does not have yet, which then is a tensor",
                 Setting::Bind

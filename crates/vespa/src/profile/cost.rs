@@ -11,7 +11,7 @@ use crate::feature::Form;
 use crate::plan::{Formula, Id, Kind, Node, Plan, Size};
 
 /// The length that a list of any length is taken to have.
-pub const TYPICAL_LIST: usize = 20;
+pub(super) const TYPICAL_LIST: usize = 20;
 
 /// Starting an operation on tensors, and one on scalars.
 const TENSOR_STEP: f64 = 20.0;
@@ -37,7 +37,7 @@ const INSERT: f64 = 25.0;
 /// A slice of a tensor.
 const SLICE: f64 = 100.0;
 
-/// The work of ranking by all of a profile's outputs. It leaves out that of an ONNX file.
+/// The work of ranking by all of a Vespa profile's outputs, with lists of any length taken to have 20 entries. It leaves out that of an ONNX file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     /// What is done once for a query, in each thread that ranks.
@@ -78,7 +78,7 @@ fn formula_work(formula: &Formula) -> f64 {
     let work = parts.iter().map(formula_work).collect_vec();
     match *name {
         "if" => 0.5 + work[0] + work[1].max(work[2]),
-        "relu" | "fabs" | "floor" | "ceil" | "isNan" | "sqrt" => work[0],
+        "()" | "relu" | "fabs" | "floor" | "ceil" | "isNan" | "sqrt" => work[0],
         _ if name.starts_with(char::is_alphabetic) || *name == "%" => TRANSCENDENTAL + work.iter().sum::<f64>(),
         _ => work.iter().sum(),
     }
@@ -103,7 +103,13 @@ impl Model<'_> {
     fn meetings(&self, node: &Node) -> f64 {
         let mapped_slots = |operand: &crate::plan::Operand| {
             let sizes = self.plan.node(operand.node).dims.iter();
-            operand.slots.iter().zip(sizes).filter(|(_, size)| **size == Size::Mapped).map(|(slot, _)| *slot).collect_vec()
+            operand
+                .slots
+                .iter()
+                .zip(sizes)
+                .filter(|(_, size)| **size == Size::Mapped)
+                .map(|(slot, _)| *slot)
+                .collect_vec()
         };
         let sides = node.operands.iter().map(|operand| (mapped_slots(operand), self.blocks[operand.node.0]));
         let sides = sides.filter(|(slots, _)| !slots.is_empty()).sorted_by_key(|(slots, _)| slots.len()).collect_vec();
@@ -112,7 +118,11 @@ impl Model<'_> {
             [(_, only)] => *only,
             [(_, a), (_, b)] if node.kind == Kind::Merge => a.max(*b),
             [(few, a), (many, b)] if few.iter().all(|slot| many.contains(slot)) => {
-                if few.len() == many.len() { a.min(*b) } else { *b }
+                if few.len() == many.len() {
+                    a.min(*b)
+                } else {
+                    *b
+                }
             }
             _ => sides.iter().map(|(_, blocks)| blocks).product(),
         }
@@ -128,6 +138,7 @@ impl Model<'_> {
             // A key in a plain field is made a tensor for each document.
             Kind::Feature(_, Form::Labels) if node.dims.len() == 1 => SLICE,
             Kind::Feature(..) => return SCALAR_STEP,
+            Kind::Trees(formula) => return SCALAR_STEP + formula_work(formula) * COMPILED,
             Kind::Cellwise(formula) if node.dims.is_empty() => return SCALAR_STEP + formula_work(formula),
             Kind::Cellwise(formula) => {
                 let tensors = node.operands.iter().filter(|operand| mapped_count(self.plan.node(operand.node)) > 0);
@@ -179,7 +190,8 @@ impl Model<'_> {
         let is_copied = |operand: &&crate::plan::Operand| {
             let own = outline.names(operand.node);
             let wanted = operand.slots.iter().map(|&slot| &names[slot]).collect();
-            !is_template(self.plan.node(operand.node)) && order(own[..operand.slots.len()].iter().collect()) != order(wanted)
+            !is_template(self.plan.node(operand.node))
+                && order(own[..operand.slots.len()].iter().collect()) != order(wanted)
         };
         self.plan.node(id).operands.iter().filter(is_copied).map(|operand| SLICE + self.cells(operand.node)).sum()
     }

@@ -21,7 +21,8 @@ use crate::lower::{Lowered, Source, is_marked_when_stored};
 use crate::plan::{Id, Kind, Term};
 use crate::{OnnxModel, Options};
 pub use binding::argument_of;
-pub use cost::{Cost, TYPICAL_LIST};
+pub use cost::Cost;
+use cost::TYPICAL_LIST;
 use expression::Expr;
 use outline::Outline;
 use translate::{Translator, renamed, type_of};
@@ -254,7 +255,12 @@ impl Writer<'_> {
             }
         };
         let limits = self.lowered.limits.get(&value).map(|limit| [limit.low as i64, limit.high as i64]);
-        let encoding = Encoding { limits, steps: source.steps.clone(), marks_zeros, ..encoding(self.graph.ty(value).dims()?, form, &ty) };
+        let encoding = Encoding {
+            limits,
+            steps: source.steps.clone(),
+            marks_zeros,
+            ..encoding(self.graph.ty(value).dims()?, form, &ty)
+        };
         self.profile.inputs.push(Input { feature, function: function.clone(), value, encoding, field });
         Ok(function)
     }
@@ -359,7 +365,8 @@ impl Writer<'_> {
             }
         }
         let ranked = self.options.first_phase.map(|output| &self.profile.outputs[output].name);
-        let phase = ranked.map_or_else(String::new, |name| format!("\n    first-phase {{\n        expression: {name}\n    }}\n"));
+        let phase = ranked
+            .map_or_else(String::new, |name| format!("\n    first-phase {{\n        expression: {name}\n    }}\n"));
         Profile {
             text: [&text, onnx_model, &self.functions, &phase, "}\n"].concat(),
             notes: self.profile.notes.into_iter().unique().collect(),

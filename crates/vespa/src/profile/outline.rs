@@ -85,7 +85,8 @@ fn kernel_order(plan: &Plan, node: &Node) -> Vec<(usize, usize)> {
     let sizes = [a, b].into_iter().flat_map(|operand| operand.slots.iter().zip(&plan.node(operand.node).dims));
     let dense = sizes.clone().filter(|(_, size)| **size != Size::Mapped).map(|(&slot, _)| slot).unique().collect_vec();
     let is_dense = sizes.clone().all(|(_, size)| *size != Size::Mapped);
-    let is_outer = |slot: &usize| *slot < node.dims.len() && (!is_dense || a.slots.contains(slot) && b.slots.contains(slot));
+    let is_outer =
+        |slot: &usize| *slot < node.dims.len() && (!is_dense || a.slots.contains(slot) && b.slots.contains(slot));
     let (outer, inner): (Vec<_>, Vec<_>) = dense.into_iter().partition(is_outer);
     let has_kernel = !is_dense || inner.len() == 3 && node.hidden == 1;
     if has_kernel { outer.into_iter().cartesian_product(inner).collect() } else { Vec::new() }
@@ -100,11 +101,7 @@ fn rename_cost(plan: &Plan, node: &Node) -> u64 {
 }
 
 /// A function is computed once, and once per query if it reads no document.
-fn choose_functions(
-    plan: &Plan,
-    live: &[Id],
-    outputs: &[Id],
-) -> (Vec<bool>, Vec<usize>) {
+fn choose_functions(plan: &Plan, live: &[Id], outputs: &[Id]) -> (Vec<bool>, Vec<usize>) {
     let count = plan.nodes.len();
     let mut is_function = vec![false; count];
     let mut uses = vec![0; count];
