@@ -95,6 +95,10 @@ static void check_encoding(const char *onnx, const char *vespa) {
     succeeds(tfport_manifest_encode_examples(manifest, for_ranker, 3, &lines));
     assert(strstr(lines, "query("));
     tfport_text_free(lines);
+    succeeds(tfport_manifest_encode_queries(manifest, for_ranker, 3, &lines));
+    assert(strstr(lines, "\"ranking.profile\"") && strstr(lines, "\"input.query(m_user"));
+    tfport_text_free(lines);
+    fails(tfport_manifest_encode_queries(manifest, for_ranker, 2, &lines), "price");
     tfport_manifest_free(manifest);
 }
 

@@ -250,6 +250,19 @@ def test_a_vespa_feed_is_a_dict_of_literals_per_example(tmp_path):
     assert all(feature.startswith("query(") for feature in examples[0])
 
 
+def test_a_vespa_request_needs_only_the_inputs_of_the_query(tmp_path):
+    model = TESTDATA / "models/retriever/model"
+    bind = {"item": "attribute(item)", "tag_ids": "attribute(tags)"}
+    options = {"name": "m", "schema": "doc", "outputs": ["click"], "bind": bind, "precompute": True}
+    conversion = tfport.convert(model, tmp_path / "app", to="vespa", retrieve="click", **options)
+    first, second = tfport.encode_queries(conversion.manifest, {"user": [1, 4]})
+    assert first["ranking.profile"] == "m" and "nearestNeighbor" in first["yql"]
+    assert len(first["input.query(m_query_vector)"]) == 4 and first != second
+    assert conversion.cells_per_document > 0
+    with pytest.raises(tfport.Error):
+        tfport.encode_queries(conversion.manifest, {"user": [5]})
+
+
 def test_a_loaded_model_outlives_its_file_or_says_why_not(tmp_path):
     nodes = node("x", "Placeholder", dtype="DT_FLOAT", shape=[-1]), node("y", "Neg", "x")
     small = tfport.load(path := graph(tmp_path, *nodes))

@@ -281,4 +281,5 @@ fn lists_and_layers_keep_their_costs() {
     }
     let known = fs::read_to_string(path).unwrap();
     text.lines().for_each(|line| assert!(known.lines().any(|own| own == line), "the list lacks {line}"));
+    assert_eq!(text.lines().count(), known.lines().count());
 }

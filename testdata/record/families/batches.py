@@ -389,6 +389,50 @@ def stored_rows(family: Family) -> None:
     family.case("history_end", lambda v, s: tf.reduce_sum(embedded(rows(v, s)[:, -2:]), 1), IDS, SPLITS)
 
 
+def ragged_rows(family: Family) -> None:
+    table, places = family.floats(8, 3), family.floats(4, 3)
+
+    def in_place(ids: Any) -> Any:
+        return tf.reduce_sum(tf.gather(table, ids) * places, 1)
+
+    def pooled(ids: Any) -> Any:
+        return tf.reduce_sum(tf.gather(table, ids), 1)
+
+    def decayed(history: Any) -> Any:
+        ages = tf.cast(tf.ragged.range(history.row_lengths()), tf.float32)
+        return tf.reduce_sum(tf.gather(table, history) * tf.expand_dims(tf.exp(-ages), -1), 1)
+
+    def cut_then_padded(history: Any) -> Any:
+        ids = history.to_tensor()[:, :4]
+        return in_place(tf.pad(ids, [[0, 0], [0, 4 - tf.shape(ids)[1]]]))
+
+    def between_marks(texts: Any) -> Any:
+        words = tf.strings.to_hash_bucket_fast(tf.strings.split(texts), 6)[:, :2] + 2
+        mark = tf.ones([words.nrows(), 1], tf.int64)
+        return in_place(tf.concat([mark, words, mark], 1).to_tensor(shape=[None, 4]))
+
+    def case(name: str, function: Any, tags: tuple[str, ...] = ()) -> None:
+        family.case(name, lambda v, s: function(rows(v, s)), IDS, [0, 2, 2, 3, 8], tags=tags + RAGGED)
+
+    case("ragged_filtered", lambda history: pooled(tf.ragged.boolean_mask(history, history > 2)))
+    case("ragged_decayed", decayed)
+    case("ragged_joined", lambda history: pooled(tf.concat([history, 7 - history], 1)), CUT)
+    case("ragged_cut_then_padded", cut_then_padded)
+    case("ragged_padded_then_cut", lambda history: in_place(tf.pad(history.to_tensor(), [[0, 0], [0, 4]])[:, :4]))
+    case("ragged_padded_otherwise", lambda h: in_place(tf.pad(h.to_tensor(1), [[0, 0], [0, 4]])[:, :4]), MIXED)
+    family.case("words_between_marks", between_marks, TEXTS, tags=CUT)
+
+
+def choices(family: Family) -> None:
+    """Vespa's Java evaluator takes the first output for a decision tree."""
+
+    def chosen(x: Any, y: Any, z: Any) -> Any:
+        factor = tf.where(z < 0.5, 2.0, 3.0)
+        return factor, x * factor + y
+
+    family.case("choice_of_numbers", chosen, np.float32([0, 1, 0]), np.float32([0, 1, 0]), np.float32([1, 0, 0]))
+
+
 def raw_ids(family: Family) -> None:
     big = 2**62
     ids, history = [big + 1, 5, -big], [[big, big + 1], [6, 7], [-big, -big]]
@@ -457,5 +501,5 @@ def convolutions(family: Family) -> None:
 
 
 def record(family: Family) -> None:
-    for cases in [padding, loops, layouts, sparse, stored_rows, raw_ids, convolutions]:
+    for cases in [padding, loops, layouts, sparse, stored_rows, raw_ids, convolutions, ragged_rows, choices]:
         cases(family)

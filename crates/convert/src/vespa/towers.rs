@@ -1,7 +1,7 @@
 //! Finds the two vectors of a score that Vespa can retrieve documents by.
 
 use tfport_ir::matcher::Matcher;
-use tfport_ir::op::{Binary, Reduce, Unary};
+use tfport_ir::op::{Binary, Compare, Reduce, Unary};
 use tfport_ir::{Graph, Op, Value};
 
 /// The sides of a score that rises with their dot product, or with their cosine.
@@ -88,7 +88,15 @@ fn unguarded(graph: &Graph, x: Value) -> Value {
 
 /// The vector, if `x` is this `root` of the sum of its squares.
 fn length_of(graph: &Graph, x: Value, root: Unary) -> Option<Value> {
-    let squares = unguarded(graph, graph.operand_of(unguarded(graph, x), root).ok()?);
+    let x = unguarded(graph, x);
+    let squares_under = |x: Value| Some(unguarded(graph, graph.operand_of(x, root).ok()?));
+    // `tf.norm` answers 0 without the root, which has no gradient there.
+    let apart_from_zero = || {
+        let [is_zero, _, otherwise] = graph.operands(x, &Op::Select).ok()?;
+        let [tested, zero] = graph.operands(is_zero, &Op::Compare(Compare::Equal)).ok()?;
+        squares_under(otherwise).filter(|&squares| squares == tested && graph.number_of(zero) == Some(0.0))
+    };
+    let squares = squares_under(x).or_else(apart_from_zero)?;
     let [a, b] = factors_of(graph, squares)?;
     (a == b).then_some(a)
 }

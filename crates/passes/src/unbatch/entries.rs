@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use tfport_ir::matcher::Matcher;
+use tfport_ir::matcher::{self, Matcher};
 use tfport_ir::op::{Binary, Compare, Feature, FeatureKind, Reduce, Text};
-use tfport_ir::{Dim, Graph, Op, Symbol, Value};
+use tfport_ir::{Dim, Op, Symbol, Value};
 use tfport_tensor::DType;
 
 use super::Relation::{self, Offsets, Positions, Rows, Shared, Splits};
@@ -17,7 +17,7 @@ use crate::lift::splits_behind;
 
 impl<'a> Site<'a> {
     /// The number of entries in a result, which is a size of its own.
-    fn new_entries(&mut self, port: usize, division: Division) -> Option<&'a Dim> {
+    pub fn new_entries(&mut self, port: usize, division: Division) -> Option<&'a Dim> {
         let count = self.result(port)?.first()?;
         self.sizes.introduce(count, division);
         Some(count)
@@ -37,7 +37,7 @@ impl<'a> Site<'a> {
     }
 
     /// The number of rows, if two operands are the values and the splits of a ragged tensor.
-    fn ragged_rows(&self, values: usize, splits: usize) -> Option<Dim> {
+    pub fn ragged_rows(&self, values: usize, splits: usize) -> Option<Dim> {
         let (Rows(0), Splits { into }) = (&self.x[values], &self.x[splits]) else { return None };
         self.same(into, self.length(values)?)?;
         Some(&self.dims(splits)?[0] - &Dim::Known(1))
@@ -74,7 +74,11 @@ impl<'a> Site<'a> {
     /// What stands for the mask whose true elements `lengths` counts in each row, if there is one.
     fn mask_counted_by(&self, lengths: Value) -> Value {
         let sum = Op::Reduce { reduce: Reduce::Sum, axes: vec![1], keep_dims: false };
-        let counted = self.graph.operands(lengths, &sum).map(|[ones]| self.source(ones));
+        let by_row = || {
+            let [ones, rows, _] = self.graph.operands(lengths, &Op::Segment(Reduce::Sum))?;
+            matcher::require(matches!(self.relation(rows), Positions { .. }), "some may be left out").map(|()| [ones])
+        };
+        let counted = self.graph.operands(lengths, &sum).or_else(|_| by_row()).map(|[ones]| self.source(ones));
         match counted.ok().filter(|cast| matches!(cast.op, Op::Cast(_))).map(|cast| cast.inputs[0]) {
             Some(mask) if self.graph.ty(mask).dtype == DType::Bool => self.mask_behind(mask),
             _ => lengths,
@@ -181,20 +185,6 @@ impl<'a> Site<'a> {
             self.sizes.mark_longest(self.result(0)?.get(1)?, &own);
         }
         self.segments()
-    }
-
-    /// Runs of positions, each within its own row, as a slice of a ragged tensor takes them.
-    pub fn parts_of_rows(&mut self) -> Option<Vec<Relation>> {
-        let [Offsets { into, .. }, Offsets { .. }, _] = self.x else { return None };
-        let graph = self.graph;
-        let [starts, limits, steps] = self.node.inputs[..] else { return None };
-        require(graph.int_of(graph.operands::<2>(steps, &Op::Broadcast).ok()?[0]) == Some(1))?;
-        let splits = bounding_splits(graph, starts, Binary::Max, [0, -1])?;
-        require(bounding_splits(graph, limits, Binary::Min, [1, i64::MAX])? == splits)?;
-        self.same(&(graph.first_size(splits).ok()? - &Dim::Known(1)), &Dim::named(BATCH))?;
-        require(matches!(graph.node(splits.node).op, Op::Input(_)))?;
-        let count = self.new_entries(1, Division::Computed)?;
-        Some(vec![Splits { into: count.clone() }, Relation::pointing(into)])
     }
 
     pub fn embedding_bag(&self) -> Option<Relation> {
@@ -354,13 +344,4 @@ impl<'a> Site<'a> {
             Text::Order | Text::ReduceJoin(_) => None,
         }
     }
-}
-
-/// The splits, if `x` is their slice between `ends`, or is kept on one side of that by `bound`.
-fn bounding_splits(graph: &Graph, x: Value, bound: Binary, ends: [i64; 2]) -> Option<Value> {
-    let sliced = |x: Value| {
-        let [splits, start, end] = graph.operands(x, &Op::Slice { axis: 0, step: 1 }).ok()?;
-        ([graph.int_of(start), graph.int_of(end)] == ends.map(Some)).then_some(splits)
-    };
-    sliced(x).or_else(|| graph.sides_of(x, bound).ok()?.into_iter().find_map(sliced))
 }

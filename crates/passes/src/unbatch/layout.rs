@@ -95,6 +95,10 @@ impl Site<'_> {
         }
         require(self.shared([1, 2]))?;
         if let Splits { into } = &self.x[0] {
+            if step > 1 && (self.int(1)?, self.int(2)?) == (0, i64::MAX) {
+                let rows = [size, length].map(|splits| splits - &Dim::Known(1));
+                return self.same(&rows[0], &(&rows[1] * &Dim::Known(step))).map(|()| self.x[0].clone());
+            }
             let is_one_end = matches!((self.int(1)?, self.int(2)?, step), (0, -1, 1) | (1, i64::MAX, 1));
             return is_one_end.then(|| Offsets { axis: 0, into: into.clone() });
         }

@@ -13,6 +13,7 @@ mod joined;
 mod layout;
 mod order;
 mod padded;
+mod ragged;
 mod relation;
 mod rules;
 mod single;

@@ -153,6 +153,8 @@ impl Site<'_> {
 
     fn fills(&mut self, axes: &[usize]) -> Option<Vec<Fill>> {
         let op = &self.node.op;
+        // Nothing is known of the padding that a branch or a loop is given.
+        require(!self.node.inputs.is_empty())?;
         if op.facts().axes == Axes::Elementwise {
             return self.of_elementwise(axes);
         }

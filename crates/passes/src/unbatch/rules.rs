@@ -143,6 +143,8 @@ impl<'a> Site<'a> {
             && let Some(results) = self.over_rows(condition, body)
         {
             Some(results)
+        } else if let Some(results) = self.rows_in_turn() {
+            Some(results)
         } else if has_mixed_operand {
             None
         } else if self.x.iter().any(|relation| matches!(relation, Stacked { .. })) {
@@ -237,7 +239,7 @@ impl<'a> Site<'a> {
             Op::SparseToDense { .. } => self.sparse_to_dense()?,
             Op::ScatterNd(_) => self.scatter()?,
             Op::RaggedGather { .. } => return self.ragged_gather(),
-            Op::RaggedRange => return self.parts_of_rows(),
+            Op::RaggedRange => return self.ragged_range(),
             Op::SparseReshape => return self.sparse_reshape(),
             Op::SparseFillEmptyRows => return self.fill_empty_rows(),
             Op::Cross(_) => return self.cross(),

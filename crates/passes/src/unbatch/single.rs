@@ -9,7 +9,7 @@ use tfport_tensor::Tensor;
 
 use super::inputs::BATCH;
 use super::sizes::Lengths;
-use super::{Batching, Relation};
+use super::{Batching, Relation, ragged};
 
 impl Batching {
     pub(super) fn specialise(&self, b: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
@@ -17,10 +17,8 @@ impl Batching {
         if !std::ptr::eq(site.graph, &self.graph) {
             return Ok(None);
         }
-        if site.node.op == Op::RaggedRange
-            && matches!(self.relation(Value::new(site.id, 1)), Relation::Positions { .. })
-        {
-            return part_of_row(b, site).map(Some);
+        if site.node.op == Op::RaggedRange {
+            return self.one_range(b, site);
         }
         let simpler = if site.node.op == Op::SegmentCount && self.names_example(site, 0) {
             b.int(1)
@@ -32,6 +30,29 @@ impl Batching {
             return self.in_one_segment(b, site);
         };
         Ok(Some(smallvec![simpler]))
+    }
+
+    /// The range of an input's one row. Any other is left to the preprocessing.
+    fn one_range(&self, b: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
+        let is_one_row = b.first_size(site.inputs[1]) == Ok(&Dim::Known(1));
+        match self.relation(Value::new(site.id, 1)) {
+            Relation::Positions { .. } if is_one_row => {
+                let splits = ragged::sliced_splits(&self.graph, &site.node.inputs);
+                let is_fed = splits.is_some_and(|splits| self.graph.node(splits.node).op.as_input().is_some());
+                is_fed.then(|| part_of_row(b, site)).transpose()
+            }
+            Relation::Rows(_) if is_one_row && ragged::counted_lengths(&self.graph, &site.node.inputs).is_some() => {
+                let length = b.element(site.inputs[1], 0)?;
+                let positions = b.iota(length)?;
+                let ends = [b.int(0), b.size(positions, 0)?];
+                let splits = b.shape_from(&ends)?;
+                let dtypes = [0, 1].map(|port| site.node.types[port].dtype);
+                // A negative length is an error, which the plain range need not have.
+                let is_size = b.symbolic(length).is_ok_and(Dim::is_size);
+                Ok(Some(smallvec![b.cast(splits, dtypes[0])?, b.cast(positions, dtypes[1])?]).filter(|_| is_size))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn names_example(&self, site: &Site<'_>, operand: usize) -> bool {

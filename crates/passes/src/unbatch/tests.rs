@@ -345,6 +345,53 @@ impl Generator {
         self.b.reduce(reduce, x, &[1], false)
     }
 
+    /// Counts out, cuts or joins ragged rows, in ways that may or may not keep to each row, and pools them.
+    fn ragged(&mut self) -> Result<Value> {
+        let [_, count, _, values, ..] = self.inputs;
+        let splits = self.splits()?;
+        let ends = self.b.slice_at(splits, 0, 1, i64::MAX)?;
+        let starts = self.b.slice_at(splits, 0, 0, -1)?;
+        let ones = self.b.int(1);
+        let ones = self.b.broadcast_like(ones, starts)?;
+        let (splits, values) = match self.random.u8(..4) {
+            0 => {
+                let zero = self.b.int(0);
+                let lengths = self.b.sub(ends, starts)?;
+                let operands = [self.b.broadcast_like(zero, starts)?, self.pick(&[lengths, count, ends]), ones];
+                let rows = self.b.emit_many(Op::RaggedRange, &operands)?;
+                (rows[0], rows[1])
+            }
+            1 => {
+                let further = self.b.with_number(Binary::Add, starts, 1)?;
+                let limits = if self.random.bool() { self.b.binary(Binary::Min, further, ends)? } else { further };
+                let rows = self.b.emit_many(Op::RaggedRange, &[starts, limits, ones])?;
+                (rows[0], self.b.gather(values, rows[1], 0)?)
+            }
+            _ => self.joined_rows(splits, values)?,
+        };
+        let operands = [values, self.b.emit(Op::SegmentIds, &[splits])?, self.b.size(count, 0)?];
+        self.b.emit(Op::Segment(Reduce::Sum), &operands)
+    }
+
+    fn joined_rows(&mut self, splits: Value, values: Value) -> Result<(Value, Value)> {
+        let ends = self.b.slice_at(self.inputs[4], 0, 1, i64::MAX)?;
+        let size = self.b.size(splits, 0)?;
+        let rows = self.b.with_number(Binary::Sub, size, 1)?;
+        let zero = self.b.int(0);
+        let last = self.pick(&[rows, rows, rows, zero]);
+        let shifted = self.b.gather(splits, last, 0).and_then(|shift| self.b.add(ends, shift))?;
+        let doubled = self.b.add(values, values)?;
+        let mut order = self.b.with_number(Binary::Mul, rows, 2).and_then(|count| self.b.iota(count))?;
+        let shape = self.pick(&[[2, -1], [2, -1], [-1, 2]]);
+        order = self.b.reshape_to(order, &shape)?;
+        order = self.b.emit(Op::Transpose(vec![1, 0]), &[order])?;
+        let operands =
+            [self.b.concat(&[splits, shifted], 0)?, self.b.concat(&[values, doubled], 0)?, self.b.flatten(order)?];
+        let joined = self.b.emit_many(Op::RaggedGather { ragged_rank: 1 }, &operands)?;
+        let bounds = [joined[0], zero, self.b.int(i64::MAX)];
+        Ok((self.b.emit(Op::Slice { axis: 0, step: 2 }, &bounds)?, joined[1]))
+    }
+
     /// Stacks two tensors on the first axis, and takes a part of that again.
     fn stacks(&mut self) -> Result<Value> {
         let parts = [self.any(), self.any()];
@@ -438,6 +485,7 @@ fn random_graphs(seed: u64) -> Vec<Graph> {
         Generator::arithmetic,
         Generator::layout,
         Generator::indexing,
+        Generator::ragged,
         Generator::segments,
         Generator::sparse,
         Generator::control_flow,
@@ -520,7 +568,8 @@ fn examples_that_are_called_independent_are() {
     }
     println!("{} graphs were accepted and compared, and {refused} refused", accepted.len());
     assert!(refused > GRAPHS / 2 && accepted.len() as u64 > GRAPHS / 4);
-    for op in "While ListStack Segment SegmentIds Where EmbeddingBag RaggedGather SparseFillEmptyRows".split(' ') {
+    let ops = "While ListStack Segment SegmentIds Where EmbeddingBag RaggedGather RaggedRange SparseFillEmptyRows";
+    for op in ops.split(' ') {
         assert!(accepted.iter().any(|ops| ops.iter().any(|name| name == op)), "no graph with {op} was compared");
     }
 }

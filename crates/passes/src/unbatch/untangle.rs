@@ -2,15 +2,18 @@
 
 use smallvec::smallvec;
 use tfport_ir::facts::Axes;
-use tfport_ir::matcher::{Matcher, require};
+use tfport_ir::matcher::{Match, Matcher, require};
 use tfport_ir::op::{Binary, Reduce};
 use tfport_ir::{Builder, Dim, Kind, Node, Op, Result, Site, Value, Values};
+use tfport_tensor::DType;
 
 use super::{batch_size, broadcasts};
 use crate::pattern::{Attempt, Pattern, apply, gathers_rows, slices_rows};
 
 /// How many row-by-row steps may lie between the two ends of a detour.
 const LONGEST: usize = 16;
+
+const SLICES_COLUMNS: Op = Op::Slice { axis: 1, step: 1 };
 
 const DETOURS: &[Pattern] = &[
     Pattern { name: "gather_in_order", ends_at: gathers_rows, rewrite: broadcasts::gather_in_order },
@@ -19,6 +22,8 @@ const DETOURS: &[Pattern] = &[
     Pattern { name: "bag_in_order", ends_at: is_bag, rewrite: broadcasts::bag_in_order },
     Pattern { name: "own_splits", ends_at: |op| *op == Op::Concat(0), rewrite: broadcasts::own_splits },
     Pattern { name: "unpadded", ends_at: slices_rows, rewrite: unpadded },
+    Pattern { name: "padded_then_cut", ends_at: |op| *op == SLICES_COLUMNS, rewrite: padded_then_cut },
+    Pattern { name: "cut_then_padded", ends_at: |op| *op == Op::Pad, rewrite: cut_then_padded },
     Pattern { name: "of_distinct", ends_at: gathers_rows, rewrite: repeated },
     Pattern { name: "bag_of_distinct", ends_at: is_bag, rewrite: bag_of_repeated },
     Pattern { name: "indicator", ends_at: |op| matches!(op, Op::Reduce { .. }), rewrite: indicator },
@@ -73,6 +78,61 @@ fn unpadded(builder: &mut Builder, site: &Site<'_>) -> Attempt {
         let only_after = amounts.iter().enumerate().all(|(index, amount)| index == 1 || amount.known() == Some(0));
         (only_after && builder.first_size(x) == Ok(&end)).then_some(x)
     })
+}
+
+/// `pad(rows.to_tensor())[:, :width]`, with at least that much padding.
+fn padded_then_cut(builder: &mut Builder, site: &Site<'_>) -> Attempt {
+    let [padded, start, end] = site.operands()?;
+    let [dense, amounts, filler] = builder.operands(padded, &Op::Pad)?;
+    let width = builder.int_of(end).filter(|_| builder.int_of(start) == Some(0)).ok_or("the slice is no start")?;
+    require(added_columns(builder, amounts)?.known() >= Some(width), "the padding may fall short")?;
+    with_width(builder, dense, filler, width)
+}
+
+/// `rows.to_tensor()[:, :width]`, padded to that width.
+fn cut_then_padded(builder: &mut Builder, site: &Site<'_>) -> Attempt {
+    let [cut, amounts, filler] = site.operands()?;
+    let [dense, start, end] = builder.operands(cut, &SLICES_COLUMNS)?;
+    let width = builder.int_of(end).filter(|_| builder.int_of(start) == Some(0)).ok_or("the slice is no start")?;
+    added_columns(builder, amounts)?;
+    let [total, columns] = builder.sides_of(last_element(builder, amounts), Binary::Sub)?;
+    let [shape, axis] = builder.gathered_rows(builder.uncast(columns))?;
+    let are_own = builder.operands(builder.uncast(shape), &Op::Shape)? == [cut] && builder.int_of(axis) == Some(1);
+    require(are_own && builder.shape_of(cut)?.len() == 2, "the padding is not worked out from a matrix's columns")?;
+    require(builder.int_of(total) == Some(width), "the padding does not make up the width")?;
+    with_width(builder, dense, filler, width)
+}
+
+/// What the last of some small integers was stacked from.
+fn last_element(builder: &Builder, x: Value) -> Value {
+    let node = builder.node(x);
+    let is_stacked = matches!(node.op, Op::Concat(_) | Op::Cast(DType::I64)) || node.op.only_reshapes();
+    let part = if matches!(node.op, Op::Concat(_)) { node.inputs.last() } else { node.inputs.first() };
+    match part.filter(|&&part| is_stacked && builder.ty(part).count() > Some(0)) {
+        Some(&part) => last_element(builder, part),
+        None => x,
+    }
+}
+
+/// How many columns these amounts of padding add after the last, if they add nothing else.
+fn added_columns(builder: &Builder, amounts: Value) -> Match<&Dim> {
+    let amounts = builder.ty(amounts).contents.as_ref().ok_or("the amounts are not known")?;
+    let adds_no_other = amounts.iter().enumerate().all(|(index, amount)| index == 3 || amount.known() == Some(0));
+    Ok(amounts.get(3).filter(|_| adds_no_other).ok_or("more than the columns are padded")?)
+}
+
+/// The rows that `dense` pads to the longest with `filler`, at a fixed width instead.
+fn with_width(builder: &mut Builder, dense: Value, filler: Value, width: i64) -> Attempt {
+    let [values, ids, rows, longest, own_filler] = builder.operands(dense, &Op::RaggedToDense)?;
+    let lengths = builder.either_way(longest, Binary::Max, |zero, longest| {
+        require(builder.int_of(zero) == Some(0), "the width is not kept from 0")?;
+        builder.operands::<1>(longest, &Op::Reduce { reduce: Reduce::Max, axes: vec![0], keep_dims: false })
+    });
+    let splits = crate::lift::splits_behind(builder, lengths?[0])?;
+    require(builder.operands(builder.uncast(ids), &Op::SegmentIds)? == [splits], "the rows may be cut short")?;
+    require(own_filler == filler && width > 0, "the fillers differ, or nothing is kept")?;
+    let width = builder.int(width);
+    Ok(builder.emit(Op::RaggedToDense, &[values, ids, rows, width, filler])?)
 }
 
 /// `f(distinct(x))[positions]` is `f(x)`.

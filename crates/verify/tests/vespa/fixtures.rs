@@ -125,7 +125,9 @@ fn listing(listed: &BTreeMap<String, Vec<&str>>) -> String {
 
 #[test]
 fn fixtures_give_the_answers_of_tensorflow_or_are_listed() {
-    let cases = tfport_fixtures::cases().into_iter().flat_map(by_output_type);
+    // No tokenizer is part of a profile, and each case would load their large graph only to be refused.
+    let cases = tfport_fixtures::cases().into_iter().filter(|case| !case.name.starts_with("tokenizers/"));
+    let cases = cases.flat_map(by_output_type);
     check_all(&cases.collect_vec(), Engine::Native, "refusals.txt");
 }
 

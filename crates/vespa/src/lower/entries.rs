@@ -7,6 +7,7 @@ use tfport_ir::{Dim, Node, Op, Result, Type, bail, ensure};
 use tfport_ordered_type::CellType;
 use tfport_tensor::{DType, Tensor};
 
+use super::faults::Fault;
 use super::layers::{aggregator, largest};
 use super::{Lowering, Val};
 use crate::constant::cell_type;
@@ -139,7 +140,7 @@ impl Lowering<'_> {
         // What goes wrong with the stand-in matters only where it is used.
         for mut fault in self.faults.split_off(earlier_faults) {
             fault.count = self.plan.join(&is_empty, &fault.count, |is_empty, count| is_empty.choose(count, 0.0))?;
-            self.faults.push(fault);
+            self.faults.push(Fault { bounds: None, ..fault });
         }
         let results = own?.into_iter().zip(stand_in?).zip(&node.types).map(|((own, stand_in), ty)| {
             let varies = own

@@ -16,6 +16,16 @@ use crate::plan::{Extent, Formula, Id, Size, Term};
 pub(super) struct Fault {
     pub count: Term,
     pub scope: Scope,
+    /// The scalar and the range that it must lie in, if that is the check.
+    pub bounds: Option<(Id, Range)>,
+}
+
+impl Fault {
+    /// Whether `other` is a fault wherever this is, and in more places.
+    fn is_covered_by(&self, other: &Self) -> bool {
+        let (Some((x, wide)), Some((same, narrow))) = (self.bounds, other.bounds) else { return false };
+        x == same && wide != narrow && wide.contains(narrow.low) && wide.contains(narrow.high)
+    }
 }
 
 /// Which outputs a fault spoils.
@@ -37,7 +47,16 @@ impl Lowering<'_> {
     fn record(&mut self, is_bad: &Term, scope: Scope) -> Result<()> {
         let varying = is_bad.with_axes(is_bad.axes.iter().positions(|a| a.dim.is_some() || a.extent.mask.is_some()));
         let count = self.plan.sum(&varying, &(0..varying.rank()).collect_vec())?.with_axes([]);
-        self.faults.push(Fault { count, scope });
+        self.faults.push(Fault { count, scope, bounds: None });
+        Ok(())
+    }
+
+    fn record_outside(&mut self, x: &Term, range: Range, scope: Scope) -> Result<()> {
+        let is_bad = self.plan.map(x, |x| is_outside(x, range));
+        if x.axes.iter().any(|axis| axis.extent != Extent::UNIT) {
+            return self.record(&is_bad, scope);
+        }
+        self.faults.push(Fault { count: is_bad.with_axes([]), scope, bounds: Some((x.node, range)) });
         Ok(())
     }
 
@@ -49,14 +68,12 @@ impl Lowering<'_> {
         if self.plan.as_number(x).is_some_and(|number| range.contains(number as i128)) {
             return Ok(());
         }
-        let is_bad = self.plan.map(x, |x| is_outside(x, range));
-        self.fail_where(&is_bad)
+        self.record_outside(x, range, Scope::Node(self.current))
     }
 
     /// An integer field that is unset reads as NaN, which no range holds.
     pub(super) fn require_feature_within(&mut self, numbers: &Term, range: Range) -> Result<()> {
-        let is_bad = self.plan.map(numbers, |x| is_outside(x, range));
-        self.record(&is_bad, Scope::Feature(numbers.node))
+        self.record_outside(numbers, range, Scope::Feature(numbers.node))
     }
 
     /// An array field may have any length, where the model takes one.
@@ -164,12 +181,15 @@ impl Lowering<'_> {
     pub(super) fn faults_of(&mut self, values: &[Value], terms: &[Term]) -> Result<Option<Term>> {
         let needed = self.elements_needed_by(values);
         let of_nodes = |fault: &&Fault| matches!(fault.scope, Scope::Node(id) if needed[id.index()]);
-        let mut counts = self.faults.iter().filter(of_nodes).map(|fault| fault.count.clone()).collect_vec();
-        let read = self.plan.needed_by(terms.iter().chain(&counts).map(|term| term.node));
+        let mut faults = self.faults.iter().filter(of_nodes).collect_vec();
+        let read = terms.iter().chain(faults.iter().map(|fault| &fault.count));
+        let read = self.plan.needed_by(read.map(|term| term.node));
         let of_features = |fault: &&Fault| matches!(fault.scope, Scope::Feature(id) if read[id.0]);
-        counts.extend(self.faults.iter().filter(of_features).map(|fault| fault.count.clone()));
-        let counts = counts.into_iter().unique_by(|count| count.node).collect_vec();
-        let counts = counts.into_iter().filter(|count| self.plan.as_number(count) != Some(0.0)).collect_vec();
+        let of_inputs = self.faults.iter().filter(of_features);
+        let of_inputs = of_inputs.filter(|own| !faults.iter().any(|other| own.is_covered_by(other))).collect_vec();
+        faults.extend(of_inputs);
+        let counts = faults.into_iter().map(|fault| fault.count.clone()).unique_by(|count| count.node);
+        let counts = counts.filter(|count| self.plan.as_number(count) != Some(0.0)).collect_vec();
         counts.into_iter().map(Ok).tree_reduce(|a: Result<Term>, b| self.plan.binary(&a?, "+", &b?)).transpose()
     }
 

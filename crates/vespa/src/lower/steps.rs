@@ -14,7 +14,8 @@ pub(super) fn decisive_values(graph: &Graph) -> FxHashSet<Value> {
         }
         // Sums come out a little differently in any case, so nothing before one is worth rounding.
         let sums = node.op.facts().role == Role::Layer || matches!(node.op, Op::Softmax { .. });
-        if is_step(&node.op) || !sums && decisive.contains(&Value::new(id, 0)) {
+        let passes_digits = !sums && node.op != Op::Shape;
+        if is_step(&node.op) || passes_digits && decisive.contains(&Value::new(id, 0)) {
             decisive.extend(&node.inputs);
         }
     }

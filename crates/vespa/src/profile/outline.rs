@@ -8,6 +8,8 @@ use crate::plan::{Id, Kind, Node, Plan, Size};
 
 /// An expression of more nodes than this is hard to read, so it gets a name.
 const LONG: usize = 16;
+/// How many slices may stand in each other's indices.
+const SLICE_LEVELS: usize = 2;
 /// What a mapped dimension counts for, when the cost of a `rename` is judged.
 const TYPICAL_LABELS: u64 = 16;
 
@@ -135,9 +137,25 @@ fn choose_functions(plan: &Plan, live: &[Id], outputs: &[Id]) -> (Vec<bool>, Vec
         is_function[id.0] |=
             uses[id.0] > 1 || pending[id.0].0 > LONG || matches!(node.kind, Kind::Feature(..) | Kind::Trees(_));
     }
+    name_nested_slices(plan, live, &mut is_function);
     for &id in live {
         let node = plan.node(id);
         is_function[id.0] &= !(is_template(node) || matches!(node.kind, Kind::Number(_) | Kind::Constant(_)));
     }
     (is_function, uses)
+}
+
+/// Vespa's parser takes only a few levels of braces, so an index that has a slice in its own index becomes a function.
+fn name_nested_slices(plan: &Plan, live: &[Id], is_function: &mut [bool]) {
+    let mut levels = vec![0; plan.nodes.len()];
+    for &id in live {
+        let node = plan.node(id);
+        let is_sliced = matches!(node.kind, Kind::Peek | Kind::Lambda(_)) && !node.operands.is_empty();
+        for (position, operand) in node.operands.iter().map(|operand| operand.node.0).enumerate() {
+            let is_index = is_sliced && position > 0;
+            is_function[operand] |= is_index && levels[operand] >= SLICE_LEVELS;
+            let own = if is_function[operand] { 0 } else { levels[operand] };
+            levels[id.0] = levels[id.0].max(own + usize::from(is_index)).max(usize::from(is_sliced));
+        }
+    }
 }

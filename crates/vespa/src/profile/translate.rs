@@ -81,7 +81,7 @@ impl Translator<'_> {
             Kind::Number(number) => Expr::Number(number.0),
             Kind::Constant(_) | Kind::Feature(..) => unreachable!("constants and features have references"),
             Kind::Cellwise(formula) if node.dims.is_empty() => {
-                self.formula(&with_safe_comparisons(formula), &operands().collect_vec(), node, names)
+                without_trees(self.formula(&with_safe_comparisons(formula), &operands().collect_vec(), node, names))
             }
             Kind::Cellwise(formula) if let Some(step) = as_tensor_step(formula, node, &self.outline.is_constant) => {
                 self.formula(&step, &operands().collect_vec(), node, names)
@@ -119,6 +119,22 @@ impl Translator<'_> {
                 if address.is_empty() { self.reference(id) } else { sliced(self.reference(id), address) }
             }
         }
+    }
+}
+
+/// Java's evaluator takes an `if` that tests a function and chooses among numbers for a decision tree. It optimises
+/// that, and then reads the wrong features if another function calls it. A test in parentheses keeps it from that.
+fn without_trees(x: Expr) -> Expr {
+    let Expr::Apply(name, mut parts) = x else { return x };
+    let is_subtree = |part: &Expr| matches!(part, Expr::Number(_) | Expr::Apply("if", _));
+    match (name, &parts[..]) {
+        ("if", [Expr::Apply("<" | "==", sides), yes, no])
+            if matches!(sides[..], [Expr::Name(_), Expr::Number(_)]) && is_subtree(yes) && is_subtree(no) =>
+        {
+            parts[0] = Expr::Apply("()", vec![parts[0].clone()]);
+            Expr::Apply(name, parts)
+        }
+        _ => Expr::Apply(name, parts.into_iter().map(without_trees).collect()),
     }
 }
 
