@@ -214,7 +214,7 @@ impl Manifest {
 
     fn encode_queries(&self, py: Python<'_>, feed: Fed<'_>) -> PyResult<Vec<String>> {
         let feed = feed.read()?;
-        py.detach(|| self.0.encode_queries(&feed)).map_err(exception)
+        interruptibly(py, || self.0.encode_queries(&feed))
     }
 
     fn encode(&self, py: Python<'_>, feed: Fed<'_>) -> PyResult<Vec<(String, Array)>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tfport_ir::facts::{Axes, Entries};
+use tfport_ir::matcher::Matcher;
 use tfport_ir::op::Binary;
 use tfport_ir::{
     Builder, Composite, Composites, Diagnostic, Dim, Fold, Graph, NodeId, Op, Result, Rule, Type, Value, ensure,
@@ -158,7 +159,7 @@ impl Finder<'_> {
     fn find_by_use(&mut self) {
         for (_, node) in self.graph.nodes() {
             if matches!(node.op, Op::ScatterNd(_)) {
-                self.find_by_scatter(node.inputs[1], node.inputs[2]);
+                self.find_by_scatter(node.inputs[0], node.inputs[1], node.inputs[2]);
             }
             let Some(Entries { rows, mut values, shape }) = node.op.facts().entries else { continue };
             // A table that is computed has a row for each entry if the bag takes them in turn.
@@ -180,12 +181,24 @@ impl Finder<'_> {
     }
 
     /// What is added up at places that are made from a feature's rows has a row for each of its entries.
-    fn find_by_scatter(&mut self, places: Value, updates: Value) {
+    fn find_by_scatter(&mut self, background: Value, places: Value, updates: Value) {
         let sources = [self.sources(places), self.sources(updates)].concat();
         let Some((&(owner, part), values)) = sources.split_first() else { return };
+        let shape = self.graph.operands(background, &Op::Broadcast).ok().and_then(|[_, shape]| self.first_from(shape));
+        if let Some(shape) = shape.filter(|&shape| part == Part::Indices && self.can_be_shape(shape, owner)) {
+            self.sparse(owner, None, Some(shape));
+        }
         if self.parts[owner] == Part::Indices || part == Part::Splits && self.claim(owner, 1, part) {
             values.iter().filter(|(input, _)| *input != owner).for_each(|&(input, _)| _ = self.values(input, owner));
         }
+    }
+
+    /// The input whose first element is also the first of these `sizes`.
+    fn first_from(&self, sizes: Value) -> Option<usize> {
+        let sizes = self.graph.uncast(self.graph.unshaped(sizes));
+        let node = self.graph.node(sizes.node);
+        let is_first = gathers_rows(&node.op) && self.graph.int_of(node.inputs[1]) == Some(0);
+        if is_first || node.op == Op::Concat(0) { self.first_from(node.inputs[0]) } else { node.op.as_input() }
     }
 
     /// The inputs that `value` takes its rows from, and what each would be if `value` held row numbers.
