@@ -108,6 +108,9 @@ fn a_package_loses_only_the_stale_files_of_the_same_profile() {
 fn what_a_release_without_digests_wrote_is_converted_over() {
     let shell = Shell::new();
     shell.copy("../stored/format_1", "");
+    // A schema that is there already decides whether updates store documents.
+    fs::create_dir_all(shell.path("fresh/app/schemas")).unwrap();
+    shell.write("fresh/app/schemas/doc.sd", &shell.read("app/schemas/doc.sd"));
     for (target, folder) in [(VESPA, "app/tfport"), (TRITON, "repository")] {
         shell.succeeds(&format!("convert @ranker/model {target}"));
         shell.succeeds(&format!("convert @ranker/model {}", target.replace("-o ", "-o fresh/")));

@@ -120,8 +120,8 @@ fn a_rehearsal_refuses_just_what_the_conversion_does() {
             refusals += usize::from(refusal.is_some());
         }
     }
-    // `counter` always, and `hashed` without the cut or for Vespa, since it mixes its examples.
-    assert_eq!(refusals, 10);
+    // `counter` always, and `hashed` without the cut.
+    assert_eq!(refusals, 9);
 }
 
 #[test]
