@@ -60,6 +60,10 @@ class Helpers:
         layer.adapt(tf.constant(feed()[name]))
         return layer
 
+    def cut(self, *results: Any) -> Any:
+        """Gives its name to outputs that ONNX cannot compute."""
+        return results
+
     def twice(self, layer: Any, x: Any) -> Any:
         return layer(layer(x))
 

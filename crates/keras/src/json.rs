@@ -55,6 +55,10 @@ pub fn class_of(value: &Json) -> &str {
 
 /// The contents of a saved NumPy array or tensor, or else the value itself.
 pub fn contents(value: &Json) -> &Json {
+    // As Keras 2.2 has it.
+    if value["type"] == "ndarray" {
+        return &value["value"];
+    }
     if matches!(class_of(value), "__numpy__" | "__tensor__") { &value["config"]["value"] } else { value }
 }
 

@@ -17,6 +17,7 @@ const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 const CONFIG: &str = "config.json";
 const METADATA: &str = "metadata.json";
 const WEIGHTS: &str = "model.weights.h5";
+const SHARDS: &str = "model.weights.json";
 const MOST_JSON_BYTES: usize = 1 << 30;
 
 /// What a file holds.
@@ -77,6 +78,9 @@ fn read_h5(content: &Bytes) -> Result<Saved> {
 
 fn read_archive(content: &Bytes) -> Result<Saved> {
     let mut members = members(content)?;
+    if members.contains_key(SHARDS) {
+        return Err(unsupported("a model whose weights are saved in shards"));
+    }
     let mut take = |name: &str| -> Result<Bytes> {
         match members.remove(name) {
             Some(member) => Ok(member),
@@ -99,7 +103,7 @@ fn members(content: &Bytes) -> Result<BTreeMap<String, Bytes>> {
     for index in 0..archive.len() {
         let mut member = archive.by_index(index).map_err(Diagnostic::new)?;
         let name = hdf5::plain_path(&String::from_utf8_lossy(member.name_raw()));
-        if ![CONFIG, METADATA, WEIGHTS].contains(&name.as_str()) && !name.starts_with("assets/") {
+        if ![CONFIG, METADATA, WEIGHTS, SHARDS].contains(&name.as_str()) && !name.starts_with("assets/") {
             continue;
         }
         let size = member.size();

@@ -120,6 +120,11 @@ impl<'a> Layer<'a> {
         }
     }
 
+    /// Whether it stands for a loss or a metric, which no output needs.
+    pub fn is_for_training(&self) -> bool {
+        matches!(self.class, "AddLoss" | "AddMetric")
+    }
+
     pub fn is_of_an_application(&self) -> bool {
         self.entry["module"].as_str().is_some_and(|module| module.contains("keras.src.applications."))
     }

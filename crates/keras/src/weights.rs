@@ -73,7 +73,10 @@ fn has_vocabulary(layer: &Layer<'_>) -> bool {
 pub fn attach(root: &mut Layer<'_>, saved: &Saved) -> Result<()> {
     match &saved.format {
         Format::Archive(assets) => Archive { file: &saved.weights, assets, met: HashMap::new() }.attach(root, ""),
-        Format::H5 => root.children.iter_mut().try_for_each(|layer| attach_listed(layer, &saved.weights)),
+        Format::H5 => {
+            let mut called = root.children.iter_mut().filter(|layer| !layer.is_for_training());
+            called.try_for_each(|layer| attach_listed(layer, &saved.weights))
+        }
     }
 }
 

@@ -81,7 +81,7 @@ fn load(content: &[u8]) -> Result<Model> {
 
 #[track_caller]
 fn assert_refused(outcome: Result<Model>, words: &[&str]) {
-    let message = outcome.err().expect("the model was accepted").to_string();
+    let message = outcome.map(drop).expect_err("the model was accepted").to_string();
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
 
@@ -176,6 +176,22 @@ fn damaged_files_are_refused() {
     assert_refused(in_a_circle.load(), &["its own result"]);
     *archive.member("config.json") = vec![b' '; 70 << 20];
     assert_refused(load(&archive.packed(CompressionMethod::Deflated)), &["past the limit"]);
+}
+
+#[test]
+fn the_spellings_of_early_releases_are_read() {
+    let case = case("core_2.keras");
+    let archive = Archive::of(&case.name).edited("config.json", |model| {
+        let layers = model["config"]["layers"].as_array_mut().unwrap();
+        for layer in layers.iter_mut().filter(|layer| layer["config"]["max_value"] == 6.0) {
+            layer["config"]["max_value"] = json!({"type": "ndarray", "value": 6.0});
+        }
+        layers
+            .push(json!({"class_name": "AddLoss", "config": {"name": "loss"}, "inbound_nodes": [[["row", 0, 0, {}]]]}));
+    });
+    let outputs = archive.load().unwrap().session().run(&feed(&case)).unwrap();
+    let by_name = |name: &String| outputs.iter().find(|(own, _)| own == name).unwrap().1.clone();
+    case.check(Ok(case.outputs.iter().map(by_name).collect())).unwrap();
 }
 
 fn pointers(value: &Json, at: &str) -> Vec<String> {

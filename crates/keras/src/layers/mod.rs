@@ -8,7 +8,7 @@ mod cells;
 mod convolution;
 mod core;
 mod encoding;
-mod images;
+pub mod images;
 mod lookup;
 mod merging;
 pub mod normalisation;
@@ -74,8 +74,9 @@ fn find(layer: &Layer<'_>) -> Result<Compute> {
 
 /// Reports all the unknown layers at once, before their weights can give a worse message.
 pub fn check_known(root: &Layer<'_>) -> Result<()> {
-    let is_only_part = |layer: &Layer<'_>| layer.class == "InputLayer" || cells::is_cell(layer);
-    let called = root.descendants().into_iter().filter(|layer| !is_only_part(layer));
+    let is_never_called =
+        |layer: &Layer<'_>| layer.class == "InputLayer" || layer.is_for_training() || cells::is_cell(layer);
+    let called = root.descendants().into_iter().filter(|layer| !is_never_called(layer));
     let problems = called.filter_map(|layer| Some(find(layer).err()?.at(&layer.origin())));
     Diagnostic::all(problems.take(100)).map_or(Ok(()), Err)
 }

@@ -7,7 +7,7 @@ use tfport_tensor::DType;
 
 use super::reductions::with_axis;
 use crate::call::{Arg, Call};
-use crate::layers::Table;
+use crate::layers::{Table, images};
 
 pub const OPS: Table = &[
     ("reshape", |call| Ok(call.operand()?.with("Reshape", call.integers(1, "newshape shape")?.expand_to(1, 0)).into())),
@@ -47,6 +47,23 @@ pub const OPS: Table = &[
     ("pad", pad),
     ("zeros_like", |call| filled_like(call, "ZerosLike")),
     ("ones_like", |call| filled_like(call, "OnesLike")),
+    ("zeros", |call| filled(call, 0.0)),
+    ("ones", |call| filled(call, 1.0)),
+    ("band_part", |call| {
+        let operands = [
+            call.operand()?,
+            call.integers(1, "num_lower")?.cast(DType::I64),
+            call.integers(2, "num_upper")?.cast(DType::I64),
+        ];
+        Ok(call.net.node("MatrixBandPart", &operands).one().into())
+    }),
+    ("tril", |call| triangle(call, "LessEqual")),
+    ("triu", |call| triangle(call, "GreaterEqual")),
+    ("image.resize", |call| {
+        call.parameters().require_off(&["preserve_aspect_ratio", "antialias"])?;
+        let method = call.parameters().or("method", "bilinear")?;
+        Ok(images::resize(call.operand()?, call.integers(1, "size")?, method)?.into())
+    }),
     ("range", range),
     ("sequence_mask", sequence_mask),
 ];
@@ -140,6 +157,18 @@ fn pad<'a>(call: &Call<'a>) -> Result<Arg<'a>> {
 fn filled_like<'a>(call: &Call<'a>, op: &str) -> Result<Arg<'a>> {
     let x = call.operand()?;
     Ok(x.op(op).cast(call.parameter("dtype")?.unwrap_or(x.dtype())).into())
+}
+
+fn filled<'a>(call: &Call<'a>, number: f64) -> Result<Arg<'a>> {
+    let element = call.net.number(call.parameter("dtype")?.unwrap_or(DType::F32), number);
+    Ok(call.net.node("Fill", &[call.operand()?.cast(DType::I32).expand_to(1, 0), element]).one().into())
+}
+
+/// Keeps the elements whose diagonal compares so with diagonal `k`.
+fn triangle<'a>(call: &Call<'a>, comparison: &str) -> Result<Arg<'a>> {
+    let x = call.operand()?;
+    let diagonals = call.net.count_to(x.dim(-1)) - call.net.count_to(x.dim(-2)).expand(1);
+    Ok(diagonals.with(comparison, call.net.int(call.parameters().or("k", 0)?)).choose(x, 0.0).into())
 }
 
 /// With one operand, that is the limit.

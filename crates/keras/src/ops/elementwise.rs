@@ -18,6 +18,14 @@ pub const OPS: Table = &[
         Ok(x.cast(call.parameter("dtype")?.unwrap_or(x.dtype())).into())
     }),
     ("round", round),
+    ("strings.to_number", |call| {
+        let dtype = call.parameter("out_type")?.unwrap_or(DType::F32);
+        Ok(call.operand()?.node("StringToNumber").attr("out_type", dtype).one().into())
+    }),
+    ("strings.to_hash_bucket_fast", |call| {
+        let buckets: i64 = call.parameters().get("num_buckets")?;
+        Ok(call.operand()?.node("StringToHashBucketFast").attr("num_buckets", buckets).one().into())
+    }),
     ("strings.lower", |call| change_case(call, "StringLower")),
     ("strings.upper", |call| change_case(call, "StringUpper")),
     ("strings.as_string as_string", as_string),

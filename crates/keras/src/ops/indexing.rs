@@ -15,6 +15,7 @@ pub const OPS: Table = &[
         let (x, axis) = with_axis(call)?;
         Ok(x.take(call.integers(1, "indices")?.indices(), axis).into())
     }),
+    ("take_along_axis", take_along),
     ("gather", gather),
     ("embedding_lookup", |call| {
         // They matter only to a table in several parts.
@@ -88,6 +89,20 @@ fn subscript<'a>(call: &Call<'a>) -> Result<Arg<'a>> {
     let node = node.attr("begin_mask", subscripts.open_starts).attr("end_mask", subscripts.open_ends);
     let node = node.attr("ellipsis_mask", subscripts.ellipses).attr("new_axis_mask", subscripts.new_axes);
     Ok(node.attr("shrink_axis_mask", subscripts.dropped_axes).one().into())
+}
+
+/// The other axes of the two operands broadcast.
+fn take_along<'a>(call: &Call<'a>) -> Result<Arg<'a>> {
+    let (x, axis) = with_axis(call)?;
+    let indices = call.integers(1, "indices")?.indices();
+    ensure!(indices.rank() == x.rank(), "the indices have another rank than the tensor");
+    let [x, indices] = [x, indices].map(|operand| operand.move_axis(axis, -1));
+    let shared = |axis| if x.size(axis) == Some(1) { indices.dim(axis) } else { x.dim(axis) };
+    let others: Vec<_> = (0..x.rank() - 1).map(shared).collect();
+    let spread = |x: Val<'a>| x.with("BroadcastTo", call.net.stack(&[&others[..], &[x.dim(-1)]].concat(), 0));
+    let from_start = indices.with("Less", 0.0).choose(indices + x.dim(-1).cast(indices.dtype()), indices);
+    let node = call.net.node("GatherV2", &[spread(x), spread(from_start), call.net.int(x.rank() - 1)]);
+    Ok(node.attr("batch_dims", x.rank() - 1).one().move_axis(-1, axis).into())
 }
 
 fn gather<'a>(call: &Call<'a>) -> Result<Arg<'a>> {

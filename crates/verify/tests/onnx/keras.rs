@@ -9,7 +9,7 @@ use crate::run_converted;
 
 /// How the outputs start that come from hashing or taking apart strings, which only `--cut` converts.
 const NEED_A_CUT: &str =
-    "HashedCrossing Hashing_1 Hashing_3 StringLookup_2 adapted_3 adapted_4 adapted_5 TextVectorization";
+    "cut HashedCrossing Hashing_1 Hashing_3 StringLookup_2 adapted_3 adapted_4 adapted_5 TextVectorization";
 
 fn check(case: &Case) -> Result<(), String> {
     let mut case = case.clone();
