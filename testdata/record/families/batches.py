@@ -298,6 +298,10 @@ def sparse(family: Family) -> None:
         merged = tf.sparse.slice(merged, [0, 0], merged.dense_shape)
         return tf.scatter_nd(merged.indices, merged.values, merged.dense_shape)
 
+    def dense_indicator(ids: Any, weights: Any) -> Any:
+        kept = tf.sparse.from_dense(ids)
+        return indicator(kept, tf.gather_nd(weights, kept.indices))
+
     def multi_hot(ids: Any, weights: Any) -> Any:
         return tf.reduce_sum(
             tf.one_hot(tf.sparse.to_dense(ids, -1), 8) * tf.sparse.to_dense(ids.with_values(weights))[..., None], 1
@@ -341,12 +345,7 @@ def sparse(family: Family) -> None:
     family.case("from_dense", lambda ids: pooled(tf.sparse.from_dense(ids)), PADDED)
     family.case("from_lists", lambda ids: pooled(tf.sparse.from_dense(ids)), lists(PADDED))
     family.case("from_ragged", lambda v, s: pooled(rows(v, s).to_sparse()), IDS, SPLITS)
-    family.case(
-        "dense_weighted_indicator",
-        lambda ids, w: (lambda s: indicator(s, tf.gather_nd(w, s.indices)))(tf.sparse.from_dense(ids)),
-        PADDED,
-        family.floats(4, 4),
-    )
+    family.case("dense_weighted_indicator", dense_indicator, PADDED, family.floats(4, 4))
     case("sum_over_examples", lambda ids, w: tf.sparse.reduce_sum(ids.with_values(w), 0), weights, tags=MIXED)
 
 

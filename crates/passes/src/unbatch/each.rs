@@ -85,7 +85,7 @@ impl Site<'_> {
             Role::Results { variable, .. } => {
                 (after == Role::Results { variable, is_stored: true }).then(|| Listed { count: count.clone() })
             }
-            _ => (after == Role::turn(1)).then(|| Relation::Mixed(self.id)),
+            _ => (after == Role::turn(1)).then_some(Relation::Mixed(self.id)),
         };
         before.iter().zip(self.roles_after(body, &before, count)).map(relation).collect()
     }

@@ -390,8 +390,8 @@ impl Site<'_> {
             self.drops_out(exact.or(fills.iter().find(|&fill| *fill == Fill::Vanishing))?)?;
         }
         let leading = result.len() - 2;
-        for side in 0..2 {
-            let shift = result.len() - dims[side].len();
+        for (side, own) in dims.iter().enumerate() {
+            let shift = result.len() - own.len();
             let is_kept = |p: &Padding| p.axis + shift >= leading || axes.contains(&(p.axis + shift));
             require(self.paddings(side).iter().all(is_kept))?;
         }
