@@ -97,7 +97,7 @@ impl Lowered {
             _ => None,
         });
         let (keyed, dense): (Vec<_>, Vec<_>) = stored.partition(|data| data.keys.is_some());
-        #[expect(clippy::mutable_key_type, reason = "only a count of readers changes, which is not hashed")]
+        #[expect(clippy::mutable_key_type, reason = "only a meter of memory changes, which is not hashed")]
         let dense: FxHashSet<_> =
             dense.into_iter().filter_map(|data| data.values.reshape(&[data.values.len()]).ok()).collect();
         let has_twin = |data: &&Data| data.values.reshape(&[data.values.len()]).is_ok_and(|flat| dense.contains(&flat));
