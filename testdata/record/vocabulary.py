@@ -134,6 +134,14 @@ def recurrent(kind: str, x: Any, mask: Any = None, **options: Any) -> Any:
         return layer(x, mask=mask)
 
 
+def jax(code: str, *operands: Any) -> Any:
+    """An expression of JAX's over p, q and r, as one XlaCallModule. Only the programs that use it need JAX."""
+    from from_jax import expression
+
+    # TensorFlow lets XLA lose a NaN in a minimum or a maximum, and the sign of one decides where it is sorted.
+    return expression(code)(*map(ordered, operands))
+
+
 NAMES: dict[str, Any] = {
     "tf": tf,
     "raw": raw,
@@ -142,7 +150,7 @@ NAMES: dict[str, Any] = {
     "inf": math.inf,
     **{
         function.__name__: function
-        for function in (after, call, cast, castable, distinct, divide, lookup, ordered, pooled)
+        for function in (after, call, cast, castable, distinct, divide, jax, lookup, ordered, pooled)
         + (ragged, recurrent, some, sparse, splits_of, variable, weights)
     },
 }

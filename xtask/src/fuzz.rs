@@ -12,7 +12,7 @@ const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-leve
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares --cfg fuzzing -Cdebug-assertions";
 
-const TARGETS: [&str; 11] = [
+const TARGETS: [&str; 12] = [
     "text",
     "checkpoint",
     "tfrecord",
@@ -24,6 +24,7 @@ const TARGETS: [&str; 11] = [
     "forest",
     "tokenizer",
     "keras",
+    "stablehlo",
 ];
 
 #[derive(clap::Args)]

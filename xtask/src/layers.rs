@@ -15,11 +15,12 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("files", &["tensor", "proto", "ir"]),
     ("feed", &["tensor", "proto", "ir", "files"]),
     ("forest", &["ir", "files"]),
+    ("stablehlo", &["tensor", "ir"]),
     ("text", &["tensor", "ir"]),
     ("keras", &["tensor", "proto", "ir", "files"]),
     // A source knows no other source, no kernel and no target.
     ("source", &["tensor", "ir", "files"]),
-    ("parser", &["tensor", "proto", "ordered-type", "ir", "files", "forest", "text", "keras", "source"]),
+    ("parser", &["tensor", "proto", "ordered-type", "ir", "files", "forest", "stablehlo", "text", "keras", "source"]),
     ("channels", &["tensor", "ir", "files", "source"]),
     // The runtime, the passes and the targets know no source.
     ("compute", &["tensor"]),

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use bytes::Bytes;
 use tfport_ir::{Diagnostic, Result};
 use tfport_proto::tensorflow::attr_value::{ListValue, Value as Attr};
 use tfport_proto::tensorflow::{NameAttrList, NodeDef, TensorProto, TensorShapeProto};
@@ -73,6 +74,7 @@ from_attr! {
     usize: I, i, |value| usize::try_from(*value).map_err(|_| Diagnostic::new(format_args!("{value} is negative")));
     f32: F, f, |value| Ok(*value);
     &'m [u8]: S, s, |value| Ok(&value[..]);
+    &'m Bytes: S, s, |value| Ok(value);
     &'m str: S, s, |value| std::str::from_utf8(value).map_err(Diagnostic::new);
     DType: Type, r#type, |value| tfport_files::dtype(*value);
     RawType: Type, r#type, |value| Ok(RawType(*value));

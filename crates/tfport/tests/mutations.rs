@@ -42,6 +42,12 @@ fn spoil_attribute(value: &mut Value, rng: &mut Rng) {
         Value::F(number) => *number = [0.0, -1.0, f32::NAN, f32::INFINITY][rng.usize(..4)],
         Value::B(flag) => *flag = !*flag,
         Value::Type(dtype) => *dtype = rng.i32(1..11),
+        // A module of StableHLO that is cut short is refused before its ops are read.
+        Value::S(module) if module.starts_with(b"ML\xefR") => {
+            let mut bytes = module.to_vec();
+            bytes[rng.usize(..module.len())] ^= 1 << rng.u8(1..5);
+            *module = bytes.into();
+        }
         Value::S(text) => *text = text.slice(..text.len() / 2),
         Value::Shape(shape) => spoil_shape(shape, rng),
         Value::List(list) if !list.r#type.is_empty() => spoil_list(&mut list.r#type, rng, |rng| rng.i32(1..11)),

@@ -73,7 +73,7 @@ impl TensorFlow {
 }
 
 fn start() -> Result<Child> {
-    let mut python = Command::new(tensorflow_tests::python_with(&[tensorflow_tests::KERAS_2])?);
+    let mut python = Command::new(tensorflow_tests::python_with(&["jax==0.10.2", tensorflow_tests::KERAS_2])?);
     python.args(["-B", "-m", "serve"]).current_dir(shell::root()).env("PYTHONPATH", std::env::join_paths(MODULES)?);
     // testdata/record/record.py says why oneDNN is off.
     Child::start(python.env("TF_ENABLE_ONEDNN_OPTS", "0").env("TF_CPP_MIN_LOG_LEVEL", "3"))

@@ -41,7 +41,13 @@ impl Importer<'_> {
     pub(crate) fn import_observed(&mut self, interface: &mut Interface, observer: &mut Observer<'_>) -> Result<Graph> {
         // Reads before a write must see the last run's value, so a model that writes is lowered twice.
         let (graph, written) = self.lower(interface, &[], observer)?;
-        if written.is_empty() { Ok(graph) } else { Ok(self.lower(interface, &written, observer)?.0) }
+        if written.is_empty() {
+            return Ok(graph);
+        }
+        // Keras on JAX writes back every variable that is not trained. One that only gets its own value is a constant.
+        let (graph, changed) = self.lower(interface, &written, observer)?;
+        let stateful = written.iter().copied().filter(|resource| changed.contains(resource)).collect_vec();
+        if stateful == written { Ok(graph) } else { Ok(self.lower(interface, &stateful, observer)?.0) }
     }
 
     /// Also gives the resources that keep a written value from one run to the next.
@@ -93,8 +99,10 @@ impl Importer<'_> {
         if let Some(problems) = Diagnostic::all(world.poisons.problems(poisons)) {
             return Err(problems);
         }
+        let mut unchanged = Vec::new();
         for (slot, (resource, &state)) in stateful.iter().zip(&states).enumerate() {
             let last = world.written[resource].parts()[0];
+            unchanged.extend((last == state).then_some(*resource));
             // Recommenders Addons passes each batch through such a variable. No run sees what the one before left.
             let is_scratch = builder.ty(last).shape != builder.ty(state).shape
                 && world.read_back.contains(&(*resource, last))
@@ -113,7 +121,8 @@ impl Importer<'_> {
         });
         let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
         builder.keep_failures(&outputs.iter().map(|(_, value)| *value).collect_vec(), &computed)?;
-        let keeps_a_value = |id: &&ResourceId| matches!(world.resources[id.0].initial, Some(Ok(_)));
+        let keeps_a_value =
+            |id: &&ResourceId| matches!(world.resources[id.0].initial, Some(Ok(_))) && !unchanged.contains(id);
         Ok((builder.finish(outputs), world.written.keys().filter(keeps_a_value).copied().collect()))
     }
 }

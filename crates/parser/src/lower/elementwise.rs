@@ -1,7 +1,7 @@
 //! Arithmetic, comparisons, casts and activations.
 
 use tfport_ir::op::{Binary, Compare, Unary};
-use tfport_ir::{Op, Result, Value, bail, ensure};
+use tfport_ir::{Builder, Op, Result, Value, bail, ensure};
 use tfport_tensor::{DType, Tensor};
 
 use super::checks::{require_equal, require_same_length, require_same_shape, require_scalar_or_same_shape};
@@ -293,7 +293,7 @@ fn bitcast(cx: &mut Lowering<'_>) -> Result<Outputs> {
 }
 
 /// A narrower type gains a last axis, and a wider one loses it. The lowest bytes come first.
-pub(super) fn reinterpret(cx: &mut Lowering<'_>, x: Value, to: DType) -> Result<Value> {
+pub(super) fn reinterpret(cx: &mut Builder, x: Value, to: DType) -> Result<Value> {
     let unsigned =
         |dtype: DType| [DType::U8, DType::U16, DType::U32, DType::U64].into_iter().find(|u| u.width() == dtype.width());
     let (Some(from_bits), Some(to_bits)) = (unsigned(cx.dtype(x)), unsigned(to)) else { bail!("strings have no bits") };

@@ -54,6 +54,7 @@ mod variables;
 mod variants;
 mod vocabulary;
 mod windows;
+mod xla;
 
 use std::sync::LazyLock;
 
@@ -117,6 +118,7 @@ const FAMILIES: &[Ops] = &[
     unicode_forms::OPS,
     variables::OPS,
     variants::OPS,
+    xla::OPS,
 ];
 
 /// The ops that change the variable or table in their first operand.
@@ -206,12 +208,6 @@ pub(crate) fn find(op: &str) -> Result<Lower> {
                 phrase!(
                     "it runs Python code; feed its results with {}, or write it with TensorFlow's own ops",
                     Setting::Inputs
-                )
-            }
-            "XlaCallModule" => {
-                phrase!(
-                    "it holds StableHLO, which is all that jax2tf writes today. Export a Keras model again with \
-                     KERAS_BACKEND=tensorflow; other JAX code has to be written in TensorFlow's ops"
                 )
             }
             _ if op.starts_with("TFRA>Redis") => {

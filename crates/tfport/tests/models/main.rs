@@ -4,6 +4,7 @@ mod changing_files;
 mod conversion;
 mod damaged_input;
 mod features;
+mod jax;
 mod kinds;
 mod libraries;
 mod refusals;
