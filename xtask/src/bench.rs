@@ -1,88 +1,65 @@
-//! Times a release build on generated models of one and ten times the size, and prints a Markdown table.
+//! Prints the tables of docs/performance.md, from a release build.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::path::PathBuf;
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
+use clap::ValueEnum;
 
-use crate::{shell, tensorflow_tests};
+use crate::{serving, shell};
 
-const WORKLOADS: [&str; 7] =
-    ["sharded_table", "vocabulary", "ragged_gather", "bag", "perceptron", "convolution", "chain"];
-const SCALES: [&str; 2] = ["1", "10"];
+/// tf2onnx needs this TensorFlow.
+const PEERS: &[&str] = &["tensorflow-cpu==2.21.0", "tf2onnx==1.17.0", "onnxruntime==1.32.0", "openvino", "pyarrow"];
+const LIBRARIES: &[&str] = &["tensorflow-decision-forests==1.12.0", "tensorflow-text==2.19.0", "ydf==0.13.0"];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Table {
+    /// Whole requests, beside TensorFlow, XLA, OpenVINO and onnxruntime
+    Run,
+    /// Each primitive, beside TensorFlow's kernel
+    Primitives,
+    /// A forest beside YDF, and WordPiece beside TensorFlow Text
+    Libraries,
+    /// Parquet to Parquet, beside tf.data
+    Logs,
+    /// The operator library in onnxruntime, and the backend in Triton
+    Serving,
+    /// Converted files in onnxruntime, beside tf2onnx's
+    Engine,
+    /// Converting, beside copying the model
+    Convert,
+    /// Converting with tf2onnx
+    Tf2onnx,
+    /// Models of one and ten times the size
+    Scaling,
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The workloads to time [default: all]
-    #[arg(value_parser = WORKLOADS)]
-    workloads: Vec<String>,
-    /// A Python that has TensorFlow, which writes the models once [default: one that is installed under target/]
+    table: Table,
+    /// The rows to time [default: all]
+    rows: Vec<String>,
+    /// A Python that has the peers [default: one that is installed under target/]
     #[arg(long)]
     python: Option<PathBuf>,
-    /// Time a forest beside YDF and WordPiece beside TensorFlow Text instead. `--python` then needs those
-    #[arg(long, conflicts_with = "workloads")]
-    libraries: bool,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
-    let folder = shell::root().join("target/bench");
-    if arguments.libraries {
-        return beside_libraries(arguments, &folder.join("libraries"));
+pub fn run(Arguments { table, rows, python }: &Arguments) -> Result<()> {
+    let python = match (python, table) {
+        (Some(python), _) => python.clone(),
+        (None, Table::Libraries) => shell::python("libraries", LIBRARIES)?,
+        (None, _) => shell::python("peers", PEERS)?,
+    };
+    shell::run(shell::cargo().args(["build", "--release"]))?;
+
+    let name = table.to_possible_value().expect("no table is hidden").get_name().to_owned();
+    let mut command = Command::new(python);
+    match table {
+        Table::Primitives | Table::Libraries | Table::Logs => command.arg(format!("xtask/benchmarks/{name}.py")),
+        _ => command.arg("xtask/benchmarks/tables.py").arg(name),
+    };
+    if *table == Table::Serving {
+        command.env("TRITON_SERVER", serving::triton_server()?);
     }
-    let chosen = WORKLOADS
-        .into_iter()
-        .filter(|name| arguments.workloads.is_empty() || arguments.workloads.iter().any(|w| w == name));
-    let cases: Vec<_> =
-        chosen.flat_map(|name| SCALES.map(|scale| (name, scale, folder.join(format!("{name}-{scale}"))))).collect();
-    let missing: Vec<_> = cases.iter().map(|(.., case)| case).filter(|case| !case.join("feed.npz").exists()).collect();
-    if !missing.is_empty() {
-        shell::run(
-            Command::new(arguments.python.clone().map_or_else(tensorflow_tests::python, Ok)?)
-                .arg("xtask/workloads.py")
-                .args(missing),
-        )?;
-    }
-    shell::run(shell::cargo().args(["build", "--release", "--package=tfport-cli"]))?;
-    let tfport = shell::root().join("target/release/tfport");
-    println!(
-        "| Workload | Scale | Load, ms | First run, ms | Run, ms | Convert, ms |\n| --- | --: | --: | --: | --: | --: |"
-    );
-    for (name, scale, case) in &cases {
-        let ([load, first, median], convert) = (latency(&tfport, case)?, conversion(&tfport, case)?);
-        println!("| {name} | {scale} | {load:.1} | {first:.1} | {median:.3} | {convert:.0} |");
-    }
-    Ok(())
-}
-
-fn beside_libraries(arguments: &Arguments, folder: &Path) -> Result<()> {
-    let packages = ["tensorflow-decision-forests==1.12.0", "tensorflow-text==2.19.0", "ydf==0.13.0"];
-    let python = arguments.python.clone().map_or_else(|| shell::python("libraries", &packages), Ok)?;
-    shell::run(shell::cargo().args(["build", "--release", "--package=tfport-cli"]))?;
-    let tfport = shell::root().join("target/release/tfport");
-    shell::run(Command::new(python).arg("xtask/library_benchmarks.py").arg(tfport).arg(folder))
-}
-
-fn latency(tfport: &Path, case: &Path) -> Result<[f64; 3]> {
-    let output =
-        Command::new(tfport).args(["bench", "model", "--feed=feed.npz", "--json"]).current_dir(case).output()?;
-    ensure!(output.status.success(), "{}: {}", case.display(), String::from_utf8_lossy(&output.stderr));
-    let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;
-    let figure = |key: &str| report[key].as_f64().with_context(|| format!("the report has no {key}"));
-    Ok([figure("load_ms")?, figure("first_run_ms")?, figure("median_ms")?])
-}
-
-/// The best of three, since writing files is noisy.
-fn conversion(tfport: &Path, case: &Path) -> Result<f64> {
-    (0..3).try_fold(f64::INFINITY, |best, _| {
-        let (out, start) = (case.join("converted"), Instant::now());
-        fs::create_dir_all(&out)?;
-        shell::run(
-            Command::new(tfport).args(["convert", "../model", "-o", "m.onnx"]).current_dir(&out).stdout(Stdio::null()),
-        )?;
-        let elapsed = start.elapsed().as_secs_f64() * 1e3;
-        fs::remove_dir_all(out)?;
-        Ok(best.min(elapsed))
-    })
+    shell::run(command.args(rows).env("PYTHONPATH", "xtask/serving").env("TF_CPP_MIN_LOG_LEVEL", "3"))
 }

@@ -27,7 +27,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let descriptors = tensorflow_descriptors(&protos)?;
     fs::write(scratch.path().join("schema.rs"), schema(&descriptors)?)?;
-    prost_build::Config::new().bytes(["."]).btree_map(["."]).out_dir(scratch.path()).compile_fds(descriptors)?;
+    prost_build::Config::new()
+        .bytes(["."])
+        .btree_map(["."])
+        // Each node's map has room for eleven attributes, which would otherwise be most of a graph's memory.
+        .boxed(".tensorflow.AttrValue.value.list")
+        .boxed(".tensorflow.AttrValue.value.tensor")
+        .out_dir(scratch.path())
+        .compile_fds(descriptors)?;
     protobuf_codegen::Codegen::new()
         .pure()
         .include(&protos)

@@ -31,7 +31,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("staging", &["ir"]),
     // `model` is the only one that knows the sources, and `convert` the only one that knows the targets.
     ("model", &["tensor", "ir", "files", "feed", "source", "parser", "channels", "runtime", "passes", "staging"]),
-    ("serving", &["tensor", "ir", "files", "runtime", "passes", "model"]),
+    ("serving", &["tensor", "ir", "files", "runtime", "model"]),
     (
         "convert",
         &[

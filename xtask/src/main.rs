@@ -9,6 +9,7 @@ mod installs;
 mod keras_sweep;
 mod layers;
 mod log_tests;
+mod neon_tests;
 mod onnx_tests;
 mod op_table;
 mod python_tests;
@@ -22,7 +23,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Times loading, running and converting generated models, at one and ten times their size
+    /// Times a release build beside its peers, and prints a table of docs/performance.md
     Bench(bench::Arguments),
     /// Tries each way of installing tfport, outside the checkout
     Installs,
@@ -36,6 +37,8 @@ enum Task {
     SparkTests,
     /// Opens the page of `diff --report` in Chromium
     ReportTests,
+    /// Runs the SIMD kernels' tests for 64-bit Arm, under qemu
+    NeonTests,
     /// Generates crates/proto/src/generated from proto/, and the C header
     Codegen(codegen::Arguments),
     /// Installs onnxruntime under target/, and runs converted models in it
@@ -79,6 +82,7 @@ fn main() -> anyhow::Result<()> {
         Task::DifferentialEngines => differential::serve(),
         Task::Fuzz(arguments) => fuzz::run(&arguments),
         Task::OpTable(arguments) => op_table::run(&arguments),
+        Task::NeonTests => neon_tests::run(),
         Task::OnnxTests(arguments) => onnx_tests::run(&arguments),
         Task::ServingTests(arguments) => serving::test(&arguments),
         Task::TritonServer => serving::triton_server().map(|path| println!("{}", path.display())),

@@ -214,7 +214,7 @@ fn guards_against_large(graph: &Graph, mask: Value) -> bool {
 }
 
 fn largest_value(table: &Table) -> Option<i64> {
-    table.spec.value.is_integer().then(|| table.values().ok()?.to_i64s().ok()?.into_iter().max())?
+    table.spec.value.is_integer().then(|| table.values().ok()?.load().ok()?.to_i64s().ok()?.into_iter().max())?
 }
 
 fn damaged_weights(model: &Model, graph: &Graph) -> Vec<Error> {
@@ -224,7 +224,7 @@ fn damaged_weights(model: &Model, graph: &Graph) -> Vec<Error> {
         all.into_iter().chain(in_tables).filter_map(|(origin, c)| Some(Error::from(c.verify().err()?).at(origin)));
     // Unused buckets may hold anything, so a table's live values are read.
     let float_tables = tables.iter().filter(|table| table.spec.value.is_float());
-    let table_values = float_tables.filter_map(|table| Some((&table.origin, Constant::from(table.values().ok()?))));
+    let table_values = float_tables.filter_map(|table| Some((&table.origin, table.values().ok()?)));
     let values =
         crate::inspect::weights(model, graph).map(|(origin, constant)| (origin, constant.clone())).chain(table_values);
     let non_finite = values.filter(|(_, constant)| constant.dtype().is_float()).filter_map(|(origin, constant)| {

@@ -106,27 +106,27 @@ impl Line<'_> {
         mut channel: usize,
         out: &mut [f32],
     ) -> usize {
-        while channel + N * S::LANES <= out.len() {
+        while channel + N * S::SHAPE.lanes <= out.len() {
             // SAFETY: the terms, the bias and `out` all hold `channels` floats.
             unsafe {
                 let mut sums = [S::splat(0.0); N];
                 if let Some(bias) = self.bias {
                     for (index, sum) in sums.iter_mut().enumerate() {
-                        *sum = S::load(bias.as_ptr().add(channel + index * S::LANES));
+                        *sum = S::load(bias.as_ptr().add(channel + index * S::SHAPE.lanes));
                     }
                 }
                 for (pixel, weights) in terms {
                     for (index, sum) in sums.iter_mut().enumerate() {
-                        let at = channel + index * S::LANES;
+                        let at = channel + index * S::SHAPE.lanes;
                         *sum = sum.add_product(S::load(pixel.add(shift + at)), S::load(weights.add(at)));
                     }
                 }
                 for (index, sum) in sums.into_iter().enumerate() {
                     let clamped = sum.clamp(S::splat(self.bounds[0]), S::splat(self.bounds[1]));
-                    clamped.store(out.as_mut_ptr().add(channel + index * S::LANES));
+                    clamped.store(out.as_mut_ptr().add(channel + index * S::SHAPE.lanes));
                 }
             }
-            channel += N * S::LANES;
+            channel += N * S::SHAPE.lanes;
         }
         channel
     }
@@ -150,6 +150,35 @@ pub fn max_pool(window: &Window, input: &[f32], channels: usize, out: &mut [f32]
                             }
                         },
                     );
+                }
+            },
+        );
+    });
+}
+
+/// The mean of each channel under each window. Padding does not count.
+pub fn average_pool(window: &Window, input: &[f32], channels: usize, out: &mut [f32]) {
+    for_lines(window, channels, out, &|_, lines, out| {
+        vectorized(
+            #[inline(always)]
+            || {
+                out.fill(0.0);
+                for (x, out) in out.chunks_exact_mut(channels).enumerate() {
+                    let mut count = 0.0;
+                    window.for_each_inside(
+                        lines,
+                        x,
+                        #[inline(always)]
+                        |_, pixel| {
+                            count += 1.0;
+                            for (sum, &value) in out.iter_mut().zip(&input[pixel * channels..]) {
+                                *sum += value;
+                            }
+                        },
+                    );
+                    for sum in out {
+                        *sum /= count;
+                    }
                 }
             },
         );

@@ -3,14 +3,18 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use crate::simd::Shape;
 use crate::threads::{self, SharedOutput};
-use crate::tile::{MOST_ROWS, Tap, Tiles};
+use crate::tile::{MOST_ROWS, Tap, Terms, Tiles};
 use crate::{Activation, PackedMatrix};
 
 /// How much of the left-hand side should stay in the second-level cache while the weights stream past.
 const BLOCK_FLOATS: usize = 48 << 10;
 /// Multiplications per nanosecond on one core, roughly.
 const RATE: usize = 32;
+
+/// A multiple of every tile's width.
+pub const COLUMN_STEP: usize = 384;
 
 thread_local!(static SOURCES: Cell<Vec<Tap>> = const { Cell::new(Vec::new()) });
 
@@ -19,7 +23,7 @@ thread_local!(static SOURCES: Cell<Vec<Tap>> = const { Cell::new(Vec::new()) });
 pub struct Epilogue<'a> {
     /// One term per column.
     pub bias: Option<&'a [f32]>,
-    /// One term per element of the result.
+    /// One term per element of the result. With fewer rows, each serves as many of the result's in turn.
     pub residual: Option<&'a [f32]>,
     /// The last step.
     pub activation: Activation,
@@ -47,7 +51,41 @@ impl Rows for DenseRows<'_> {
 
 /// `out = epilogue(left × right)`, all stored by rows. `out` says how many rows there are.
 pub fn matmul(left: &[f32], right: &PackedMatrix, epilogue: Epilogue<'_>, out: &mut [f32]) {
-    multiply(&DenseRows(left, right.depth), right, epilogue, out, right.columns, 0);
+    if right.column.is_empty() || epilogue.residual.is_some() {
+        return multiply(&DenseRows(left, right.depth), right, epilogue, out, right.columns, 0);
+    }
+    threads::for_rows(out, 1, out.len() * (2 + right.depth / 16), &|first, out| {
+        crate::rows::dots(&left[first * right.depth..], &right.column, out);
+        if let Some(&[bias]) = epilogue.bias {
+            out.iter_mut().for_each(|sum| *sum += bias);
+        }
+        epilogue.activation.apply(out);
+    });
+}
+
+/// Some `columns` of `left × right`, on the caller's thread. `out` has just those, and says how many rows there are.
+/// They start at a multiple of [`COLUMN_STEP`].
+pub fn matmul_columns(left: &[f32], right: &PackedMatrix, columns: Range<usize>, out: &mut [f32]) {
+    assert!(columns.start.is_multiple_of(COLUMN_STEP) && columns.start < columns.end && columns.end <= right.columns);
+    let rows = out.len() / columns.len();
+    let mut sources = SOURCES.take();
+    locate_block(&DenseRows(left, right.depth), 0..rows, right.level.shape().rows, &mut sources);
+    let tiles = Tiles {
+        sources: &sources,
+        taps: 1,
+        depth: right.depth,
+        rows,
+        columns: 0..columns.len(),
+        panels: right.panels().wrapping_add(columns.start * right.depth),
+        bias: None,
+        residual: None,
+        bounds: [f32::NEG_INFINITY, f32::INFINITY],
+        out: out.as_mut_ptr(),
+        stride: columns.len(),
+    };
+    // SAFETY: the columns exist and start a panel, every source has `depth` floats, and `out` has those rows.
+    unsafe { tiles.run(right.level) };
+    SOURCES.set(sources);
 }
 
 /// Writes the columns from `first_column` on of a result whose rows hold `stride` elements.
@@ -65,8 +103,9 @@ pub(crate) fn multiply(
     let (rows, (taps, depth)) = (out.len() / stride, left.taps_and_depth());
     assert!(taps * depth == right.depth && first_column + right.columns <= stride);
     assert!(epilogue.bias.is_none_or(|bias| bias.len() == stride));
-    assert!(epilogue.residual.is_none_or(|residual| residual.len() == out.len()));
-    let tile_rows = right.level.lanes_and_rows().1;
+    let group = epilogue.residual.map_or(1, |residual| out.len() / residual.len());
+    assert!(epilogue.residual.is_none_or(|residual| residual.len() * group == out.len() && rows.is_multiple_of(group)));
+    let tile_rows = right.level.shape().rows;
     let blocks = Blocks::new(rows, depth * taps.min(2), right);
     let shared = SharedOutput::new(out);
     let run_block = |block: usize| {
@@ -82,7 +121,11 @@ pub(crate) fn multiply(
             columns: columns.clone(),
             panels: right.panels(),
             bias: epilogue.bias.map(|bias| bias[first_column..].as_ptr()),
-            residual: epilogue.residual.map(|residual| residual[offset..].as_ptr()),
+            residual: epilogue.residual.map(|all| Terms {
+                start: all[first_column..].as_ptr(),
+                group,
+                first_row: rows.start,
+            }),
             bounds: epilogue.activation.bounds().unwrap_or([f32::NEG_INFINITY, f32::INFINITY]),
             out: shared.at(offset),
             stride,
@@ -123,9 +166,10 @@ struct Blocks {
 
 impl Blocks {
     fn new(rows: usize, floats_per_row: usize, right: &PackedMatrix) -> Self {
-        let (tile_rows, width) = (right.level.lanes_and_rows().1, right.panel_width());
+        let Shape { lanes, rows: tile_rows, registers } = right.level.shape();
+        let width = lanes * if rows <= 2 { 8 } else { registers };
         // With few rows the time goes into reading the weights.
-        let tasks = threads::tasks_for(rows.max(4).saturating_mul(right.depth * right.columns.max(width)) / RATE);
+        let tasks = threads::tasks_for(rows.max(4).saturating_mul(right.depth * right.columns.max(lanes)) / RATE);
         let fitting = (BLOCK_FLOATS / floats_per_row.max(1)).clamp(8 * tile_rows, 32 * tile_rows);
         let panels = right.columns.div_ceil(width);
         let mut down = rows.div_ceil(fitting).max(tasks.div_ceil(panels));
@@ -133,11 +177,7 @@ impl Blocks {
             down = down.next_multiple_of(2);
         }
         let across = if tasks > 1 { (2 * tasks).div_ceil(down).min(panels) } else { 1 };
-        let panels_at_once = if rows <= 2 { 4 } else { 1 };
-        let size = [
-            rows.div_ceil(down).next_multiple_of(tile_rows),
-            panels.div_ceil(across).next_multiple_of(panels_at_once) * width,
-        ];
+        let size = [rows.div_ceil(down).next_multiple_of(tile_rows), panels.div_ceil(across) * width];
         Self { size, whole: [rows, right.columns], shared: tasks > 1 }
     }
 
@@ -172,8 +212,9 @@ pub(crate) mod tests {
         for (level, round) in Level::available().into_iter().flat_map(|level| (0..80).map(move |r| (level, r))) {
             let rows = if round % 4 == 0 { random.usize(1..3) } else { random.usize(0..120) };
             let (depth, columns, transposed) = (random.usize(0..70), random.usize(0..170), random.bool());
-            let [left, right, bias, residual] =
-                [rows * depth, depth * columns, columns, rows * columns].map(|count| integers(&mut random, count));
+            let group = if rows.is_multiple_of(3) { 3 } else { 1 };
+            let [left, right, bias, residual] = [rows * depth, depth * columns, columns, rows / group * columns]
+                .map(|count| integers(&mut random, count));
             let matrix = Matrix::dense(&right, [depth, columns], transposed);
             let mut packed = PackedMatrix::empty(level);
             packed.repack(matrix).unwrap();
@@ -183,11 +224,25 @@ pub(crate) mod tests {
             let cell = |at: usize| {
                 let (row, column) = (at / columns, at % columns);
                 let term = |k| left[row * depth + k] * right[k * matrix.strides[0] + column * matrix.strides[1]];
-                (0..depth).map(term).sum::<f32>() + bias[column] + residual[at]
+                (0..depth).map(term).sum::<f32>() + bias[column] + residual[row / group * columns + column]
             };
             let mut expected: Vec<f32> = (0..out.len()).map(cell).collect();
             activation.apply(&mut expected);
             assert_eq!(out, expected, "{level:?} {rows}x{depth}x{columns}");
+        }
+    }
+
+    #[test]
+    fn so_do_those_with_a_single_column() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for depth in 0..40 {
+            let [left, column] = [7 * depth, depth].map(|count| integers(&mut random, count));
+            let packed = PackedMatrix::new(Matrix::dense(&column, [depth, 1], depth % 2 == 0)).unwrap();
+            let mut out = [f32::NAN; 7];
+            let epilogue = Epilogue { bias: Some(&[3.0]), residual: None, activation: Activation::Relu };
+            matmul(&left, &packed, epilogue, &mut out);
+            let sum = |row: usize| (0..depth).map(|k| left[row * depth + k] * column[k]).sum::<f32>();
+            assert_eq!(out, std::array::from_fn(|row| (sum(row) + 3.0).max(0.0)), "depth {depth}");
         }
     }
 

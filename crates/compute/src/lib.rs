@@ -6,9 +6,11 @@
 
 mod convolution;
 mod depthwise;
+pub mod doubles;
 mod gemm;
 pub mod math;
 mod packed;
+pub mod pairs;
 mod pool;
 pub mod rows;
 mod simd;
@@ -16,9 +18,9 @@ pub mod threads;
 mod tile;
 
 pub use convolution::{Window, WindowAxis, convolve};
-pub use depthwise::{convolve_depthwise, max_pool};
-pub use gemm::{Epilogue, matmul};
+pub use depthwise::{average_pool, convolve_depthwise, max_pool};
+pub use gemm::{COLUMN_STEP, Epilogue, matmul, matmul_columns};
 pub use math::Activation;
 pub use packed::{Matrix, PackedMatrix};
 pub use pool::Pool;
-pub use simd::{prefetch, vectorized};
+pub use simd::{prefetch, vectorized, with_math};

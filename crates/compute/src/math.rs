@@ -1,9 +1,9 @@
 //! Elementary functions without branches, so that loops over them vectorise. Each is within a few units in the last
 //! place, keeps NaN, and has the right limits at the infinities.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LOG2_E, PI};
 
-use crate::vectorized;
+use crate::with_math;
 
 /// A function that a product can apply to its results while they are in the cache.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -37,13 +37,12 @@ impl Activation {
     /// Applies the function in place.
     pub fn apply(self, values: &mut [f32]) {
         macro_rules! map {
-            (|$x:ident| $result:expr) => {
-                vectorized(
+            ($function:ident) => {
+                with_math(
                     #[inline(always)]
-                    || {
+                    |math| {
                         for value in values {
-                            let $x = *value;
-                            *value = $result;
+                            *value = math.$function(*value);
                         }
                     },
                 )
@@ -51,15 +50,15 @@ impl Activation {
         }
         match self {
             Self::None => {}
-            Self::Relu => map!(|x| clamp(x, 0.0, f32::INFINITY)),
-            Self::Relu6 => map!(|x| clamp(x, 0.0, 6.0)),
-            Self::Exp => map!(|x| exp(x)),
-            Self::Erf => map!(|x| erf(x)),
-            Self::Sigmoid => map!(|x| sigmoid(x)),
-            Self::Tanh => map!(|x| tanh(x)),
-            Self::Swish => map!(|x| x * sigmoid(x)),
-            Self::Gelu => map!(|x| 0.5 * x * erfc(-x * FRAC_1_SQRT_2)),
-            Self::GeluTanh => map!(|x| x * sigmoid(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x))),
+            Self::Relu => map!(relu),
+            Self::Relu6 => map!(relu6),
+            Self::Exp => map!(exp),
+            Self::Erf => map!(erf),
+            Self::Sigmoid => map!(sigmoid),
+            Self::Tanh => map!(tanh),
+            Self::Swish => map!(swish),
+            Self::Gelu => map!(gelu),
+            Self::GeluTanh => map!(gelu_tanh),
         }
     }
 }
@@ -70,121 +69,216 @@ pub(crate) fn clamp(x: f32, low: f32, high: f32) -> f32 {
     if x > high { high } else { x }
 }
 
-/// Coefficients run from the highest power down.
-#[inline(always)]
-fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
-    let mut sum = coefficients[0];
-    for coefficient in &coefficients[1..] {
-        sum = sum * x + coefficient;
+/// The functions, for the instruction set that [`with_math`] compiles a loop for.
+///
+/// The coefficients that are not plain fractions were fitted for the least relative error.
+#[derive(Clone, Copy)]
+pub struct Math {
+    /// Without an instruction for it, a fused multiply-add would be a slow call.
+    pub(crate) fuses: bool,
+}
+
+#[allow(missing_docs)]
+impl Math {
+    #[inline(always)]
+    pub(crate) fn mul_add(self, a: f32, b: f32, term: f32) -> f32 {
+        if self.fuses { a.mul_add(b, term) } else { a * b + term }
     }
-    sum
-}
 
-/// Results too small to be normal are 0, as in TensorFlow, whose threads flush them. They would be very slow too.
-#[inline(always)]
-pub(crate) fn exp(x: f32) -> f32 {
-    /// Adding this rounds to an integer, which is left in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    const SMALLEST: f32 = -87.336_54;
-    let bounded = clamp(x, SMALLEST, 89.0);
-    let shifted = bounded * LOG2_E + ROUNDER;
-    let power = shifted - ROUNDER;
-    // ln 2 in two parts, of which the first multiplies exactly.
-    let rest = bounded - power * (355.0 / 512.0) + power * 2.121_944_4e-4;
-    let series = polynomial(rest, [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]);
-    // Adding to the exponent's bits cannot make a subnormal on the way; the last doubling overflows where it should.
-    let power = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()).wrapping_sub(u32::from(x > 1.0));
-    let result = f32::from_bits(series.to_bits().wrapping_add(power << 23));
-    if x < SMALLEST {
-        0.0
-    } else if x <= 1.0 {
-        result
-    } else if x > 1.0 {
-        result * 2.0
-    } else {
-        x
+    /// Coefficients run from the highest power down.
+    #[inline(always)]
+    fn polynomial<const N: usize>(self, x: f32, coefficients: [f32; N]) -> f32 {
+        let mut sum = coefficients[0];
+        for &coefficient in &coefficients[1..] {
+            sum = self.mul_add(sum, x, coefficient);
+        }
+        sum
     }
-}
 
-#[inline(always)]
-fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + exp(-x))
-}
+    #[inline(always)]
+    pub fn relu(self, x: f32) -> f32 {
+        clamp(x, 0.0, f32::INFINITY)
+    }
 
-#[inline(always)]
-fn tanh(x: f32) -> f32 {
-    let near_zero =
-        x * polynomial(x * x, [-1382.0 / 155_925.0, 62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0]);
-    let elsewhere = (1.0 - 2.0 / (exp(2.0 * x.abs()) + 1.0)).copysign(x);
-    if x.abs() < 0.35 { near_zero } else { elsewhere }
-}
+    #[inline(always)]
+    pub fn relu6(self, x: f32) -> f32 {
+        clamp(x, 0.0, 6.0)
+    }
 
-/// `exp(-x²) · t · P(t)` with `t = 1 / (1 + |x| / 2)`, where `P` is a least-squares fit on `|x|` up to 10.
-#[inline(always)]
-fn erfc(x: f32) -> f32 {
-    let t = 1.0 / (1.0 + 0.5 * x.abs());
-    let tail = exp(-x * x)
-        * t
-        * polynomial(
-            t,
-            [
-                0.013534022,
-                -0.12961006,
-                0.44280052,
-                -0.6870302,
-                0.43413785,
-                -0.104520515,
-                0.22744267,
-                0.23828885,
-                0.28289393,
-                0.2820629,
-            ],
-        );
-    if x < 0.0 { 2.0 - tail } else { tail }
-}
+    /// Results too small to be normal are 0, as in TensorFlow, whose threads flush them. They would be very slow too.
+    #[inline(always)]
+    pub fn exp(self, x: f32) -> f32 {
+        /// Adding this rounds to an integer, which is left in the low bits.
+        const ROUNDER: f32 = 12_582_912.0;
+        const SMALLEST: f32 = -87.336_54;
+        let bounded = clamp(x, SMALLEST, 89.0);
+        let shifted = self.mul_add(bounded, LOG2_E, ROUNDER);
+        let power = shifted - ROUNDER;
+        // ln 2 in two parts, of which the first multiplies exactly.
+        let rest = self.mul_add(power, 2.121_944_4e-4, self.mul_add(power, -355.0 / 512.0, bounded));
+        let series =
+            self.polynomial(rest, [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]);
+        // Adding to the exponent's bits cannot make a subnormal on the way; the last doubling overflows where it should.
+        let power = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()).wrapping_sub(u32::from(x > 1.0));
+        let result = f32::from_bits(series.to_bits().wrapping_add(power << 23));
+        if x < SMALLEST {
+            0.0
+        } else if x <= 1.0 {
+            result
+        } else if x > 1.0 {
+            result * 2.0
+        } else {
+            x
+        }
+    }
 
-#[inline(always)]
-fn erf(x: f32) -> f32 {
-    let series = polynomial(x * x, [-1.0 / 1320.0, 1.0 / 216.0, -1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0]);
-    if x.abs() < 0.5 { FRAC_2_SQRT_PI * x * series } else { (1.0 - erfc(x.abs())).copysign(x) }
+    #[inline(always)]
+    pub fn sigmoid(self, x: f32) -> f32 {
+        1.0 / (1.0 + self.exp(-x))
+    }
+
+    #[inline(always)]
+    fn swish(self, x: f32) -> f32 {
+        x * self.sigmoid(x)
+    }
+
+    /// An odd function that rises to 1 at `end`, as `x · P(x²) / Q(x²)`.
+    #[inline(always)]
+    fn saturating<const N: usize>(self, x: f32, end: f32, above: [f32; N], below: [f32; N]) -> f32 {
+        let square = x * x;
+        let ratio = clamp(x * self.polynomial(square, above) / self.polynomial(square, below), -1.0, 1.0);
+        if x.abs() >= end { 1f32.copysign(x) } else { ratio }
+    }
+
+    #[inline(always)]
+    pub fn tanh(self, x: f32) -> f32 {
+        let above = [1.335_469_25e-8, 2.060_910_6e-5, 0.003_495_589_8, 0.133_810_27, 1.0];
+        let below = [7.776_571_4e-7, 0.000_328_563_74, 0.025_876_988, 0.467_143_42, 1.0];
+        self.saturating(x, 9.0, above, below)
+    }
+
+    #[inline(always)]
+    pub fn erf(self, x: f32) -> f32 {
+        let above = [1.986_782_8e-6, 0.000_284_566_7, 0.003_883_364_4, 0.053_101_808, 0.193_545_49, FRAC_2_SQRT_PI];
+        let below = [3.742_022e-5, 0.001_185_576_8, 0.015_207_292, 0.115_350_19, 0.504_857_8, 1.0];
+        self.saturating(x, 3.9, above, below)
+    }
+
+    /// `exp(-x²) · t · P(t)` with `t = 1 / (1 + |x| / 2)`, where `P` holds for `|x|` up to 10.
+    #[inline(always)]
+    pub fn erfc(self, x: f32) -> f32 {
+        const FIT: [f32; 10] = [
+            0.013534022,
+            -0.12961006,
+            0.44280052,
+            -0.6870302,
+            0.43413785,
+            -0.104520515,
+            0.22744267,
+            0.23828885,
+            0.28289393,
+            0.2820629,
+        ];
+        let t = 1.0 / self.mul_add(0.5, x.abs(), 1.0);
+        let tail = self.exp(-x * x) * t * self.polynomial(t, FIT);
+        if x < 0.0 { 2.0 - tail } else { tail }
+    }
+
+    #[inline(always)]
+    pub fn gelu(self, x: f32) -> f32 {
+        0.5 * x * self.erfc(-x * FRAC_1_SQRT_2)
+    }
+
+    #[inline(always)]
+    pub fn gelu_tanh(self, x: f32) -> f32 {
+        x * self.sigmoid(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x))
+    }
+
+    /// NaN also if both are zero, or both infinite.
+    #[inline(always)]
+    pub fn atan2(self, y: f32, x: f32) -> f32 {
+        const FIT: [f32; 9] =
+            [0.0028499332, -0.016068816, 0.04269185, -0.07504325, 0.106409505, -0.1420365, 0.1999262, -0.33333072, 1.0];
+        let is_steep = y.abs() > x.abs();
+        let [rise, run] = if is_steep { [x, y] } else { [y, x] };
+        let slope = (rise / run).abs();
+        let from_axis = slope * self.polynomial(slope * slope, FIT);
+        let angle = if is_steep { FRAC_PI_2 - from_axis } else { from_axis };
+        (if x < 0.0 { PI - angle } else { angle }).copysign(y)
+    }
+
+    #[inline(always)]
+    pub fn atan(self, x: f32) -> f32 {
+        self.atan2(x, 1.0)
+    }
+
+    /// The arc sine of `|x|` up to a half, and from there on half its arc cosine.
+    #[inline(always)]
+    fn short_arc(self, x: f32) -> f32 {
+        const FIT: [f32; 6] = [0.04263534, 0.02385838, 0.04555013, 0.074944355, 0.1666679, 1.0];
+        let sine = if x.abs() <= 0.5 { x.abs() } else { (0.5 - 0.5 * x.abs()).sqrt() };
+        sine * self.polynomial(sine * sine, FIT)
+    }
+
+    #[inline(always)]
+    pub fn asin(self, x: f32) -> f32 {
+        let arc = self.short_arc(x);
+        (if x.abs() <= 0.5 { arc } else { FRAC_PI_2 - 2.0 * arc }).copysign(x)
+    }
+
+    #[inline(always)]
+    pub fn acos(self, x: f32) -> f32 {
+        let arc = self.short_arc(x);
+        let of_size = if x.abs() <= 0.5 { FRAC_PI_2 - arc } else { 2.0 * arc };
+        if x < 0.0 { PI - of_size } else { of_size }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const BOTH: [Math; 2] = [Math { fuses: false }, Math { fuses: true }];
+
     #[test]
     fn functions_are_close_to_their_double_precision_values() {
-        type Exact = fn(f64) -> f64;
-        let cases: [(Activation, Exact); 3] = [
-            (Activation::Exp, f64::exp),
-            (Activation::Tanh, f64::tanh),
-            (Activation::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+        type Pair = (fn(Math, f32) -> f32, fn(f64) -> f64);
+        let pairs: [Pair; 7] = [
+            (Math::exp, f64::exp),
+            (Math::tanh, f64::tanh),
+            (Math::sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+            (Math::atan, f64::atan),
+            (Math::asin, f64::asin),
+            (Math::acos, f64::acos),
+            (|math, x| math.atan2(0.3 * x.signum(), x), |x| f64::from(0.3 * x.signum() as f32).atan2(x)),
         ];
         let inputs: Vec<f32> = (-8700..8870).map(|i| i as f32 / 100.0).chain([1e-20, -1e-6]).collect();
-        for (function, exact) in cases {
-            let mut got = inputs.clone();
-            function.apply(&mut got);
-            for (&x, got) in inputs.iter().zip(got) {
-                let want = exact(x.into());
-                assert!((f64::from(got) - want).abs() <= 6e-7 * want.abs(), "{function:?}({x}) = {got}, not {want}");
+        for (index, (own, exact)) in pairs.into_iter().enumerate() {
+            for (&x, math) in inputs.iter().flat_map(|x| BOTH.map(|math| (x, math))) {
+                let (got, want) = (f64::from(own(math, x)), exact(x.into()));
+                let is_close = (got - want).abs() <= 6e-7 * want.abs() || got.is_nan() && want.is_nan();
+                assert!(is_close, "function {index} of {x} is {got}, not {want}");
             }
         }
     }
 
     #[test]
     fn erf_has_its_tabulated_values() {
-        for (x, want) in [(0.1, 0.112_462_92), (0.5, 0.520_499_9), (-1.0, -0.842_700_8), (2.0, 0.995_322_3), (9.0, 1.0)]
-        {
-            assert!((erf(x) - want).abs() < 3e-7, "erf({x}) = {}", erf(x));
+        let table = [(0.1, 0.112_462_92), (0.5, 0.520_499_9), (-1.0, -0.842_700_8), (2.0, 0.995_322_3), (9.0, 1.0)];
+        for (x, want) in table {
+            assert!(BOTH.iter().all(|math| (math.erf(x) - want).abs() < 3e-7), "erf({x})");
         }
     }
 
     #[test]
     fn limits_and_nan_are_kept() {
         let infinity = f32::INFINITY;
-        assert_eq!([exp(-infinity), exp(88.73), exp(infinity), exp(0.0)], [0.0, infinity, infinity, 1.0]);
-        assert_eq!([sigmoid(-infinity), sigmoid(infinity), tanh(-infinity), erf(infinity)], [0.0, 1.0, -1.0, 1.0]);
-        assert!([exp, sigmoid, tanh, erf].iter().all(|function| function(f32::NAN).is_nan()));
+        for math in BOTH {
+            assert_eq!([-infinity, 88.73, infinity, 0.0].map(|x| math.exp(x)), [0.0, infinity, infinity, 1.0]);
+            assert_eq!([-infinity, infinity].map(|x| math.sigmoid(x)), [0.0, 1.0]);
+            assert_eq!([math.tanh(-infinity), math.erf(infinity), math.atan(infinity)], [-1.0, 1.0, FRAC_PI_2]);
+            let functions = [Math::exp, Math::sigmoid, Math::tanh, Math::erf, Math::atan, Math::asin, Math::acos];
+            assert!(functions.iter().all(|function| function(math, f32::NAN).is_nan()));
+        }
     }
 }

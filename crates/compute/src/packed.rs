@@ -22,12 +22,14 @@ impl<'a> Matrix<'a> {
     }
 }
 
-/// Panels of two registers' worth of columns, each stored row after row and padded with zeros.
+/// Panels of one register's worth of columns, each stored row after row and padded with zeros.
 pub struct PackedMatrix {
     pub(crate) level: Level,
     pub(crate) depth: usize,
     pub(crate) columns: usize,
     panels: Option<Block>,
+    /// The matrix again, if it is a single column, which would leave most of a panel empty.
+    pub(crate) column: Vec<f32>,
 }
 
 impl Default for PackedMatrix {
@@ -38,7 +40,7 @@ impl Default for PackedMatrix {
 
 impl PackedMatrix {
     pub(crate) fn empty(level: Level) -> Self {
-        Self { level, depth: 0, columns: 0, panels: None }
+        Self { level, depth: 0, columns: 0, panels: None, column: Vec::new() }
     }
 
     /// Packs `matrix`, or gives `None` if there is no memory for it.
@@ -56,6 +58,8 @@ impl PackedMatrix {
             self.panels = Some(Block::zeroed(bytes)?);
         }
         (self.depth, self.columns) = (depth, columns);
+        self.column.clear();
+        self.column.extend((0..if columns == 1 { depth } else { 0 }).map(|k| matrix.data[k * matrix.strides[0]]));
         let panels = self.panels.as_mut()?.slice_mut::<f32>(count);
         for (panel, first) in panels.chunks_exact_mut((depth * width).max(1)).zip((0..).step_by(width)) {
             let used = width.min(columns - first);
@@ -65,8 +69,12 @@ impl PackedMatrix {
             }
             match matrix.strides {
                 [stride, 1] => {
-                    for (k, row) in panel.chunks_exact_mut(width).enumerate() {
-                        row[..used].copy_from_slice(&from[k * stride..][..used]);
+                    let rows = panel.chunks_exact_mut(width).zip((0..).map(|k| &from[k * stride..][..used]));
+                    // A copy of known length needs no call.
+                    match used {
+                        8 => rows.for_each(|(row, from)| row[..8].copy_from_slice(&from[..8])),
+                        16 => rows.for_each(|(row, from)| row[..16].copy_from_slice(&from[..16])),
+                        _ => rows.for_each(|(row, from)| row[..used].copy_from_slice(from)),
                     }
                 }
                 [1, stride] => crate::rows::transpose(from, stride, [used, depth], panel, width),
@@ -76,8 +84,12 @@ impl PackedMatrix {
         Some(())
     }
 
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
     pub(crate) fn panel_width(&self) -> usize {
-        2 * self.level.lanes_and_rows().0
+        self.level.shape().lanes
     }
 
     pub(crate) fn panels(&self) -> *const f32 {

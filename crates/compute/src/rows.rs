@@ -1,7 +1,7 @@
 //! Loops over the rows of a matrix.
 
-use crate::math::exp;
-use crate::{threads, vectorized};
+use crate::math::Math;
+use crate::{threads, with_math};
 
 const LANES: usize = 16;
 
@@ -39,17 +39,66 @@ pub fn sum(values: &[f32]) -> f32 {
 
 /// Calls `row` with each row of `input` and of `out`, on several threads if there are enough.
 #[inline(always)]
-fn map_rows(input: &[f32], width: usize, out: &mut [f32], row: impl Fn(&[f32], &mut [f32]) + Sync) {
+fn map_rows(input: &[f32], width: usize, out: &mut [f32], row: impl Fn(Math, &[f32], &mut [f32]) + Sync) {
     threads::for_rows(out, width, input.len(), &|first, out| {
-        vectorized(
+        with_math(
             #[inline(always)]
-            || {
+            |math| {
                 for (input, out) in input[first * width..].chunks_exact(width).zip(out.chunks_exact_mut(width)) {
-                    row(input, out);
+                    row(math, input, out);
                 }
             },
         );
     });
+}
+
+/// In whole registers, of which the last may overlap the one before. The compiler's own loop would leave much of a short
+/// row to its scalar remainder.
+#[inline(always)]
+fn map_row(input: &[f32], out: &mut [f32], function: impl Fn(f32) -> f32) {
+    let Some(last) = out.len().checked_sub(LANES) else {
+        for (out, &value) in out.iter_mut().zip(input) {
+            *out = function(value);
+        }
+        return;
+    };
+    let mut next = 0;
+    while next < out.len() {
+        let start = next.min(last);
+        let mut lanes: [f32; LANES] = *input[start..].first_chunk().expect("the input is as long");
+        for lane in &mut lanes {
+            *lane = function(*lane);
+        }
+        out[start..][..LANES].copy_from_slice(&lanes);
+        next += LANES;
+    }
+}
+
+/// The sum of products of each row of `left` with `column`.
+pub(crate) fn dots(left: &[f32], column: &[f32], out: &mut [f32]) {
+    const STEP: usize = 8;
+    let (weights, last_weights) = column.as_chunks::<STEP>();
+    with_math(
+        #[inline(always)]
+        |math| {
+            for (out, row) in out.iter_mut().zip(left.chunks_exact(column.len())) {
+                let (values, last_values) = row.as_chunks::<STEP>();
+                let mut sums = [0.0; STEP];
+                for (values, weights) in values.iter().zip(weights) {
+                    for lane in 0..STEP {
+                        sums[lane] = math.mul_add(values[lane], weights[lane], sums[lane]);
+                    }
+                    // Keeps the compiler from vectorising across the steps, with gathers.
+                    std::hint::black_box(());
+                }
+                let halves: [f32; 4] = std::array::from_fn(|lane| sums[lane] + sums[lane + 4]);
+                *out = (halves[0] + halves[2]) + (halves[1] + halves[3]);
+                for (&value, &weight) in last_values.iter().zip(last_weights) {
+                    *out = math.mul_add(value, weight, *out);
+                }
+            }
+        },
+    );
 }
 
 /// The softmax of each row, or its logarithm.
@@ -59,15 +108,23 @@ pub fn softmax(input: &[f32], width: usize, logarithm: bool, out: &mut [f32]) {
         width,
         out,
         #[inline(always)]
-        |input, out| {
+        |math, input, out| {
             let most = fold(input, f32::NEG_INFINITY, |value| value, |a, b| if b > a { b } else { a });
-            for (out, value) in out.iter_mut().zip(input) {
-                *out = exp(value - most);
-            }
+            map_row(
+                input,
+                out,
+                #[inline(always)]
+                |value| math.exp(value - most),
+            );
             let total = sum_of(out, |value| value);
             if logarithm {
                 let offset = total.ln();
-                out.iter_mut().zip(input).for_each(|(out, value)| *out = value - most - offset);
+                map_row(
+                    input,
+                    out,
+                    #[inline(always)]
+                    |value| value - most - offset,
+                );
             } else {
                 let scale = total.recip();
                 out.iter_mut().for_each(|out| *out *= scale);
@@ -84,7 +141,7 @@ pub fn layer_norm(input: &[f32], scale: &[f32], offset: &[f32], epsilon: f32, ou
         scale.len(),
         out,
         #[inline(always)]
-        |input, out| {
+        |_, input, out| {
             let mean = sum_of(input, |value| value) / count;
             let variance = sum_of(input, |value| (value - mean) * (value - mean)) / count;
             let factor = (variance + epsilon).sqrt().recip();
@@ -98,21 +155,24 @@ pub fn layer_norm(input: &[f32], scale: &[f32], offset: &[f32], epsilon: f32, ou
 /// Writes the transpose of a matrix of `shape`. The strides are the distances between rows on each side.
 pub fn transpose(from: &[f32], from_stride: usize, shape: [usize; 2], to: &mut [f32], to_stride: usize) {
     let [rows, columns] = shape;
-    for first in (0..columns).step_by(64) {
-        let columns = first..columns.min(first + 64);
-        let whole = first + columns.len() / 4 * 4;
-        for row in (0..rows / 4 * 4).step_by(4) {
-            let lines: [&[f32]; 4] = std::array::from_fn(|i| &from[(row + i) * from_stride..][..columns.end]);
-            for column in (first..whole).step_by(4) {
-                let block = lines.map(|line| *line[column..].first_chunk::<4>().expect("whole blocks only"));
-                for (i, line) in transpose_block(block).iter().enumerate() {
-                    to[(column + i) * to_stride + row..][..4].copy_from_slice(line);
-                }
-            }
+    if rows < 4 || columns < 4 {
+        for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
+            to[column * to_stride + row] = from[row * from_stride + column];
         }
-        for row in 0..rows {
-            for column in (if row < rows / 4 * 4 { whole } else { first })..columns.end {
-                to[column * to_stride + row] = from[row * from_stride + column];
+        return;
+    }
+    assert!(from.len() >= (rows - 1) * from_stride + columns && to.len() >= (columns - 1) * to_stride + rows);
+    // The last block of each axis may overlap the one before.
+    for first in (0..columns).step_by(64) {
+        for row in (0..rows).step_by(4).map(|row| row.min(rows - 4)) {
+            for column in (first..columns.min(first + 64)).step_by(4).map(|column| column.min(columns - 4)) {
+                // SAFETY: the block lies inside the matrix, which both sides were seen to hold.
+                unsafe {
+                    let line = |i: usize| from.as_ptr().add((row + i) * from_stride + column).cast::<[f32; 4]>().read();
+                    for (i, line) in transpose_block(std::array::from_fn(line)).into_iter().enumerate() {
+                        to.as_mut_ptr().add((column + i) * to_stride + row).cast::<[f32; 4]>().write(line);
+                    }
+                }
             }
         }
     }

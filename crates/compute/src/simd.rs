@@ -4,25 +4,45 @@
 use std::arch::x86_64::*;
 use std::sync::OnceLock;
 
+use crate::math::Math;
+
 /// An instruction set. Only [`Level::available`] makes one, so holding it proves that the processor has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Level {
     Portable,
+    #[cfg(test)]
+    PlainWide,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx512,
 }
 
+/// The largest tile whose sums fit an instruction set's registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    /// Floats per register.
+    pub(crate) lanes: usize,
+    pub(crate) rows: usize,
+    /// Per row.
+    pub(crate) registers: usize,
+}
+
 impl Level {
-    /// What this processor runs, the widest last.
+    /// What this processor runs, the best last.
     pub(crate) fn available() -> Vec<Self> {
+        #[allow(unused_mut, reason = "only some processors have more")]
+        let mut levels = vec![
+            #[cfg(test)]
+            Self::PlainWide,
+            Self::Portable,
+        ];
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            let wide = is_x86_feature_detected!("avx512f").then_some(Self::Avx512);
-            return [Self::Portable, Self::Avx2].into_iter().chain(wide).collect();
+            levels.push(Self::Avx2);
+            levels.extend(is_x86_feature_detected!("avx512f").then_some(Self::Avx512));
         }
-        vec![Self::Portable]
+        levels
     }
 
     #[inline]
@@ -31,14 +51,15 @@ impl Level {
         *BEST.get_or_init(|| Self::available().pop().unwrap_or(Self::Portable))
     }
 
-    /// Floats per register, and the rows of a tile whose sums fit the registers.
-    pub(crate) fn lanes_and_rows(self) -> (usize, usize) {
+    pub(crate) fn shape(self) -> Shape {
         match self {
-            Self::Portable => (Portable::LANES, Portable::ROWS),
+            Self::Portable => Portable::SHAPE,
+            #[cfg(test)]
+            Self::PlainWide => PlainWide::SHAPE,
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => (Avx2::LANES, Avx2::ROWS),
+            Self::Avx2 => Avx2::SHAPE,
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => (Avx512::LANES, Avx512::ROWS),
+            Self::Avx512 => Avx512::SHAPE,
         }
     }
 
@@ -64,6 +85,8 @@ impl Level {
         unsafe {
             match self {
                 Self::Portable => work.run::<Portable>(),
+                #[cfg(test)]
+                Self::PlainWide => work.run::<PlainWide>(),
                 #[cfg(target_arch = "x86_64")]
                 Self::Avx2 => avx2(work),
                 #[cfg(target_arch = "x86_64")]
@@ -83,15 +106,29 @@ pub(crate) trait Vectorized {
 /// Runs a plain loop with the widest registers at hand. Mark the closure `#[inline(always)]`.
 #[inline]
 pub fn vectorized(work: impl FnOnce()) {
-    struct Plain<F>(F);
-    impl<F: FnOnce()> Vectorized for Plain<F> {
+    struct Closure<F>(F);
+    impl<F: FnOnce()> Vectorized for Closure<F> {
         #[inline(always)]
         unsafe fn run<S: Simd>(self) {
             self.0();
         }
     }
     // SAFETY: a safe closure asks for nothing.
-    unsafe { Level::best().run(Plain(work)) }
+    unsafe { Level::best().run(Closure(work)) }
+}
+
+/// As [`vectorized`], for a loop over elementary functions.
+#[inline]
+pub fn with_math(work: impl FnOnce(Math)) {
+    struct Closure<F>(F);
+    impl<F: FnOnce(Math)> Vectorized for Closure<F> {
+        #[inline(always)]
+        unsafe fn run<S: Simd>(self) {
+            self.0(Math { fuses: S::FUSES });
+        }
+    }
+    // SAFETY: a safe closure asks for nothing.
+    unsafe { Level::best().run(Closure(work)) }
 }
 
 /// Asks for the cache line at `address`, which need not be valid.
@@ -111,10 +148,11 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// A register of floats. Every method needs its instruction set; loads and stores need `LANES` valid floats.
+/// A register of floats. Every method needs its instruction set; loads and stores need a register of valid floats.
 pub(crate) trait Simd: Copy {
-    const LANES: usize;
-    const ROWS: usize;
+    const SHAPE: Shape;
+    /// Whether one instruction multiplies and adds.
+    const FUSES: bool;
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn store(self, to: *mut f32);
@@ -129,25 +167,35 @@ pub(crate) trait Simd: Copy {
 }
 
 /// Plain arrays, which the compiler maps to SSE2 or NEON.
-#[derive(Clone, Copy)]
-pub(crate) struct Portable([f32; 4]);
+pub(crate) type Portable = Plain<4, { cfg!(target_arch = "aarch64") }>;
+/// The shapes of AVX-512, so that its tiles are tested on every processor.
+#[cfg(test)]
+pub(crate) type PlainWide = Plain<16, true>;
 
-impl Simd for Portable {
-    const LANES: usize = 4;
-    const ROWS: usize = if cfg!(target_arch = "aarch64") { 8 } else { 4 };
+/// With `MANY`, there are 32 registers and not 16.
+#[derive(Clone, Copy)]
+pub(crate) struct Plain<const LANES: usize, const MANY: bool>([f32; LANES]);
+
+impl<const LANES: usize, const MANY: bool> Simd for Plain<LANES, MANY> {
+    const SHAPE: Shape = if MANY {
+        Shape { lanes: LANES, rows: 8, registers: 3 }
+    } else {
+        Shape { lanes: LANES, rows: 4, registers: 2 }
+    };
+    const FUSES: bool = cfg!(target_arch = "aarch64");
     #[inline(always)]
     unsafe fn splat(value: f32) -> Self {
-        Self([value; 4])
+        Self([value; LANES])
     }
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
         // SAFETY: the trait's contract.
-        Self(unsafe { from.cast::<[f32; 4]>().read() })
+        Self(unsafe { from.cast::<[f32; LANES]>().read() })
     }
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the trait's contract.
-        unsafe { to.cast::<[f32; 4]>().write(self.0) }
+        unsafe { to.cast::<[f32; LANES]>().write(self.0) }
     }
     #[inline(always)]
     unsafe fn load_first(from: *const f32, count: usize) -> Self {
@@ -165,10 +213,8 @@ impl Simd for Portable {
     }
     #[inline(always)]
     unsafe fn add_product(self, a: Self, b: Self) -> Self {
-        let fused = cfg!(target_arch = "aarch64");
-        Self(std::array::from_fn(
-            |i| if fused { a.0[i].mul_add(b.0[i], self.0[i]) } else { self.0[i] + a.0[i] * b.0[i] },
-        ))
+        let math = Math { fuses: Self::FUSES };
+        Self(std::array::from_fn(|i| math.mul_add(a.0[i], b.0[i], self.0[i])))
     }
     #[inline(always)]
     unsafe fn clamp(self, low: Self, high: Self) -> Self {
@@ -177,7 +223,7 @@ impl Simd for Portable {
 }
 
 macro_rules! x86_register {
-    ($name:ident($register:ty), $lanes:expr, $rows:expr,
+    ($name:ident($register:ty), $shape:expr,
      $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $min:ident, $max:ident,
      |$count:ident| $mask:expr, $masked_load:expr, $masked_store:ident) => {
         #[cfg(target_arch = "x86_64")]
@@ -187,8 +233,8 @@ macro_rules! x86_register {
         #[cfg(target_arch = "x86_64")]
         #[allow(unsafe_op_in_unsafe_fn, reason = "each body is one intrinsic under the trait's contract")]
         impl Simd for $name {
-            const LANES: usize = $lanes;
-            const ROWS: usize = $rows;
+            const SHAPE: Shape = $shape;
+            const FUSES: bool = true;
             #[inline(always)]
             unsafe fn splat(value: f32) -> Self {
                 Self($splat(value))
@@ -227,13 +273,13 @@ macro_rules! x86_register {
 }
 
 x86_register! {
-    Avx2(__m256), 8, 6,
+    Avx2(__m256), Shape { lanes: 8, rows: 6, registers: 2 },
     _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_min_ps, _mm256_max_ps,
     |count| _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
     _mm256_maskload_ps, _mm256_maskstore_ps
 }
 x86_register! {
-    Avx512(__m512), 16, 8,
+    Avx512(__m512), Shape { lanes: 16, rows: 8, registers: 3 },
     _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_min_ps, _mm512_max_ps,
     |count| ((1u32 << count.min(16)) - 1) as __mmask16,
     masked_load_512, _mm512_mask_storeu_ps

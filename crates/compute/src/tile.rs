@@ -1,16 +1,16 @@
-//! The innermost loops of a product: a few rows by a few panels, summed in registers.
+//! The innermost loops of a product: a few rows by a few registers of columns, summed in registers.
 //!
 //! The left-hand side is never packed. A row is read through one pointer per *tap*: a matrix has a single tap, and a
 //! convolution one per position of its window.
 
 use std::ops::Range;
 
-use crate::simd::{Level, Simd, Vectorized, prefetch};
+use crate::simd::{Level, Shape, Simd, Vectorized, prefetch};
 
 /// The most rows that a tile has under any instruction set.
 pub(crate) const MOST_ROWS: usize = 8;
 /// How far ahead, in floats, weights are requested. They often come straight from memory.
-const LOOKAHEAD: usize = 512;
+const LOOKAHEAD: usize = 256;
 
 /// Where each row of one tile continues at one tap.
 pub(crate) type Tap = [*const f32; MOST_ROWS];
@@ -25,67 +25,99 @@ pub(crate) struct Tiles<'a> {
     pub(crate) columns: Range<usize>,
     pub(crate) panels: *const f32,
     pub(crate) bias: Option<*const f32>,
-    pub(crate) residual: Option<*const f32>,
+    pub(crate) residual: Option<Terms>,
     pub(crate) bounds: [f32; 2],
     pub(crate) out: *mut f32,
     pub(crate) stride: usize,
+}
+
+/// The rows of a residual. Each serves `group` rows of the result.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    /// At the matrix's first column.
+    pub(crate) start: *const f32,
+    pub(crate) group: usize,
+    /// The number of the block's first row in the whole result.
+    pub(crate) first_row: usize,
+}
+
+impl Terms {
+    #[inline(always)]
+    fn row(self, in_block: usize, stride: usize) -> *const f32 {
+        let row = self.first_row + in_block;
+        self.start.wrapping_add(if self.group == 1 { row } else { row / self.group } * stride)
+    }
 }
 
 impl Tiles<'_> {
     /// # Safety
     /// The pointers are as the fields describe them, with panels and sources that were laid out for `level`.
     pub(crate) unsafe fn run(&self, level: Level) {
-        let (lanes, tile_rows) = level.lanes_and_rows();
-        let (width, whole) = (2 * lanes, self.rows / tile_rows * tile_rows);
+        let Shape { lanes, rows: tile_rows, registers: widest } = level.shape();
+        let whole = self.rows / tile_rows * tile_rows;
         let mut column = self.columns.start;
         macro_rules! run {
-            ($height:literal x $panels:literal, $rows:expr) => {{
+            ($height:literal x $registers:literal, $rows:expr) => {{
                 // SAFETY: the strip lies inside the block.
-                unsafe { level.run(Strip::<$height, $panels> { block: self, rows: $rows, column }) }
+                unsafe { level.run(Strip::<$height, $registers> { block: self, rows: $rows, column }) }
             }};
+            (any x $registers:literal) => {
+                for rows in [0..whole, whole..self.rows] {
+                    match rows.len().min(tile_rows) {
+                        0 => {}
+                        1 => run!(1 x $registers, rows),
+                        2 => run!(2 x $registers, rows),
+                        3 => run!(3 x $registers, rows),
+                        4 => run!(4 x $registers, rows),
+                        5 => run!(5 x $registers, rows),
+                        6 => run!(6 x $registers, rows),
+                        7 => run!(7 x $registers, rows),
+                        _ => run!(8 x $registers, rows),
+                    }
+                }
+            };
         }
-        // One or two rows have too few sums to keep the multipliers busy, so they take several panels at once.
-        while self.rows == 1 && column + 4 * width <= self.columns.end {
-            run!(1 x 4, 0..1);
-            column += 4 * width;
+        // One or two rows have too few sums to keep the multipliers busy, so they take more columns at once.
+        while self.rows == 1 && column + 8 * lanes <= self.columns.end {
+            run!(1 x 8, 0..1);
+            column += 8 * lanes;
         }
-        while self.rows == 2 && column + 2 * width <= self.columns.end {
-            run!(2 x 2, 0..2);
-            column += 2 * width;
+        while self.rows == 2 && column + 4 * lanes <= self.columns.end {
+            run!(2 x 4, 0..2);
+            column += 4 * lanes;
         }
         while column < self.columns.end {
-            for rows in [0..whole, whole..self.rows] {
-                match rows.len().min(tile_rows) {
-                    0 => {}
-                    1 => run!(1 x 1, rows),
-                    2 => run!(2 x 1, rows),
-                    3 => run!(3 x 1, rows),
-                    4 => run!(4 x 1, rows),
-                    5 => run!(5 x 1, rows),
-                    6 => run!(6 x 1, rows),
-                    7 => run!(7 x 1, rows),
-                    _ => run!(8 x 1, rows),
-                }
+            // A strip of one register is the least efficient, so four are taken as two and two.
+            let left = (self.columns.end - column).div_ceil(lanes);
+            let registers = if left == 4 { 2 } else { left.min(widest) };
+            match registers {
+                1 => run!(any x 1),
+                2 => run!(any x 2),
+                _ => run!(any x 3),
             }
-            column += width;
+            column += registers * lanes;
         }
     }
 }
 
 /// Tiles of one shape, one below the other. Each shape is a function of its own, which leaves it all the registers.
-struct Strip<'a, const ROWS: usize, const PANELS: usize> {
+struct Strip<'a, const ROWS: usize, const REGISTERS: usize> {
     block: &'a Tiles<'a>,
     rows: Range<usize>,
     column: usize,
 }
 
-impl<const ROWS: usize, const PANELS: usize> Vectorized for Strip<'_, ROWS, PANELS> {
+impl<const ROWS: usize, const REGISTERS: usize> Vectorized for Strip<'_, ROWS, REGISTERS> {
     #[inline(always)]
     unsafe fn run<S: Simd>(self) {
+        // The shapes that an instruction set never gets are not compiled for it.
+        if const { ROWS > S::SHAPE.rows || REGISTERS == 3 && S::SHAPE.registers < 3 } {
+            return;
+        }
         let mut row = self.rows.start;
-        while ROWS <= S::ROWS && row < self.rows.end {
+        while row < self.rows.end {
             // SAFETY: passed on from the caller.
-            unsafe { self.block.tile::<S, ROWS, PANELS>(row, self.column) };
+            unsafe { self.block.tile::<S, ROWS, REGISTERS>(row, self.column) };
             row += ROWS;
         }
     }
@@ -106,82 +138,67 @@ macro_rules! unrolled {
 
 impl Tiles<'_> {
     #[inline(always)]
-    unsafe fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(&self, row: usize, column: usize) {
+    unsafe fn tile<S: Simd, const ROWS: usize, const REGISTERS: usize>(&self, row: usize, column: usize) {
         let Self { taps, depth, bias, residual, out, stride, bounds: [low, high], .. } = *self;
-        let width = 2 * S::LANES;
-        let panel_length = taps * depth * width;
-        // SAFETY: a panel holds `taps * depth` rows of `width`, and each source pointer `depth` floats. Only the
-        // columns that the block has are read from the bias and the residual, and written.
+        let lanes = S::SHAPE.lanes;
+        // SAFETY: each register's panel holds `taps * depth` rows of `lanes`, and each source pointer `depth` floats.
+        // Only the columns that the block has are read from the bias and the residual, and written.
         unsafe {
-            let mut sums = [[[S::splat(0.0); 2]; PANELS]; ROWS];
-            let mut weights = self.panels.wrapping_add(column / width * panel_length);
-            for &sources in &self.sources[row / S::ROWS * taps..][..taps] {
+            let mut sums = [[S::splat(0.0); REGISTERS]; ROWS];
+            let panel_length = taps * depth * lanes;
+            let mut weights = self.panels.wrapping_add(column / lanes * panel_length);
+            for &sources in &self.sources[row / S::SHAPE.rows * taps..][..taps] {
                 for k in 0..depth {
-                    if PANELS == 1 {
-                        prefetch(weights.wrapping_add(LOOKAHEAD));
-                    }
-                    unrolled!(panel in PANELS => {
-                        let at = weights.add(panel * panel_length);
-                        let (left, right) = (S::load(at), S::load(at.add(S::LANES)));
-                        unrolled!(r in ROWS => {
-                            let factor = S::splat(*sources[r].add(k));
-                            sums[r][panel] = [sums[r][panel][0].add_product(factor, left), sums[r][panel][1].add_product(factor, right)];
+                    let mut factors = [S::splat(0.0); REGISTERS];
+                    unrolled!(register in REGISTERS => {
+                        let at = weights.add(register * panel_length);
+                        if REGISTERS <= 3 {
+                            prefetch(at.wrapping_add(LOOKAHEAD));
+                        }
+                        factors[register] = S::load(at);
+                    });
+                    unrolled!(r in ROWS => {
+                        let value = S::splat(*sources[r].add(k));
+                        unrolled!(register in REGISTERS => {
+                            sums[r][register] = sums[r][register].add_product(value, factors[register]);
                         });
                     });
-                    weights = weights.add(width);
+                    weights = weights.add(lanes);
                 }
             }
+
             let (low, high) = (S::splat(low), S::splat(high));
-            unrolled!(panel in PANELS => {
-                let column = column + panel * width;
-                let count = self.columns.end - column;
-                let bias = match bias {
-                    Some(bias) => load_pair(bias.add(column), count),
-                    None => [S::splat(0.0); 2],
-                };
-                unrolled!(r in ROWS => {
-                    let at = (row + r) * stride + column;
-                    let mut pair = add_pairs(sums[r][panel], bias);
-                    if let Some(residual) = residual {
-                        pair = add_pairs(pair, load_pair(residual.add(at), count));
+            let count = |register: usize| self.columns.end - column - register * lanes;
+            let mut biases = [S::splat(0.0); REGISTERS];
+            if let Some(bias) = bias {
+                unrolled!(register in REGISTERS => {
+                    biases[register] = load(bias.add(column + register * lanes), count(register));
+                });
+            }
+            unrolled!(r in ROWS => {
+                let terms = residual.map(|residual| residual.row(row + r, stride));
+                unrolled!(register in REGISTERS => {
+                    let at = column + register * lanes;
+                    let mut sum = sums[r][register].add(biases[register]);
+                    if let Some(terms) = terms {
+                        sum = sum.add(load(terms.add(at), count(register)));
                     }
-                    store_pair([pair[0].clamp(low, high), pair[1].clamp(low, high)], out.add(at), count);
+                    store(sum.clamp(low, high), out.add((row + r) * stride + at), count(register));
                 });
             });
         }
     }
 }
 
+/// A register, of which only the first `count` floats need exist.
 #[inline(always)]
-unsafe fn add_pairs<S: Simd>(a: [S; 2], b: [S; 2]) -> [S; 2] {
+unsafe fn load<S: Simd>(from: *const f32, count: usize) -> S {
     // SAFETY: passed on from the caller.
-    unsafe { [a[0].add(b[0]), a[1].add(b[1])] }
-}
-
-/// Two registers, of which only the first `count` floats need exist.
-#[inline(always)]
-unsafe fn load_pair<S: Simd>(from: *const f32, count: usize) -> [S; 2] {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        if count >= 2 * S::LANES {
-            return [S::load(from), S::load(from.add(S::LANES))];
-        }
-        [S::load_first(from, count), S::load_first(from.wrapping_add(S::LANES), count.saturating_sub(S::LANES))]
-    }
+    unsafe { if count >= S::SHAPE.lanes { S::load(from) } else { S::load_first(from, count) } }
 }
 
 #[inline(always)]
-unsafe fn store_pair<S: Simd>([left, right]: [S; 2], to: *mut f32, count: usize) {
+unsafe fn store<S: Simd>(register: S, to: *mut f32, count: usize) {
     // SAFETY: passed on from the caller.
-    unsafe {
-        if count < S::LANES {
-            return left.store_first(to, count);
-        }
-        left.store(to);
-        if count >= 2 * S::LANES {
-            right.store(to.add(S::LANES));
-        } else if count > S::LANES {
-            right.store_first(to.add(S::LANES), count - S::LANES);
-        }
-    }
+    unsafe { if count >= S::SHAPE.lanes { register.store(to) } else { register.store_first(to, count) } }
 }

@@ -88,21 +88,10 @@ impl Table {
         Ok(Constant::stacked(&self.shards.iter().map(|shard| shard.values.clone()).collect::<Vec<_>>())?)
     }
 
-    /// The value of each of the [`Table::entries`], copied.
-    pub fn values(&self) -> Result<Tensor> {
+    /// The value of each of the [`Table::entries`], unread.
+    pub fn values(&self) -> Result<Constant> {
         let (rows, all) = (&self.entries()?.rows, self.all_values()?);
-        if rows.iter().copied().eq(0..all.shape()[0]) {
-            return Ok(all.load()?);
-        }
-        if self.spec.value == DType::String {
-            return Ok(all.load()?.take_rows(rows)?);
-        }
-        let row_len: usize = self.spec.value_shape.iter().product();
-        let shape = [&[rows.len()], &self.spec.value_shape[..]].concat();
-        Ok(Tensor::filled(self.spec.value, &shape, |out| {
-            let width = out.len().checked_div(rows.len()).unwrap_or(0).max(1);
-            out.chunks_exact_mut(width).zip(rows.iter()).for_each(|(out, row)| all.read(row * row_len, out));
-        })?)
+        Ok(if rows.iter().copied().eq(0..all.shape()[0]) { all } else { all.picked(rows.clone()) })
     }
 
     /// Reads the keys, once, to find the live ones.
@@ -118,24 +107,38 @@ impl Table {
             let live = self.live_rows(index, &all)?;
             let untouched = live.iter().copied().eq(0..all.shape()[0]);
             keys.push(if untouched { all } else { all.take_rows(&live)? });
-            rows.extend(live.into_iter().map(|row| first_row + row));
+            rows.push(live.into_iter().map(move |row| first_row + row));
             first_row += shard.keys.shape()[0];
         }
-        Ok(Entries { keys: Tensor::concat_rows(&keys)?, rows: rows.into() })
+        let keys = Tensor::concat_rows(&keys)?;
+        // With a known length, the rows are written straight into their place.
+        let mut rows = rows.into_iter().flatten();
+        let rows = (0..keys.shape()[0]).map(|_| rows.next().expect("each key has a row")).collect();
+        Ok(Entries { keys, rows })
     }
 
     fn live_rows(&self, index: usize, keys: &Tensor) -> Result<Vec<usize>> {
         let width: usize = self.spec.key_shape.iter().product();
         let key = |row: usize| Row { tensor: keys, start: row * width, width };
-        let reserved: Vec<_> = self.spec.reserved.iter().map(|tensor| Row { tensor, start: 0, width }).collect();
-        let routed = if self.shards.len() > 1 { keys.as_slice::<i64>()? } else { &[] };
-        let astray =
-            |row: usize| routed.get(row * width).is_some_and(|&first| shard_of(first, self.shards.len()) != index);
-        let used: Vec<_> = (0..keys.shape()[0]).filter(|&row| !astray(row) && !reserved.contains(&key(row))).collect();
-        // Repeats are rare, and sorting hashes rules them out several times faster than a map of the keys does.
-        let mut hashes: Vec<_> = used.iter().map(|&row| FxBuildHasher.hash_one(key(row).identity())).collect();
-        hashes.sort_unstable();
-        if hashes.is_sorted_by(|a, b| a < b) {
+        let belongs = |first: i64| self.shards.len() == 1 || shard_of(first, self.shards.len()) == index;
+        let rows = 0..keys.shape()[0];
+        let (used, hashes): (Vec<_>, Vec<_>) = match keys.as_slice::<i64>() {
+            // The largest tables have such keys, which need not be compared as bytes.
+            Ok(ids) if width == 1 => {
+                let reserved = self.spec.reserved.iter().map(Tensor::to_i64s).collect::<Result<Vec<_>, _>>()?.concat();
+                let used = rows.filter(|&row| !reserved.contains(&ids[row]) && belongs(ids[row]));
+                used.map(|row| (row, FxBuildHasher.hash_one(ids[row]))).unzip()
+            }
+            ids => {
+                let reserved: Vec<_> =
+                    self.spec.reserved.iter().map(|tensor| Row { tensor, start: 0, width }).collect();
+                let ids = ids.unwrap_or_default();
+                let is_routed = |row: usize| ids.get(row * width).is_none_or(|&first| belongs(first));
+                let used = rows.filter(|&row| is_routed(row) && !reserved.contains(&key(row)));
+                used.map(|row| (row, FxBuildHasher.hash_one(key(row).identity()))).unzip()
+            }
+        };
+        if are_distinct(&hashes) {
             return Ok(used);
         }
         let (mut positions, mut live) = (FxHashMap::default(), Vec::new());
@@ -157,6 +160,29 @@ impl Table {
         }
         Ok(live)
     }
+}
+
+/// Repeats are rare, and this rules them out many times faster than a map of the keys does: only the few hashes that
+/// share a bit of a small bitmap are sorted.
+fn are_distinct(hashes: &[u64]) -> bool {
+    const BITS_PER_HASH: usize = 16;
+    let words = (hashes.len() * BITS_PER_HASH).div_ceil(64).next_power_of_two();
+    let place = |hash: u64| {
+        let mixed = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
+        ((mixed >> 6) as usize & (words - 1), 1u64 << (mixed & 63))
+    };
+    let mut seen = vec![0u64; words];
+    let mut shared = vec![0u64; words];
+    for (word, bit) in hashes.iter().copied().map(place) {
+        if seen[word] & bit != 0 {
+            shared[word] |= bit;
+        }
+        seen[word] |= bit;
+    }
+    let is_suspect = |&hash: &u64| shared[place(hash).0] & place(hash).1 != 0;
+    let mut suspects: Vec<_> = hashes.iter().copied().filter(is_suspect).collect();
+    suspects.sort_unstable();
+    suspects.is_sorted_by(|a, b| a < b)
 }
 
 /// Consecutive elements of a tensor.
@@ -204,13 +230,13 @@ mod tests {
     fn unused_buckets_and_keys_in_the_wrong_shard_are_not_entries() {
         let table = table(&[(&[-2, 10, 7], &[0, 1, 2]), (&[-11, -1], &[3, 4])], &[-2, -1], false);
         assert_eq!(table.entries().unwrap().keys, Tensor::vector(vec![10i64, -11]));
-        assert_eq!(table.values().unwrap(), Tensor::vector(vec![1i64, 3]));
+        assert_eq!(table.values().unwrap().load().unwrap(), Tensor::vector(vec![1i64, 3]));
     }
 
     #[test]
     fn a_repeated_key_wins_or_fails_by_the_kind_of_table() {
         let rows: &[(&[i64], &[i64])] = &[(&[5, 6, 5], &[1, 2, 3])];
-        assert_eq!(table(rows, &[], false).values().unwrap(), Tensor::vector(vec![3i64, 2]));
+        assert_eq!(table(rows, &[], false).values().unwrap().load().unwrap(), Tensor::vector(vec![3i64, 2]));
         assert!(table(rows, &[], true).entries().unwrap_err().message().contains("key 5"));
     }
 }

@@ -1,5 +1,6 @@
 //! Loads a model from any source, takes it through the [`pipeline`], and runs it in sessions.
 
+pub mod batches;
 pub mod cut;
 mod cut_names;
 pub mod fingerprint;

@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 use tfport_ir::{ErrorKind, Graph, Interface};
 use tfport_runtime::Plan;
 
+use crate::batches::Batches;
 use crate::pipeline::Pipeline;
 use crate::{Error, Feed, Options, Outputs, Port, Result, Session};
 
@@ -24,6 +25,7 @@ pub(crate) struct Loaded {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     plan: OnceLock<Result<Arc<Plan>>>,
+    batches: OnceLock<Option<Batches>>,
 }
 
 impl Model {
@@ -72,6 +74,7 @@ impl Model {
             inputs: ports.iter().map(Port::of).collect(),
             outputs: graph.iter().flat_map(Graph::output_ports).map(|port| Port::of(&port)).collect(),
             plan: OnceLock::new(),
+            batches: OnceLock::new(),
             pipeline,
             interface,
             graph,
@@ -182,7 +185,12 @@ impl Model {
 
     /// Checks the weights and compiles the model, which is otherwise left to the first run.
     pub fn prepare(&self) -> Result<()> {
-        if self.0.graph.is_ok() { self.guarded(|| self.plan().map(drop)) } else { Ok(()) }
+        if self.0.graph.is_ok() { self.guarded(|| self.plan().map(|_| _ = self.batches())) } else { Ok(()) }
+    }
+
+    /// How batches are joined and divided, if that is proven to change no answer.
+    pub fn batches(&self) -> Option<&Batches> {
+        self.0.batches.get_or_init(|| self.0.pipeline.on_executor(|| Batches::of(self))).as_ref()
     }
 
     pub(crate) fn plan(&self) -> Result<Arc<Plan>> {

@@ -38,7 +38,7 @@ pub struct Pipeline {
     pub source: Box<dyn Source>,
     pub options: Options,
     pub folder: Arc<dyn Fold>,
-    executor: Arc<dyn Executor>,
+    pub executor: Arc<dyn Executor>,
 }
 
 impl Pipeline {
@@ -88,8 +88,8 @@ impl Pipeline {
     }
 
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
-        let fused = self.fuse(tfport_passes::lift(graph, &self.folder)?)?;
-        Plan::new(&tfport_passes::fold_symmetry(fused, &self.folder)?, self.options.limits)
+        let lifted = tfport_passes::lift(graph, &self.folder)?;
+        Plan::new(&tfport_passes::fuse_for_runtime(&lifted, &self.folder)?, self.options.limits)
     }
 
     /// The lifted graph without its assertions, for the targets that cannot fail a run.

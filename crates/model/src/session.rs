@@ -6,10 +6,11 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_feed::Format;
 use tfport_ir::{ErrorKind, Graph, Op, Output, Setting, ensure, phrase};
-use tfport_runtime::{Executor, Plan, Profile};
+use tfport_runtime::{Executor, Plan, Profile, with_executor};
 use tfport_staging::{is_stream, write_file};
 use tfport_tensor::Tensor;
 
+use crate::batches::Sharing;
 use crate::{Error, Feed, Model, Result};
 
 /// Runs a model. It holds the scratch space, and the state of the variables and tables that the model writes.
@@ -17,8 +18,8 @@ pub struct Session {
     model: Model,
     names: Arc<Names>,
     current: Option<Compiled>,
-    /// In place of the model's.
-    executor: Option<Arc<dyn Executor>>,
+    executor: Arc<dyn Executor>,
+    sharing: Sharing,
 }
 
 struct Compiled {
@@ -74,18 +75,17 @@ impl Session {
             model.0.interface.outputs.iter().filter(|o| wanted(o)).map(|o| o.name.clone()).collect()
         };
         let names = Names::new(named(|_| true), named(|output| output.is_complex));
-        Self { model, names, current: None, executor: None }
+        let executor = model.0.pipeline.executor.clone();
+        Self { model, names, current: None, executor, sharing: Sharing::default() }
     }
 
+    /// With `executor` in place of the model's.
     pub(crate) fn on(self, executor: Arc<dyn Executor>) -> Self {
-        Self { executor: Some(executor), ..self }
+        Self { executor, ..self }
     }
 
     fn start(&self, plan: Arc<Plan>) -> tfport_runtime::Session {
-        match &self.executor {
-            Some(executor) => tfport_runtime::Session::on(plan, executor.clone()),
-            None => self.model.0.pipeline.session(plan),
-        }
+        tfport_runtime::Session::on(plan, self.executor.clone())
     }
 
     /// Evaluates the model. A run that fails leaves the session as it was.
@@ -118,6 +118,19 @@ impl Session {
         Ok(Outputs { names: self.names.clone(), tensors })
     }
 
+    /// As [`Session::run`], on what [`Model::bind`] gave.
+    #[doc(hidden)]
+    pub fn run_bound(&mut self, inputs: Vec<Tensor>) -> Result<Outputs> {
+        let tensors = self.model.clone().guarded(|| self.evaluate(inputs.into_iter().map(Some).collect(), None));
+        Ok(Outputs { names: self.names.clone(), tensors: tensors.map_err(|error| error.or_kind(ErrorKind::Feed))? })
+    }
+
+    /// For tests: the outputs of a batch that is divided whether or not that pays, if it can be.
+    #[doc(hidden)]
+    pub fn run_divided(&mut self, inputs: &[Tensor], shares: usize) -> Option<Vec<Tensor>> {
+        with_executor(&*self.executor, || self.sharing.divided(&self.model, inputs, shares))
+    }
+
     /// Runs the parts of a feed that make no single batch, and puts their answers end to end.
     fn evaluate_in_turn(&mut self, parts: &[Feed]) -> Result<Vec<Tensor>> {
         let unjoinable = |why: &str| {
@@ -147,7 +160,7 @@ impl Session {
         let session = &mut self.current.as_mut().expect("a plan was just compiled").session;
         let tensors = match profile {
             Some(profile) => session.run_profiled(&inputs, profile),
-            None => session.run(&inputs),
+            None => with_executor(&*self.executor, || self.sharing.run(&self.model, session, inputs)),
         };
         let mut tensors = tensors.map_err(|error| self.with_sources(error))?;
         // An output that is a weight must not change with the model's file.

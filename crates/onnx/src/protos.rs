@@ -73,7 +73,8 @@ pub fn tensor(tensor: &Tensor) -> TensorProto {
 
 /// A string tensor's message as bytes, which spares a vocabulary a handle per key.
 fn encoded_strings(tensor: &Tensor) -> Vec<u8> {
-    let mut encoded = Vec::new();
+    // A short string's tag and length take two bytes.
+    let mut encoded = Vec::with_capacity(tensor.as_strings().map_or(0, |all| all.byte_len() + 2 * all.len()) + 1024);
     let mut stream = CodedOutputStream::vec(&mut encoded);
     let mut strings = tensor.as_strings().into_iter().flat_map(|strings| strings.iter());
     header(tensor.dtype(), tensor.shape())

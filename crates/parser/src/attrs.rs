@@ -61,8 +61,8 @@ macro_rules! from_attr {
 
         impl<'m> FromAttr<'m> for Vec<$ty> {
             fn from_attr(attr: &'m Attr) -> Option<Result<Self>> {
-                let Attr::List(ListValue { $list, .. }) = attr else { return None };
-                Some($list.iter().map(|$value| $convert).collect())
+                let Attr::List(list) = attr else { return None };
+                Some(list.$list.iter().map(|$value| $convert).collect())
             }
         }
     )*};
@@ -115,7 +115,7 @@ impl<'m> Attrs<'m> {
         let read = self.read.borrow();
         let unread = self.def.attr.iter().find(|(key, attr)| {
             let only_types = match &attr.value {
-                Some(Attr::List(list)) => ListValue { r#type: Vec::new(), ..list.clone() } == ListValue::default(),
+                Some(Attr::List(list)) => ListValue { r#type: Vec::new(), ..(**list).clone() } == ListValue::default(),
                 other => matches!(other, Some(Attr::Type(_))),
             };
             !(key.starts_with('_') || read.contains(&key.as_str()) || only_types || HARMLESS.contains(&key.as_str()))

@@ -15,7 +15,7 @@ mod unread_state;
 mod unroll;
 
 pub use fourier::spell_out_fourier;
-pub use fuse::{fold_symmetry, fuse};
+pub use fuse::{fuse, fuse_for_runtime};
 pub use lift::lift;
 pub use trim::{Unused, settle_inputs};
 pub use unroll::{Unrolling, unroll};

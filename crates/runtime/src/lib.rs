@@ -6,6 +6,7 @@
 mod bag;
 mod embeddings;
 mod error;
+mod fusion;
 mod interrupt;
 mod kernels;
 mod limits;
@@ -14,7 +15,6 @@ mod machine;
 mod memory;
 mod plan;
 mod ragged;
-mod residual;
 mod session;
 mod source;
 mod table;
@@ -30,6 +30,6 @@ pub use session::{Folder, Profile, Session, StepTime};
 pub use table::{ShardExport, ShardedTable, TableOptions};
 pub use tfport_compute::Pool;
 pub use tfport_compute::threads::{
-    Executor, OneThread, limit as thread_limit, set_limit as set_threads, with_executor,
+    Executor, OneThread, for_each as for_each_task, limit as thread_limit, set_limit as set_threads, with_executor,
 };
 pub use tfport_tensor::Tensor;

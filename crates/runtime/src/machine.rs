@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use tfport_ir::{Diagnostic, Op};
-use tfport_tensor::{DType, Tensor};
+use tfport_ir::{Diagnostic, Op, Origin};
+use tfport_tensor::{Constant, DType, Tensor};
 
 use crate::error::{KernelError, Result, bail};
+use crate::fusion::Fusion;
+use crate::kernels::gathering::Part;
 use crate::kernels::{self, Cache, Call, scalar};
 use crate::list::List;
 use crate::memory::Memory;
@@ -47,6 +49,11 @@ pub(crate) fn tensor<'a>(slots: &'a [Value], memory: &mut Memory, operand: &'a O
         Operand::Slot { index, .. } if let Value::Tensor(tensor) = &slots[*index] => Ok(tensor),
         _ => Err(wrong_kind("a tensor")),
     }
+}
+
+fn constant<'a>(memory: &mut Memory, operand: &'a Operand) -> Result<&'a Constant> {
+    let Operand::Constant(weight) = operand else { return Err(wrong_kind("a constant")) };
+    weight.constant(memory)
 }
 
 impl Machine {
@@ -137,11 +144,44 @@ impl Machine {
     #[inline]
     fn kernel(&mut self, step: &Step) -> Result<()> {
         self.results.clear();
-        call_kernel(&step.op, &step.operands, &step.cache, &self.slots, &mut self.memory, &mut self.results)?;
+        match &step.fusion {
+            Fusion::None => {
+                call_kernel(&step.op, &step.operands, &step.cache, &self.slots, &mut self.memory, &mut self.results)?
+            }
+            Fusion::TopOfProduct { transposed } => self.top_of_product(step, *transposed)?,
+            Fusion::Gathering(origins) => self.gathering(step, origins)?,
+        }
         for &slot in step.results.iter().rev() {
             let result = self.results.pop().expect("a kernel gives every result of its primitive");
             self.store(slot, Value::Tensor(result));
         }
+        Ok(())
+    }
+
+    fn top_of_product(&mut self, step: &Step, transposed: bool) -> Result<()> {
+        let memory = &mut self.memory;
+        let inputs = [tensor(&self.slots, memory, &step.operands[0])?, tensor(&self.slots, memory, &step.operands[2])?];
+        let in_place = Some(constant(memory, &step.operands[1])?);
+        let call = Call { inputs: &inputs, in_place, constant: &|operand| operand == 1, cache: &step.cache };
+        self.results.extend(kernels::top_k::of_product(memory, call, transposed)?);
+        Ok(())
+    }
+
+    fn gathering(&mut self, step: &Step, origins: &[Option<Origin>]) -> Result<()> {
+        let Op::Concat(axis) = step.op else { unreachable!("only a concatenation gathers") };
+        let memory = &mut self.memory;
+        let mut operands = step.operands.iter();
+        let mut next = || operands.next().expect("each part has its operands");
+        let mut parts = Vec::with_capacity(origins.len());
+        for origin in origins {
+            parts.push(match origin {
+                Some(origin) => {
+                    Part::Lookup { table: constant(memory, next())?, ids: tensor(&self.slots, memory, next())?, origin }
+                }
+                None => Part::Tensor(tensor(&self.slots, memory, next())?),
+            });
+        }
+        self.results.push(kernels::gathering::concat(memory, &parts, axis)?);
         Ok(())
     }
 

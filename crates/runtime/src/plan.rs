@@ -7,8 +7,8 @@ use tfport_ir::{Diagnostic, Graph, Node, Op, Origin, Port, Table};
 
 use crate::Limits;
 use crate::error::Result;
+use crate::fusion::{Fusion, Fusions};
 use crate::kernels::Cache;
-use crate::residual::Residuals;
 use crate::table::TableVersion;
 use crate::weight::Weight;
 
@@ -31,6 +31,7 @@ pub(crate) struct Program {
 
 pub(crate) struct Step {
     pub(crate) op: Op,
+    pub(crate) fusion: Fusion,
     pub(crate) operands: SmallVec<[Operand; 3]>,
     /// The slot of each result that is used.
     pub(crate) results: SmallVec<[Option<usize>; 1]>,
@@ -105,8 +106,17 @@ impl Compiler {
     fn step(&mut self, op: &Op, origin: &Origin, operands: SmallVec<[Operand; 3]>) -> Step {
         let bodies = op.bodies().into_iter().map(|body| self.compile(body)).collect();
         self.steps += 1;
-        let (results, cache) = Default::default();
-        Step { op: op.clone(), operands, results, bodies, cache, origin: origin.clone(), number: self.steps - 1 }
+        let (fusion, results, cache) = Default::default();
+        Step {
+            op: op.clone(),
+            fusion,
+            operands,
+            results,
+            bodies,
+            cache,
+            origin: origin.clone(),
+            number: self.steps - 1,
+        }
     }
 
     /// The result of `node`, which runs as `op`, if it is the same in every run and so needs no step.
@@ -130,17 +140,20 @@ impl Compiler {
             Operand::Slot { index, .. } => Operand::Slot { index: index + value.port(), last: false },
             fixed => fixed.clone(),
         };
-        let residuals = Residuals::find(graph);
+        let mut fusions = Fusions::find(graph);
         for (id, node) in graph.nodes() {
             let slots = next_slot..next_slot + node.types.len();
             next_slot = slots.end;
-            let fused = residuals.fused.get(&id);
-            let (op, inputs) = fused.map_or((&node.op, &node.inputs), |(op, inputs)| (op, inputs));
+            let fused = fusions.fused.remove(&id);
+            let (op, inputs) = fused.as_ref().map_or((&node.op, &node.inputs), |fused| (&fused.op, &fused.operands));
             let operands: SmallVec<_> = inputs.iter().map(|&value| operand(&firsts, value)).collect();
-            let fixed = self.fixed(op, node, &operands);
-            if fixed.is_none() && !matches!(op, Op::Input(_)) && !residuals.absorbed.contains(&id) {
-                steps
-                    .push(Step { results: slots.clone().map(Some).collect(), ..self.step(op, &node.origin, operands) });
+            // A weight's recipe knows only plain primitives.
+            let is_plain = fused.as_ref().is_none_or(|fused| matches!(fused.fusion, Fusion::None));
+            let fixed = is_plain.then(|| self.fixed(op, node, &operands)).flatten();
+            if fixed.is_none() && !matches!(op, Op::Input(_)) && !fusions.absorbed.contains(&id) {
+                let step = self.step(op, &node.origin, operands);
+                let fusion = fused.map(|fused| fused.fusion).unwrap_or_default();
+                steps.push(Step { fusion, results: slots.clone().map(Some).collect(), ..step });
             }
             firsts.push(fixed.unwrap_or(Operand::Slot { index: slots.start, last: false }));
         }

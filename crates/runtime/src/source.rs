@@ -34,6 +34,11 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// Whether its rows are worth asking for ahead of time. Those of a small table are in the cache already.
+    pub(crate) fn is_far(self) -> bool {
+        self.shape().iter().product::<usize>() > 1 << 18
+    }
+
     /// The tensor, if it holds strings, which have no [`Rows`].
     pub(crate) fn strings(self) -> Option<&'a tfport_tensor::Strings> {
         match self {
@@ -70,6 +75,12 @@ impl<'a> Rows<'a> {
             None => copy_bytes(&self.bytes[first * self.width..][..out.len()], out),
             Some(constant) => constant.read(first * self.length, out),
         }
+    }
+
+    /// All rows, if they have this width and lie in one run.
+    #[inline(always)]
+    pub(crate) fn elements<const WIDTH: usize>(&self) -> Option<&'a [[u8; WIDTH]]> {
+        (self.width == WIDTH && self.pieces.is_none()).then(|| self.bytes.as_chunks().0)
     }
 
     /// One row, which is copied only if a cut runs through it.
@@ -140,6 +151,9 @@ pub(crate) fn copy_bytes(from: &[u8], to: &mut [u8]) {
         1 => to[0] = from[0],
         4 => to[..4].copy_from_slice(&from[..4]),
         8 => to[..8].copy_from_slice(&from[..8]),
+        16 => to[..16].copy_from_slice(&from[..16]),
+        32 => to[..32].copy_from_slice(&from[..32]),
+        128 => to[..128].copy_from_slice(&from[..128]),
         64 => to[..64].copy_from_slice(&from[..64]),
         _ => to.copy_from_slice(from),
     }

@@ -4,17 +4,16 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use itertools::Itertools;
+use tfport_model::batches::{Batches, Joint, Layout};
 use tfport_model::{Feed, Model, Options, Outputs, Result, Session};
 use tfport_tensor::Tensor;
 
-use crate::joining::{Joinable, Layout};
-use crate::{Joining, Recipe, contained};
+use crate::{Recipe, contained};
 
 /// One version of a model in a server.
 pub struct Served {
     model: Model,
     recipe: Recipe,
-    joining: Option<Joining>,
     /// The most examples in a run that answers several requests.
     most_examples: usize,
     /// The only session of a model that writes variables or tables, so that every request sees those before it.
@@ -42,17 +41,20 @@ impl Served {
         let recipe = Recipe::read(folder)?;
         let model = recipe.load(folder, host)?;
         model.prepare()?;
-        let joining = (most_examples > 0).then(|| Joining::of(&model)).flatten();
         let stateful = model.may_have_state().then(|| Mutex::new(model.session()));
-        Ok(Arc::new(Self { model, recipe, joining, most_examples, stateful }))
+        Ok(Arc::new(Self { model, recipe, most_examples, stateful }))
     }
 
     pub fn joins_requests(&self) -> bool {
-        self.joining.is_some()
+        self.batches().is_some()
+    }
+
+    fn batches(&self) -> Option<&Batches> {
+        self.model.batches().filter(|_| self.most_examples > 0)
     }
 
     pub fn worker(self: &Arc<Self>) -> Worker {
-        let checks = self.joining.as_ref().and_then(|joining| joining.checker(&self.model));
+        let checks = self.batches().and_then(|batches| batches.checker(&self.model));
         Worker { served: self.clone(), session: self.model.session(), checks }
     }
 
@@ -82,11 +84,11 @@ impl Served {
 impl Worker {
     /// Divides requests into the groups that can each be answered in one run, as positions, earliest first.
     pub fn group(&mut self, requests: &mut [Request]) -> Vec<Vec<usize>> {
-        let Some(joining) = self.served.joining.as_ref().filter(|_| requests.len() > 1) else {
+        let Some(batches) = self.served.batches().filter(|_| requests.len() > 1) else {
             return (0..requests.len()).map(|position| vec![position]).collect();
         };
         for request in &mut *requests {
-            let layout = contained(|| Ok(joining.layout(&self.served.model, &request.feed, self.checks.as_mut())));
+            let layout = contained(|| Ok(batches.layout(self.served.model.bind(&request.feed)?, self.checks.as_mut())));
             request.layout = layout.ok().flatten();
         }
         let mut groups: Vec<Vec<usize>> = Vec::new();
@@ -95,7 +97,7 @@ impl Worker {
                 let layouts = || group.iter().filter_map(|&member| requests[member].layout.as_ref());
                 layouts().next().zip(request.layout.as_ref()).is_some_and(|(first, layout)| {
                     let examples = layouts().map(Layout::examples).sum::<usize>() + layout.examples();
-                    examples <= self.served.most_examples && joining.fit_together(first, layout)
+                    examples <= self.served.most_examples && batches.fit_together(first, layout)
                 })
             };
             match groups.iter_mut().find(has_room) {
@@ -111,27 +113,28 @@ impl Worker {
         let joint = (group.len() > 1).then(|| self.run_jointly(group));
         match joint {
             Some(Ok(answers)) => answers.into_iter().map(Ok).collect(),
-            Some(Err(_)) | None => group.iter().map(|request| self.run(&request.feed)).collect(),
+            Some(Err(_)) | None => group.iter().map(|request| self.run(|session| session.run(&request.feed))).collect(),
         }
     }
 
     fn run_jointly(&mut self, group: &[&Request]) -> Result<Vec<Outputs>> {
         let served = self.served.clone();
         contained(|| {
-            let joining = served.joining.as_ref().expect("only then are there groups");
+            let batches = served.batches().expect("only then are there groups");
             let layouts = group.iter().map(|request| request.layout.as_ref().expect("it was grouped")).collect_vec();
-            let joint = Joinable { joining, layouts: &layouts };
-            joint.divide(&self.run(&joint.feed()?)?)
+            let joint = Joint { batches, layouts: &layouts };
+            let inputs = joint.inputs()?;
+            joint.divide(&self.run(|session| session.run_bound(inputs))?)
         })
     }
 
-    fn run(&mut self, feed: &Feed) -> Result<Outputs> {
+    fn run(&mut self, run: impl FnOnce(&mut Session) -> Result<Outputs>) -> Result<Outputs> {
         if let Some(session) = &self.served.stateful {
-            return contained(|| session.lock().unwrap_or_else(PoisonError::into_inner).run(feed));
+            return contained(|| run(&mut session.lock().unwrap_or_else(PoisonError::into_inner)));
         }
         // A session that has panicked may have its buffers in disorder, so it is only put back after a clean return.
         let mut session = std::mem::replace(&mut self.session, self.served.model.session());
-        let answer = contained(|| Ok(session.run(feed)))?;
+        let answer = contained(|| Ok(run(&mut session)))?;
         self.session = session;
         answer
     }

@@ -34,6 +34,11 @@ enum Storage {
     },
     /// Row `r` is row `r / N` of part `r % N`.
     Interleaved(Vec<Constant>),
+    /// Row `r` is row `rows[r]` of `whole`.
+    Picked {
+        whole: Constant,
+        rows: Arc<[usize]>,
+    },
 }
 
 /// One block of a sliced tensor.
@@ -118,6 +123,12 @@ impl Constant {
         Ok(Self::stored(parts[0].dtype, &shape, Storage::Interleaved(parts.to_vec())))
     }
 
+    /// These rows of it, still unread. They must exist.
+    pub fn picked(&self, rows: Arc<[usize]>) -> Self {
+        let shape = [&[rows.len()], &self.shape[1..]].concat();
+        Self::stored(self.dtype, &shape, Storage::Picked { whole: self.clone(), rows })
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -200,6 +211,17 @@ impl Constant {
     pub fn read(&self, mut start: usize, mut out: &mut [u8]) {
         let width = self.dtype.width().expect("strings are loaded, not read");
         while !out.is_empty() {
+            match &*self.storage {
+                Storage::Picked { whole, rows } => return whole.read_rows(rows, start, out),
+                Storage::Pieces { whole, pieces } => {
+                    let (part, offset, available) = locate(whole, pieces, start);
+                    let count = available.min(out.len() / width);
+                    part.read(offset, out.split_off_mut(..count * width).expect("that many are left"));
+                    start += count;
+                    continue;
+                }
+                _ => {}
+            }
             let (run, count) = self.run_at(start, out.len() / width);
             let (head, rest) = out.split_at_mut(count * width);
             if run.len() == head.len() {
@@ -208,6 +230,28 @@ impl Constant {
                 head.chunks_exact_mut(width).for_each(|element| element.copy_from_slice(run));
             }
             (start, out) = (start + count, rest);
+        }
+    }
+
+    /// [`Constant::read`] for what `rows` pick. Rows mostly follow each other in one long run, which is found only once.
+    fn read_rows(&self, rows: &[usize], start: usize, mut out: &mut [u8]) {
+        let width = self.dtype.width().expect("strings are loaded, not read");
+        let row_len: usize = self.shape[1..].iter().product();
+        let mut column = start % row_len;
+        let mut run_start = 0;
+        let mut run: &[u8] = &[];
+        for row in &rows[start / row_len..] {
+            let length = ((row_len - column) * width).min(out.len());
+            let Some(head) = out.split_off_mut(..length).filter(|head| !head.is_empty()) else { return };
+            let at = row * row_len + std::mem::take(&mut column);
+            match at.checked_sub(run_start).and_then(|offset| run.get(offset * width..)?.get(..length)) {
+                Some(bytes) => head.copy_from_slice(bytes),
+                None => {
+                    self.read(at, head);
+                    run_start = at;
+                    run = self.run_at(at, self.len() - at).0;
+                }
+            }
         }
     }
 
@@ -238,6 +282,7 @@ impl Constant {
             Storage::Owned(_) | Storage::Splat(_) => Vec::new(),
             Storage::Pieces { pieces, .. } => pieces.iter().flat_map(|piece| piece.part.summed()).collect(),
             Storage::Interleaved(parts) => parts.iter().flat_map(Self::summed).collect(),
+            Storage::Picked { whole, .. } => whole.summed(),
         }
     }
 
@@ -256,6 +301,11 @@ impl Constant {
                 let row_len: usize = parts[0].shape[1..].iter().product();
                 let (row, column) = (start / row_len, start % row_len);
                 parts[row % parts.len()].run_at(row / parts.len() * row_len + column, most.min(row_len - column))
+            }
+            Storage::Picked { whole, rows } => {
+                let row_len: usize = whole.shape[1..].iter().product();
+                let (row, column) = (start / row_len, start % row_len);
+                whole.run_at(rows[row] * row_len + column, most.min(row_len - column))
             }
             Storage::Pieces { whole, pieces } => {
                 let (part, offset, available) = locate(whole, pieces, start);
@@ -362,6 +412,20 @@ mod tests {
         let parts = [ints(&[2, 2], &[0, 1, 4, 5]), ints(&[1, 2], &[2, 3])];
         assert_eq!(loaded(Constant::interleaved(&parts)), [0, 1, 2, 3, 4, 5]);
         assert_eq!(loaded(Constant::stacked(&parts)), [0, 1, 4, 5, 2, 3]);
+    }
+
+    #[test]
+    fn picked_rows_read_alike_from_any_position() {
+        let splat = Constant::splat(&[2, 2], Tensor::scalar(9)).unwrap();
+        let whole = Constant::stacked(&[ints(&[3, 2], &[0, 1, 2, 3, 4, 5]), splat]).unwrap();
+        let picked = whole.picked([0, 2, 4, 1, 2].into());
+        let expected = [0, 1, 4, 5, 9, 9, 2, 3, 4, 5];
+        assert_eq!(loaded(Ok(picked.clone())), expected);
+        for start in 0..expected.len() - 3 {
+            let mut three = [0i32; 3];
+            picked.read(start, bytemuck::cast_slice_mut(&mut three));
+            assert_eq!(three, expected[start..][..3]);
+        }
     }
 
     #[test]

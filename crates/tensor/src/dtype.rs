@@ -115,6 +115,13 @@ pub trait Element:
     fn as_i64(self) -> i64;
 }
 
+/// bytemuck's checked cast stops at the first bad byte, so it cannot vectorise, and takes longer than most kernels.
+fn flags(bytes: &[u8]) -> &[bool] {
+    assert!(bytes.iter().fold(0, |all, byte| all | byte) <= 1, "a boolean is 0 or 1");
+    // SAFETY: that was just checked, and the two types have one layout.
+    unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len()) }
+}
+
 macro_rules! element {
     ($ty:ty, $dtype:ident, $view:path, |$v:ident| $from_f64:expr, $from_i64:expr, $to_f64:expr, $to_i64:expr) => {
         impl sealed::Sealed for $ty {}
@@ -162,7 +169,7 @@ element!(
     v.to_f64(),
     v.to_f64() as i64
 );
-element!(bool, Bool, bytemuck::checked::cast_slice, |v| v != 0.0, v != 0, f64::from(v), i64::from(v));
+element!(bool, Bool, flags, |v| v != 0.0, v != 0, f64::from(v), i64::from(v));
 
 /// Evaluates `$body` with `$T` standing for the [`Element`] of `$dtype`, or `$strings` for strings.
 #[macro_export]

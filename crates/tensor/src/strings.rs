@@ -21,6 +21,20 @@ impl Strings {
         self.offsets.push(self.bytes.len());
     }
 
+    /// Appends all of `other`.
+    pub fn append(&mut self, other: &Self) {
+        let before = self.bytes.len();
+        self.bytes.extend_from_slice(&other.bytes);
+        self.offsets.extend(other.offsets[1..].iter().map(|end| before + end));
+    }
+
+    /// The strings at these positions.
+    pub fn part(&self, positions: std::ops::Range<usize>) -> Self {
+        let offsets = &self.offsets[positions.start..=positions.end];
+        let bytes = self.bytes[offsets[0]..offsets[offsets.len() - 1]].to_vec();
+        Self { offsets: offsets.iter().map(|end| end - offsets[0]).collect(), bytes }
+    }
+
     /// The number of strings.
     #[inline]
     pub fn len(&self) -> usize {

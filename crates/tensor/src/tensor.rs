@@ -253,6 +253,12 @@ impl Tensor {
         Ok(Self { dtype: self.dtype, shape: shape.into(), data: self.data.clone() })
     }
 
+    /// The same bytes as numbers of another type, if it is as wide.
+    #[doc(hidden)]
+    pub fn retyped(&self, dtype: DType) -> Option<Self> {
+        (dtype.is_number() && dtype.width() == self.dtype.width()).then(|| Self { dtype, ..self.clone() })
+    }
+
     /// The elements from flat position `start` on, as many as fill `shape`. Only strings are copied.
     #[doc(hidden)]
     pub fn window(&self, start: usize, shape: &[usize]) -> Self {
@@ -261,7 +267,7 @@ impl Tensor {
         let data = match &self.data {
             Data::Shared(bytes) => Data::Shared(bytes.slice(start * width..end * width)),
             Data::Block(block, at) => Data::Block(block.clone(), at.start + start * width..at.start + end * width),
-            Data::Strings(strings) => Data::Strings(Arc::new((start..end).map(|i| &strings[i]).collect())),
+            Data::Strings(strings) => Data::Strings(Arc::new(strings.part(start..end))),
         };
         Self { dtype: self.dtype, shape: shape.into(), data }
     }

@@ -54,3 +54,19 @@ fn known_sizes_change_no_answer() {
         }
     });
 }
+
+#[test]
+fn a_batch_in_shares_gives_the_answers_of_the_whole() {
+    let mut divided = 0;
+    check_all(|case| {
+        let Ok(model) = Model::load_with(&case.graph, &options(case)) else { return Ok(()) };
+        let Ok(typed) = model.typed(&feed(case)) else { return Ok(()) };
+        let inputs = typed.iter().map(|(_, tensor)| tensor.clone()).collect_vec();
+        let mut session = model.session();
+        [2, 5].into_iter().filter_map(|shares| session.run_divided(&inputs, shares)).try_for_each(|outputs| {
+            divided += 1;
+            check(case, "in shares", Ok(outputs))
+        })
+    });
+    assert!(divided > 200 || std::env::var_os("TFPORT_CASES").is_some(), "only {divided} batches were divided");
+}

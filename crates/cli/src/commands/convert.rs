@@ -55,6 +55,8 @@ impl Args {
             });
             tfport_convert::convert(&model, &*driver, &self.output)
         })?;
+        // The process is about to end, and freeing a large graph takes a sixth of its conversion.
+        std::mem::forget(model);
         self.report(&conversion)
     }
 

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use tfport_files::folder_of;
 use tfport_model::{Error, Model, Result, Size};
-use tfport_serving::{Joining, Recipe};
+use tfport_serving::Recipe;
 
 use super::TritonOptions;
 use super::config::{Config, Need, gains_an_axis};
@@ -29,7 +29,7 @@ impl<'a> WholeModel<'a> {
         model.refuse_complex_outputs()?;
         let mut document = describe(model, &[repository.name])?;
         let mut max_batch_size = options.batch_size();
-        if max_batch_size > 0 && Joining::of(model).is_none() {
+        if max_batch_size > 0 && model.batches().is_none() {
             max_batch_size = 0;
             document.notes.push("each request runs alone: joining them could change this model's answers.".into());
         }

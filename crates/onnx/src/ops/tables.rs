@@ -1,5 +1,7 @@
 //! Lookup tables, as `LabelEncoder`s.
 
+use std::cell::OnceCell;
+
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_ir::op::Shared;
@@ -21,8 +23,9 @@ struct Encoder {
     columns: Vec<Column>,
     /// The entries' keys, then the reserved ones.
     keys: Shared<Tensor>,
-    rows: Shared<Tensor>,
-    values: Tensor,
+    /// The row of each key. A table whose values are scalars has no need of it.
+    rows: OnceCell<Shared<Tensor>>,
+    values: Constant,
 }
 
 /// Numbers the values of one element of the keys from 1, and then the pairs of that and the number so far.
@@ -87,8 +90,8 @@ impl Encoder {
             parts.push(reserved.reshape(&[width])?);
         }
         let all = encodable(&Tensor::concat_rows(&parts)?)?;
-        let rows = (0..count as i64).chain(spec.reserved.iter().map(|_| RESERVED_ROW)).collect_vec();
-        let (mut columns, mut numbers) = (Vec::new(), vec![0; if width == 1 { 0 } else { rows.len() }]);
+        let (mut columns, mut numbers) =
+            (Vec::new(), vec![0; if width == 1 { 0 } else { count + spec.reserved.len() }]);
         for column in (0..width).filter(|_| width > 1) {
             let (elements, own) = Numbering::new(&all.take_rows(&(column..all.len()).step_by(width).collect_vec())?)?;
             let joined = numbers.iter().zip(own).map(|(so_far, own)| so_far * elements.radix() + own).collect();
@@ -97,7 +100,12 @@ impl Encoder {
             columns.push(Column { elements, pairs });
         }
         let keys = if width == 1 { all } else { Tensor::vector(numbers) };
-        Ok(Self { columns, keys: keys.into(), rows: Tensor::vector(rows).into(), values: table.values()? })
+        Ok(Self { columns, keys: keys.into(), rows: OnceCell::new(), values: table.values()? })
+    }
+
+    fn rows(&self) -> &Shared<Tensor> {
+        let row = |key: usize| if key < self.values.shape()[0] { key as i64 } else { RESERVED_ROW };
+        self.rows.get_or_init(|| Tensor::vector((0..self.keys.len()).map(row).collect()).into())
     }
 
     /// One element per key.
@@ -113,7 +121,8 @@ impl Encoder {
 
     /// The values and the default, if one `LabelEncoder` can give them.
     fn direct(&self, default: &Tensor) -> Option<(Tensor, Tensor)> {
-        let (values, default) = (encodable(&self.values).ok()?, encodable(&default.reshape(&[1]).ok()?).ok()?);
+        let (values, default) =
+            (encodable(&self.values.load().ok()?).ok()?, encodable(&default.reshape(&[1]).ok()?).ok()?);
         let has_kernel =
             !self.keys.dtype().is_float() || !values.dtype().is_float() || values.dtype() == self.keys.dtype();
         (has_kernel && values.shape() == self.keys.shape()).then_some((values, default))
@@ -150,10 +159,10 @@ pub fn lookup<'n>(site: &Site<'_, 'n>) -> Wire<'n> {
     }
     // A missing key gets the row after the values.
     let count = encoder.values.shape()[0] as i64;
-    let rows = encode(keys, &encoder.keys, &encoder.rows, Tensor::vector(vec![count]));
+    let rows = encode(keys, &encoder.keys, encoder.rows(), Tensor::vector(vec![count]));
     let last =
         fixed.clone().unwrap_or_else(|| Tensor::zeros(table.spec.value, &row_shape).expect("the table has such rows"));
-    let values = Constant::stacked(&[encoder.values.clone().into(), last.into()]).expect("the rows are alike");
+    let values = Constant::stacked(&[encoder.values.clone(), last.into()]).expect("the rows are alike");
     let found = net.constant(values).gather(rows, 0);
     if fixed.is_some() {
         return found;

@@ -118,7 +118,7 @@ fn vocabulary(cx: &mut Lowering<'_>) -> Result<tfport_tensor::Strings> {
         table.spec.key == DType::String && table.spec.value == DType::I64 && table.spec.value_shape.is_empty();
     ensure!(is_vocabulary, "WordPiece needs a table from strings to int64");
     table.constants().try_for_each(|constant| constant.verify())?;
-    let ids = table.values()?.to_i64s()?;
+    let ids = table.values()?.load()?.to_i64s()?;
     let keys = table.entries()?.keys.as_strings()?;
     Ok(keys.iter().zip(ids).filter(|(_, id)| *id != -1).map(|(key, _)| key).collect())
 }

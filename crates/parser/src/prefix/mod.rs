@@ -190,7 +190,7 @@ impl Writer<'_, '_> {
                     && let Ok(value) = tfport_files::constant(tensor)
                     && is_weight(&value)
                 {
-                    *tensor = zeros(&value);
+                    **tensor = zeros(&value);
                 }
             }
             (op, _) if crate::lower::writes_state(op) => bail!("a node that writes state cannot be cut off"),
@@ -232,7 +232,12 @@ impl Writer<'_, '_> {
         if self.solid.contains(&id) || !is_weight(value) {
             return constant(name, &value.verify().and_then(|()| value.load())?);
         }
-        Ok(node(name, "Const", &[], [("dtype", type_attr(value.dtype())), ("value", Attr::Tensor(zeros(value)))]))
+        Ok(node(
+            name,
+            "Const",
+            &[],
+            [("dtype", type_attr(value.dtype())), ("value", Attr::Tensor(zeros(value).into()))],
+        ))
     }
 
     fn fill(&mut self, name: &str, op: &str, table: &Table, is_hollow: bool) -> Result<()> {
@@ -242,7 +247,7 @@ impl Writer<'_, '_> {
             [none(spec.key, &spec.key_shape)?, none(spec.value, &spec.value_shape)?]
         } else {
             table.constants().try_for_each(|constant| constant.verify())?;
-            [table.entries()?.keys.clone(), table.values()?]
+            [table.entries()?.keys.clone(), table.values()?.load()?]
         };
         let (keys, values) = (format!("{name}/keys"), format!("{name}/values"));
         self.nodes.extend([constant(&keys, &all_keys)?, constant(&values, &all_values)?]);
@@ -309,5 +314,5 @@ fn constant(name: &str, value: &Tensor) -> Result<NodeDef> {
         string_val: value.as_strings().iter().flat_map(|all| all.iter()).map(|text| text.to_vec().into()).collect(),
         ..TensorProto::default()
     };
-    Ok(node(name, "Const", &[], [("dtype", type_attr(value.dtype())), ("value", Attr::Tensor(tensor))]))
+    Ok(node(name, "Const", &[], [("dtype", type_attr(value.dtype())), ("value", Attr::Tensor(tensor.into()))]))
 }

@@ -120,10 +120,8 @@ fn entry(meta: &MetaGraphDef, captures: &Captures<'_>, trace: &Trace<'_>) -> Opt
         ..SignatureDef::default()
     };
     let types = |arguments: &[ArgDef]| {
-        Attr::List(ListValue {
-            r#type: arguments.iter().map(|argument| argument.r#type).collect(),
-            ..ListValue::default()
-        })
+        let r#type = arguments.iter().map(|argument| argument.r#type).collect();
+        Attr::List(ListValue { r#type, ..ListValue::default() }.into())
     };
     let attrs = [
         ("f", Attr::Func(NameAttrList { name: trace.function.into(), ..NameAttrList::default() })),

@@ -5,21 +5,21 @@ mod algebra;
 mod fields;
 mod gelu;
 mod layer_norm;
+mod repeated;
 mod symmetry;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
-
-pub use symmetry::fold_symmetry;
 use tfport_ir::matcher::{Matcher, require};
 use tfport_ir::op::Binary;
-use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Values};
+use tfport_ir::{Builder, Fold, Graph, Op, Result, Site, Value, Values};
 
 use crate::pattern::{Attempt, Pattern, apply};
 
 const FUNCTIONS: &[Pattern] = &[
     Pattern { name: "field_axis", ends_at: |op| matches!(op, Op::Unsqueeze(_)), rewrite: fields::keep_axis },
+    Pattern { name: "broadcast_operand", ends_at: is_sum_or_product, rewrite: repeated::broadcast_operand },
     Pattern { name: "shifted_softmax", ends_at: |op| matches!(op, Op::Softmax { .. }), rewrite: unshifted_softmax },
     Pattern { name: "gelu", ends_at: is_sum_or_product, rewrite: gelu::rewrite },
     Pattern { name: "layer_norm", ends_at: is_sum_or_product, rewrite: layer_norm::rewrite },
@@ -33,15 +33,43 @@ const PRODUCTS: &[Pattern] = &[
     Pattern { name: "bias_or_scale", ends_at: is_sum_or_product, rewrite: absorb::affine },
 ];
 
+const SPLITS: &[Pattern] = &[Pattern { name: "split_layer", ends_at: is_dense, rewrite: repeated::split_layer }];
+const DIFFERENCES: &[Pattern] =
+    &[Pattern { name: "fold_difference", ends_at: is_dense, rewrite: repeated::fold_difference }];
+
 /// Joins a lifted graph's layers into the nodes that engines have kernels for.
 ///
 /// This first finds the functions, and then lets each product take in what follows it. That needs two rounds, since a
 /// function's operand has several users until the function is one node.
 pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    let round = |graph: &Graph, patterns: &[Pattern]| {
-        graph.rewrite(folder, &mut |b, site| Ok(apply(patterns, b, site)?.map(|value| Values::from_slice(&[value]))))
-    };
-    round(&round(graph, FUNCTIONS)?, PRODUCTS)
+    over_joined_parts(layers(graph, folder)?, SPLITS, folder)
+}
+
+/// As [`fuse`], and what pays only in tfport's own runtime. That may read weights.
+pub fn fuse_for_runtime(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
+    let folded = over_joined_parts(layers(graph, folder)?, DIFFERENCES, folder)?;
+    symmetry::fold_symmetry(over_joined_parts(folded, SPLITS, folder)?, folder)
+}
+
+fn layers(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
+    round(&round(graph, FUNCTIONS, folder)?, PRODUCTS, folder)
+}
+
+fn round(graph: &Graph, patterns: &[Pattern], folder: &Arc<dyn Fold>) -> Result<Graph> {
+    graph.rewrite(folder, &mut |b, site| Ok(apply(patterns, b, site)?.map(|value| Values::from_slice(&[value]))))
+}
+
+/// A round for dense layers on a concatenation with a repeat or a difference in it. Most graphs have none, and skip it.
+fn over_joined_parts(graph: Graph, patterns: &[Pattern], folder: &Arc<dyn Fold>) -> Result<Graph> {
+    let is_of_interest =
+        |part: &Value| matches!(graph.producer(*part).op, Op::Tile | Op::Broadcast | Op::Binary(Binary::Sub));
+    let has_such =
+        graph.nodes().any(|(_, node)| matches!(node.op, Op::Concat(_)) && node.inputs.iter().any(is_of_interest));
+    if has_such { round(&graph, patterns, folder) } else { Ok(graph) }
+}
+
+fn is_dense(op: &Op) -> bool {
+    matches!(op, Op::Dense { .. })
 }
 
 fn is_sum_or_product(op: &Op) -> bool {

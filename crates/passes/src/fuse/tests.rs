@@ -20,7 +20,7 @@ fn check(expected: &str, build: impl FnOnce(&mut Builder, Value) -> Result<Value
     let x = b.input("x", Type::tensor(DType::F32, [Dim::fresh(), 4.into(), 4.into(), 3.into()]));
     let y = build(&mut b, x).unwrap();
     let plain = b.finish(vec![("y".into(), y)]);
-    let fused = fold_symmetry(fuse(&plain, &folder).unwrap(), &folder).unwrap();
+    let fused = fuse_for_runtime(&plain, &folder).unwrap();
     let computed = fused.nodes().filter(|(_, node)| !node.inputs.is_empty());
     assert_eq!(computed.map(|(_, node)| node.op.name()).collect::<Vec<_>>().join(" "), expected);
     let [want, got] = [plain, fused].map(|graph| {
@@ -163,4 +163,34 @@ fn a_field_keeps_the_axis_that_it_is_stacked_on() {
         let embedded = b.gather(ids, field, 1).and_then(|column| b.gather(table, column, 0))?;
         b.unsqueeze(embedded, 1)
     });
+}
+
+/// Rows of a table that `x` chooses, `[batch, 4, 4, 3]`, and the first of each four, tiled to the same shape.
+fn history_and_candidate(b: &mut Builder, x: Value, table: Tensor) -> Result<[Value; 2]> {
+    let largest = b.unary(Unary::Abs, x).and_then(|sizes| b.reduce(Reduce::Max, sizes, &[3], false))?;
+    let (ids, table) = (b.cast(largest, DType::I64)?, b.constant(table));
+    let history = b.gather(table, ids, 0)?;
+    let first_ids = b.slice_at(ids, 2, 0, 1)?;
+    let (candidate, repeats) = (b.gather(table, first_ids, 0)?, b.int_vector(&[1, 1, 4, 1]));
+    Ok([history, b.emit(Op::Tile, &[candidate, repeats])?])
+}
+
+fn interest(table: Tensor) -> impl FnOnce(&mut Builder, Value) -> Result<Value> {
+    move |b, x| {
+        let [history, candidate] = history_and_candidate(b, x, table)?;
+        let parts = [history, candidate, b.sub(history, candidate)?, b.mul(history, candidate)?];
+        let (joined, weights) = (b.concat(&parts, 3)?, b.constant(random(&[12, 5])));
+        b.emit(Op::Dense { activation: Some(Unary::Relu) }, &[joined, weights])
+    }
+}
+
+#[test]
+fn a_repeated_part_is_multiplied_once_and_a_difference_goes_into_the_weights() {
+    check("Abs Reduce Cast Gather Slice Gather Mul Concat Dense Dense Add Relu", interest(random(&[3, 3])));
+}
+
+#[test]
+fn a_difference_stays_if_its_table_has_an_infinity() {
+    let with_unused_row = [random(&[3, 3]), Tensor::new(&[1, 3], vec![f32::INFINITY; 3]).unwrap()];
+    check("Abs Reduce Cast Gather Slice Gather Sub Mul Concat Dense Dense Add Relu", interest(Tensor::concat_rows(&with_unused_row).unwrap()));
 }

@@ -1,4 +1,4 @@
-//! What a server needs to know in order to answer several requests in one run, ragged and sparse ones too.
+//! What is needed in order to join batches or to divide one, ragged and sparse ones too.
 
 use std::sync::Arc;
 

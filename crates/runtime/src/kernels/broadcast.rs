@@ -56,6 +56,11 @@ impl<const N: usize> Walk<N> {
         Self::new(shape, all.each_ref().map(|strides| &strides[..]))
     }
 
+    /// The walk whose elements are this one's lines, if it has more than one.
+    pub(super) fn without_lines(&self) -> Option<Self> {
+        (self.axes.len() > 1).then(|| Self { axes: self.axes[1..].into() })
+    }
+
     /// The strides along a line.
     pub(super) fn steps(&self) -> [isize; N] {
         self.axes[0].1

@@ -1,10 +1,11 @@
 //! Conversions. They pass through short runs of `f64` or `i64`, so there is a loop per type and not per pair.
 //! Only the commonest pairs have their own.
 
-use tfport_tensor::{DType, Element, Tensor, with_element};
+use half::slice::HalfFloatSliceExt;
+use tfport_tensor::{DType, Element, Tensor, f16, with_element};
 
-use super::elementwise::map;
-use crate::error::{KernelError, Result, ensure};
+use super::unary::map;
+use crate::error::{KernelError, Result, bail};
 use crate::memory::Memory;
 
 const RUN: usize = 128;
@@ -32,6 +33,14 @@ fn from_float<T: Element>(value: f64) -> T {
     }
 }
 
+/// [`from_float`] for the commonest pair, in a form that vectorises. Rust's own `as` saturates, and does not.
+#[inline(always)]
+fn truncated(value: f32) -> i32 {
+    /// Adding this to a whole number leaves it in the low bits.
+    const SHIFTER: f64 = 6_755_399_441_055_744.0;
+    if value.abs() < 2_147_483_648.0 { (f64::from(value.trunc()) + SHIFTER).to_bits() as i32 } else { i32::MIN }
+}
+
 pub(super) fn cast(memory: &mut Memory, x: &Tensor, to: DType) -> Result<Tensor> {
     let from = x.dtype();
     match (from, to) {
@@ -39,6 +48,22 @@ pub(super) fn cast(memory: &mut Memory, x: &Tensor, to: DType) -> Result<Tensor>
         (DType::I64, DType::I32) => return map(memory, x, |value: i64| value as i32),
         (DType::I32, DType::I64) => return map(memory, x, |value: i32| i64::from(value)),
         (DType::Bool, DType::F32) => return map(memory, x, |value: bool| f32::from(value)),
+        (DType::Bool, DType::I32) => return map(memory, x, |value: bool| i32::from(value)),
+        (DType::I32, DType::F32) => return map(memory, x, |value: i32| value as f32),
+        (DType::I64, DType::F32) => return map(memory, x, |value: i64| value as f32),
+        (DType::F32, DType::I32) => return map(memory, x, truncated),
+        (DType::F32, DType::F16) => {
+            return memory.filled(x.shape(), |out: &mut [f16]| {
+                out.convert_from_f32_slice(x.as_slice()?);
+                Ok(())
+            });
+        }
+        (DType::F16, DType::F32) => {
+            return memory.filled(x.shape(), |out| {
+                x.as_slice::<f16>()?.convert_to_f32_slice(out);
+                Ok(())
+            });
+        }
         _ => {}
     }
     let (from_width, to_width) = from.width().zip(to.width()).ok_or(KernelError::WrongType(DType::String))?;
@@ -61,8 +86,8 @@ pub(super) fn cast(memory: &mut Memory, x: &Tensor, to: DType) -> Result<Tensor>
 }
 
 pub(super) fn bitcast(memory: &mut Memory, x: &Tensor, to: DType) -> Result<Tensor> {
-    ensure!(x.dtype().width() == to.width(), "{} and {to} differ in width", x.dtype());
-    let mut buffer = memory.buffer(if to == DType::Bool { DType::U8 } else { to }, x.shape())?;
-    buffer.slice::<u8>().copy_from_slice(x.bytes());
-    cast(memory, &buffer.finish(), to)
+    let Some(numbers) = x.retyped(if to == DType::Bool { DType::U8 } else { to }) else {
+        bail!("{} and {to} differ in width", x.dtype());
+    };
+    cast(memory, &numbers, to)
 }

@@ -1,135 +1,47 @@
-//! Functions of one, two or three elements.
+//! Functions of two or three elements.
 
 use bytemuck::Pod;
-use tfport_compute::{Activation, threads};
-use tfport_ir::op::{Binary, Compare, Unary};
+use itertools::izip;
+use tfport_compute::math::Math;
+use tfport_compute::pairs::{self, Arithmetic, Lines};
+use tfport_compute::{doubles, threads, with_math};
+use tfport_ir::op::{Binary, Compare};
 use tfport_tensor::{DType, Element, Tensor};
 
 use super::broadcast::{Walk, common_shape};
 use super::layout::as_positions;
 use super::number::{Number, narrow, widen, with_wide};
 use super::strided;
+use super::unary::mend;
 use crate::error::{KernelError, Result, ensure};
 use crate::memory::Memory;
-
-/// The vectorised float32 form of a function, if it has one.
-pub(super) fn activation(unary: Unary) -> Option<Activation> {
-    Some(match unary {
-        Unary::Relu => Activation::Relu,
-        Unary::Relu6 => Activation::Relu6,
-        Unary::Exp => Activation::Exp,
-        Unary::Erf => Activation::Erf,
-        Unary::Sigmoid => Activation::Sigmoid,
-        Unary::Tanh => Activation::Tanh,
-        Unary::Gelu => Activation::Gelu,
-        Unary::GeluTanh => Activation::GeluTanh,
-        _ => return None,
-    })
-}
-
-pub(super) fn map<T: Element, U: Element>(
-    memory: &mut Memory,
-    x: &Tensor,
-    function: impl Fn(T) -> U,
-) -> Result<Tensor> {
-    memory.collect(x.shape(), x.as_slice::<T>()?.iter().map(|&value| function(value)))
-}
-
-pub(super) fn unary(memory: &mut Memory, unary: Unary, x: &Tensor) -> Result<Tensor> {
-    let dtype = x.dtype();
-    if dtype == DType::Bool {
-        return map(memory, x, |value: bool| !value);
-    }
-    let x = &*widen(memory, x)?;
-    let result = match (unary, x.dtype(), activation(unary)) {
-        (Unary::IsNan, ..) => return with_wide!(dtype, T => map(memory, x, T::is_nan)),
-        (Unary::IsInf, ..) => return with_wide!(dtype, T => map(memory, x, |value: T| value.as_f64().is_infinite())),
-        (_, DType::F32, Some(activation)) => activate(memory, x, activation),
-        (Unary::Sqrt, DType::F32, _) => map(memory, x, f32::sqrt),
-        (Unary::Rsqrt, DType::F32, _) => map(memory, x, |value: f32| value.sqrt().recip()),
-        _ => with_wide!(dtype, T => any_unary::<T>(memory, unary, x)),
-    };
-    narrow(memory, result?, dtype)
-}
-
-fn activate(memory: &mut Memory, x: &Tensor, activation: Activation) -> Result<Tensor> {
-    /// A run that stays in the first-level cache between the copy and the function.
-    const RUN: usize = 2048;
-    let input = x.as_slice::<f32>()?;
-    memory.filled(x.shape(), |out| {
-        threads::for_rows(out, 16, input.len() / 2, &|first, out| {
-            for (out, input) in out.chunks_mut(RUN).zip(input[first * 16..].chunks(RUN)) {
-                out.copy_from_slice(&input[..out.len()]);
-                activation.apply(out);
-            }
-        });
-        Ok(())
-    })
-}
-
-fn any_unary<T: Number>(memory: &mut Memory, unary: Unary, x: &Tensor) -> Result<Tensor> {
-    use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-    let [zero, one, six, minus_one] = [0, 1, 6, -1].map(T::from_i64);
-    let function: fn(f64) -> f64 = match unary {
-        Unary::Abs => return map(memory, x, |x: T| if x <= zero { zero.minus(x) } else { x }),
-        Unary::Neg => return map(memory, x, |x: T| x.times(minus_one)),
-        Unary::Sign => {
-            return map(memory, x, |x: T| {
-                if x > zero {
-                    one
-                } else if x < zero {
-                    minus_one
-                } else {
-                    x
-                }
-            });
-        }
-        Unary::Relu => return map(memory, x, |x: T| x.most(zero)),
-        Unary::Relu6 => return map(memory, x, |x: T| x.most(zero).least(six)),
-        Unary::Not => return map(memory, x, |x: T| minus_one.minus(x)),
-        Unary::Reciprocal => return map(memory, x, |x: T| one.over(x)),
-        Unary::Floor => f64::floor,
-        Unary::Ceil => f64::ceil,
-        Unary::Round => f64::round_ties_even,
-        Unary::Sqrt => f64::sqrt,
-        Unary::Rsqrt => |x| x.sqrt().recip(),
-        Unary::Exp => f64::exp,
-        Unary::Expm1 => f64::exp_m1,
-        Unary::Log => f64::ln,
-        Unary::Log1p => f64::ln_1p,
-        Unary::Sin => f64::sin,
-        Unary::Cos => f64::cos,
-        Unary::Tan => f64::tan,
-        Unary::Asin => f64::asin,
-        Unary::Acos => f64::acos,
-        Unary::Atan => f64::atan,
-        Unary::Sinh => f64::sinh,
-        Unary::Cosh => f64::cosh,
-        Unary::Tanh => f64::tanh,
-        Unary::Asinh => libm::asinh,
-        Unary::Acosh => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
-        Unary::Atanh => libm::atanh,
-        Unary::Erf => libm::erf,
-        Unary::Erfc => libm::erfc,
-        Unary::Sigmoid => |x| 1.0 / (1.0 + (-x).exp()),
-        Unary::Softplus => |x| x.max(0.0) + (-x.abs()).exp().ln_1p(),
-        Unary::Elu => |x| if x < 0.0 { x.exp_m1() } else { x },
-        Unary::Gelu => |x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
-        Unary::GeluTanh => |x| 0.5 * x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x)).tanh()),
-        Unary::IsNan | Unary::IsInf => unreachable!("these give booleans"),
-    };
-    map(memory, x, |x: T| T::from_f64(function(x.as_f64())))
-}
 
 /// Fills a line of results. An operand that is shorter than the line is one element, which repeats.
 type Line<'a, T, U> = &'a (dyn Fn(&[T], &[T], &mut [U]) + Sync);
 
 #[inline(always)]
 fn line<T: Copy, U>(function: impl Fn(T, T) -> U + Sync) -> impl Fn(&[T], &[T], &mut [U]) + Sync {
-    move |a, b, out| match (a, b) {
-        (_, &[b]) if a.len() == out.len() => out.iter_mut().zip(a).for_each(|(out, &a)| *out = function(a, b)),
-        (&[a], _) => out.iter_mut().zip(b).for_each(|(out, &b)| *out = function(a, b)),
-        _ => out.iter_mut().zip(a.iter().zip(b)).for_each(|(out, (&a, &b))| *out = function(a, b)),
+    move |a, b, out| fill_line(a, b, out, &function)
+}
+
+#[inline(always)]
+fn fill_line<T: Copy, U>(a: &[T], b: &[T], out: &mut [U], function: impl Fn(T, T) -> U) {
+    match (a, b) {
+        (_, &[b]) if a.len() == out.len() => {
+            for (out, &a) in out.iter_mut().zip(a) {
+                *out = function(a, b);
+            }
+        }
+        (&[a], _) => {
+            for (out, &b) in out.iter_mut().zip(b) {
+                *out = function(a, b);
+            }
+        }
+        _ => {
+            for (out, (&a, &b)) in out.iter_mut().zip(a.iter().zip(b)) {
+                *out = function(a, b);
+            }
+        }
     }
 }
 
@@ -159,8 +71,90 @@ fn zip<T: Element, U: Pod + Send>(
     Ok(buffer.finish())
 }
 
+/// The commonest case of [`zip`], which takes many lines in one call.
+fn arithmetic(memory: &mut Memory, arithmetic: Arithmetic, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let shape = common_shape(a.shape(), b.shape())?;
+    let operands = [a.as_slice::<f32>()?, b.as_slice()?];
+    let walk = Walk::broadcasting(&shape, [a.shape(), b.shape()]);
+    memory.filled(&shape, |out| {
+        let (length, steps) = walk.axes[0];
+        // Operands that are read in order are one long line, which threads can share anywhere.
+        let planes = walk.without_lines();
+        let unit = if planes.is_some() { length } else { 64 };
+        threads::for_rows(out, unit, out.len() / 8, &|first, out| {
+            let combine = |at: [isize; 2], strides: [isize; 2], length, out: &mut [f32]| {
+                let [a, b] = [0, 1].map(|side| Lines {
+                    floats: &operands[side][at[side] as usize..],
+                    repeats: steps[side] == 0,
+                    stride: strides[side] as usize,
+                });
+                pairs::combine(arithmetic, a, b, length, out);
+            };
+            match &planes {
+                Some(planes) => planes.lines(first, out.len() / length, |done, lines, at| {
+                    combine(at, planes.steps(), length, &mut out[done * length..][..lines * length]);
+                }),
+                None => combine(steps.map(|step| step * (first * unit) as isize), [0; 2], out.len(), out),
+            }
+        });
+        Ok(())
+    })
+}
+
+/// Products are faster for these.
+fn is_square_or_cube(power: &Tensor) -> bool {
+    matches!(power.as_slice::<f32>(), Ok([2.0] | [3.0]))
+}
+
+/// A function of float32 by its `fast` form, and by its `exact` one wherever that gives NaN.
+fn mended(
+    memory: &mut Memory,
+    a: &Tensor,
+    b: &Tensor,
+    fast: impl Fn(Math, f32, f32) -> f32 + Sync,
+    exact: fn(f64, f64) -> f64,
+) -> Result<Tensor> {
+    let both = |a: &[f32], b: &[f32], out: &mut [f32]| {
+        with_math(
+            #[inline(always)]
+            |math| {
+                fill_line(
+                    a,
+                    b,
+                    out,
+                    #[inline(always)]
+                    |a, b| fast(math, a, b),
+                )
+            },
+        );
+        let operand = |line: &[f32], at: usize| f64::from(line[at.min(line.len() - 1)]);
+        mend(out, |at| exact(operand(a, at), operand(b, at)) as f32);
+    };
+    zip(memory, a, b, DType::F32, &both)
+}
+
 pub(super) fn binary(memory: &mut Memory, binary: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dtype = a.dtype();
+    match (dtype, binary) {
+        (DType::F32, Binary::Add) => return arithmetic(memory, Arithmetic::Add, a, b),
+        (DType::F32, Binary::Sub) => return arithmetic(memory, Arithmetic::Sub, a, b),
+        (DType::F32, Binary::Mul) => return arithmetic(memory, Arithmetic::Mul, a, b),
+        (DType::F32, Binary::Div) => return arithmetic(memory, Arithmetic::Div, a, b),
+        (DType::F32, Binary::Pow) if !is_square_or_cube(b) => {
+            return mended(
+                memory,
+                a,
+                b,
+                #[inline(always)]
+                |_, a, b| doubles::pow(a.into(), b.into()) as f32,
+                f64::powf,
+            );
+        }
+        (DType::F32, Binary::Atan2) => return mended(memory, a, b, Math::atan2, f64::atan2),
+        (DType::Bool, Binary::And) => return zip(memory, a, b, dtype, &line(|a: bool, b| u8::from(a & b))),
+        (DType::Bool, Binary::Or) => return zip(memory, a, b, dtype, &line(|a: bool, b| u8::from(a | b))),
+        _ => {}
+    }
     let (a, b) = (widen(memory, a)?, widen(memory, b)?);
     let result = with_wide!(dtype, T => any_binary::<T>(memory, binary, &a, &b, dtype))?;
     narrow(memory, result, dtype)
@@ -178,9 +172,9 @@ fn any_binary<T: Number>(memory: &mut Memory, binary: Binary, a: &Tensor, b: &Te
     let mut run = |line: Line<'_, T, T>| zip(memory, a, b, T::DTYPE, line);
     let on_floats =
         |function: fn(f64, f64) -> f64| line(move |a: T, b: T| T::from_f64(function(a.as_f64(), b.as_f64())));
-    let on_bits = |function: fn(i64, i64) -> i64| line(move |a: T, b: T| T::from_i64(function(a.as_i64(), b.as_i64())));
     let rounds_up = move |rest: T, divisor: T| rest != zero && (rest < zero) != (divisor < zero);
-    let amount = |b: T| b.as_f64().clamp(0.0, (8 * dtype.width().unwrap_or(8) - 1) as f64) as u32;
+    let longest_shift = T::from_i64(8 * dtype.width().unwrap_or(8) as i64 - 1);
+    let amount = move |b: T| b.most(zero).least(longest_shift).as_i64();
     match binary {
         Binary::Add => run(&line(T::plus)),
         Binary::Sub => run(&line(T::minus)),
@@ -199,12 +193,12 @@ fn any_binary<T: Number>(memory: &mut Memory, binary: Binary, a: &Tensor, b: &Te
             [power] if power.as_f64() == 2.0 => run(&line(|a: T, _| a.times(a))),
             [power] if power.as_f64() == 3.0 => run(&line(|a: T, _| a.times(a).times(a))),
             _ if is_float => run(&on_floats(f64::powf)),
-            _ => run(&on_bits(wrapping_power)),
+            _ => run(&line(|a: T, b| T::from_i64(wrapping_power(a.as_i64(), b.as_i64())))),
         },
         Binary::Atan2 => run(&on_floats(f64::atan2)),
-        Binary::And => run(&on_bits(|a, b| a & b)),
-        Binary::Or => run(&on_bits(|a, b| a | b)),
-        Binary::Xor => run(&on_bits(|a, b| a ^ b)),
+        Binary::And => run(&line(|a: T, b| T::from_i64(a.as_i64() & b.as_i64()))),
+        Binary::Or => run(&line(|a: T, b| T::from_i64(a.as_i64() | b.as_i64()))),
+        Binary::Xor => run(&line(|a: T, b| T::from_i64(a.as_i64() ^ b.as_i64()))),
         Binary::ShiftLeft => run(&line(|a: T, b| T::from_i64(a.as_i64() << amount(b)))),
         Binary::ShiftRight if dtype == DType::U64 => {
             run(&line(|a: T, b| T::from_i64((a.as_i64().cast_unsigned() >> amount(b)).cast_signed())))
@@ -243,8 +237,11 @@ pub(super) fn compare(memory: &mut Memory, compare: Compare, a: &Tensor, b: &Ten
 
 pub(super) fn select(memory: &mut Memory, condition: &Tensor, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
     let shape = common_shape(condition.shape(), &common_shape(if_true.shape(), if_false.shape())?)?;
-    if let [condition] = condition.as_slice::<bool>()? {
-        return strided::broadcast(memory, if *condition { if_true } else { if_false }, &shape);
+    // A choice between a value and what stands in for a missing one mostly falls the same way throughout.
+    if let [first, ..] = *condition.as_slice::<bool>()?
+        && !condition.bytes().contains(&u8::from(!first))
+    {
+        return strided::broadcast(memory, if first { if_true } else { if_false }, &shape);
     }
     as_positions(memory, &[if_true, if_false], &mut |memory, sides| {
         let mut buffer = memory.buffer(sides[0].dtype(), &shape)?;
@@ -265,7 +262,31 @@ fn choose<const WIDTH: usize>(walk: &Walk<3>, [condition, if_true, if_false]: [&
     let (sides, out) = ([if_false, if_true].map(|side| side.as_chunks::<WIDTH>().0), out.as_chunks_mut::<WIDTH>().0);
     let steps = walk.steps();
     walk.lines(0, out.len(), |done, length, at| {
-        for (out, k) in out[done..][..length].iter_mut().zip(0..) {
+        let out = &mut out[done..][..length];
+        let [c, t, f] = at.map(|at| at as usize);
+        let flags = || condition[c..].iter().map(|&flag| flag != 0);
+        let pick = std::hint::select_unpredictable;
+        match steps {
+            [1, 1, 1] => {
+                return izip!(out, flags(), &sides[1][t..], &sides[0][f..])
+                    .for_each(|(out, flag, t, f)| *out = pick(flag, *t, *f));
+            }
+            [1, 1, 0] => {
+                return izip!(out, flags(), &sides[1][t..])
+                    .for_each(|(out, flag, t)| *out = pick(flag, *t, sides[0][f]));
+            }
+            [1, 0, 1] => {
+                return izip!(out, flags(), &sides[0][f..])
+                    .for_each(|(out, flag, f)| *out = pick(flag, sides[1][t], *f));
+            }
+            [0, ..] => {
+                let (side, at, step) =
+                    if condition[c] != 0 { (sides[1], t, steps[1]) } else { (sides[0], f, steps[2]) };
+                return if step == 0 { out.fill(side[at]) } else { out.copy_from_slice(&side[at..][..length]) };
+            }
+            _ => {}
+        }
+        for (out, k) in out.iter_mut().zip(0..) {
             let [c, t, f] = [0, 1, 2].map(|operand| (at[operand] + k * steps[operand]) as usize);
             *out = *std::hint::select_unpredictable(condition[c] != 0, &sides[1][t], &sides[0][f]);
         }

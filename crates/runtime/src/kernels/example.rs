@@ -1,88 +1,171 @@
-//! Parses `tf.Example`s and `tf.SequenceExample`s.
+//! Parses `tf.Example`s and `tf.SequenceExample`s. Each thread reads its own share of the batch.
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use tfport_compute::threads;
 use tfport_ir::op::{Feature, FeatureKind};
-use tfport_proto::Message;
-use tfport_proto::tensorflow::feature::Kind;
-use tfport_proto::tensorflow::{self as proto};
 use tfport_tensor::{DType, Strings, Tensor, element_count};
 
-use super::example_wire::{self, Found};
+use super::example_wire::{self, Found, Values};
+use super::joined;
 use super::sparse::{from_lengths, ragged_to_dense};
-use super::{joined, layout};
 use crate::error::{KernelError, Result, bail, ensure};
 use crate::memory::Memory;
 
-/// The values of one feature through a batch, in rows.
+/// How one feature is read.
+struct Reading<'a> {
+    feature: &'a Feature,
+    /// Its key's place among what is found in an example.
+    place: usize,
+    /// For a dense or padded feature, its default and the number of values in its shape.
+    dense: Option<(&'a Tensor, usize)>,
+}
+
+/// The values of one feature through some examples, in rows.
 struct Column {
-    dtype: DType,
-    bytes: Vec<u8>,
-    strings: Strings,
+    values: Values,
     lengths: Vec<usize>,
+    /// For a feature list, each example's number of rows, if it has the list.
+    steps: Vec<Option<usize>>,
 }
 
 impl Column {
-    /// Adds a row, and gives its length. A feature of no kind counts as missing, and adds nothing.
-    fn push(&mut self, feature: Option<&proto::Feature>) -> Result<Option<usize>> {
-        let length = match (feature.and_then(|feature| feature.kind.as_ref()), self.dtype) {
-            (None, _) => return Ok(None),
-            (Some(Kind::FloatList(list)), DType::F32) => self.push_numbers(&list.value),
-            (Some(Kind::Int64List(list)), DType::I64) => self.push_numbers(&list.value),
-            (Some(Kind::BytesList(list)), DType::String) => {
-                self.strings.extend(&list.value);
-                list.value.len()
-            }
-            (Some(Kind::FloatList(_)), dtype) => bail!("it holds floats, but the model expects {dtype}"),
-            (Some(Kind::Int64List(_)), dtype) => bail!("it holds integers, but the model expects {dtype}"),
-            (Some(Kind::BytesList(_)), dtype) => bail!("it holds strings, but the model expects {dtype}"),
-        };
+    fn new(reading: &Reading<'_>, examples: usize) -> Self {
+        Self { values: Values::new(reading.feature.dtype), lengths: Vec::with_capacity(examples), steps: Vec::new() }
+    }
+
+    /// Adds a row, which is empty for a missing feature, and gives its length.
+    #[inline]
+    fn add_row(&mut self, feature: Option<&[u8]>) -> Result<usize> {
+        let before = self.values.len();
+        feature.map(|feature| self.values.add_feature(feature)).transpose()?;
+        let length = self.values.len() - before;
         self.lengths.push(length);
-        Ok(Some(length))
+        Ok(length)
     }
 
-    fn push_numbers<T: bytemuck::Pod>(&mut self, numbers: &[T]) -> usize {
-        self.bytes.extend_from_slice(bytemuck::cast_slice(numbers));
-        numbers.len()
-    }
-
-    /// Like [`Column::push`], with an empty row for a missing feature.
-    fn push_any(&mut self, feature: Option<&proto::Feature>) -> Result<usize> {
-        Ok(self.push(feature)?.unwrap_or_else(|| {
-            self.lengths.push(0);
-            0
-        }))
-    }
-
-    fn push_dense(
-        &mut self,
-        memory: &mut Memory,
-        feature: Option<&proto::Feature>,
-        length: usize,
-        default: &Tensor,
-    ) -> Result<()> {
-        if let Some(found) = self.push(feature)? {
+    #[inline]
+    fn add_dense(&mut self, feature: Option<&[u8]>, default: &Tensor, length: usize) -> Result<()> {
+        let values = &mut self.values;
+        let before = values.len();
+        // A feature of no kind counts as missing.
+        if feature.map(|feature| values.add_feature(feature)).transpose()? == Some(true) {
+            let found = values.len() - before;
             ensure!(found == length, "it has {found} values, but the model expects {length}");
             return Ok(());
         }
         ensure!(!default.is_empty(), "it is required, but missing");
         ensure!(default.len() == length, "its default has {} values, not {length}", default.len());
-        memory.admit(self.bytes.len() + self.strings.byte_len() + self.strings.len() * size_of::<usize>(), 1)?;
-        self.bytes.extend_from_slice(default.bytes());
-        self.strings.extend(default.as_strings().into_iter().flat_map(Strings::iter));
-        self.lengths.push(length);
+        match values.dtype {
+            DType::F32 => values.floats.extend_from_slice(default.as_slice()?),
+            DType::I64 => values.integers.extend_from_slice(default.as_slice()?),
+            _ => values.strings.extend(default.as_strings()?.iter()),
+        }
         Ok(())
     }
 
-    fn values(&mut self, memory: &mut Memory) -> Result<Tensor> {
-        let shape = [self.lengths.iter().sum()];
-        if self.dtype == DType::String {
-            return Ok(Tensor::from_strings(&shape, std::mem::take(&mut self.strings))?);
+    #[inline]
+    fn add_example(&mut self, reading: &Reading<'_>, found: &Found<'_>, has_lists: bool) -> Result<()> {
+        // A dense feature of an Example passes over a repeat of its key that holds no list. All others take it as empty.
+        let feature = if reading.dense.is_some() && !has_lists { found.last_with_list } else { found.last };
+        match (&reading.feature.kind, reading.dense) {
+            (FeatureKind::Dense { .. }, Some((default, length))) => self.add_dense(feature, default, length)?,
+            (_, Some((_, stride))) => {
+                let length = self.add_row(feature)?;
+                ensure!(length.is_multiple_of(stride), "it has {length} values, which is not a multiple of {stride}");
+            }
+            (FeatureKind::Steps, _) => {
+                let before = self.lengths.len();
+                example_wire::for_each_item(found.steps.unwrap_or_default(), |step| {
+                    self.add_row(Some(step)).map(drop)
+                })?;
+                self.steps.push(found.steps.map(|_| self.lengths.len() - before));
+            }
+            _ => _ = self.add_row(feature)?,
         }
-        let mut buffer = memory.buffer(self.dtype, &shape)?;
-        buffer.slice::<u8>().copy_from_slice(&self.bytes);
-        Ok(buffer.finish())
+        Ok(())
     }
+
+    fn append(&mut self, later: Self) {
+        self.values.floats.extend(later.values.floats);
+        self.values.integers.extend(later.values.integers);
+        self.values.strings.append(&later.values.strings);
+        self.lengths.extend(later.lengths);
+        self.steps.extend(later.steps);
+    }
+}
+
+struct Parser<'a> {
+    readings: Vec<Reading<'a>>,
+    places: FxHashMap<&'a [u8], usize>,
+    has_lists: bool,
+}
+
+impl<'a> Parser<'a> {
+    fn new(features: &'a [Feature], defaults: &[&'a Tensor]) -> Result<Self> {
+        let mut places = FxHashMap::with_capacity_and_hasher(4 * features.len(), Default::default());
+        let mut defaults = defaults.iter().copied();
+        let reading = |feature: &'a Feature| -> Result<_> {
+            let next = places.len();
+            let dense = match &feature.kind {
+                FeatureKind::Dense { shape } | FeatureKind::Padded { shape } => {
+                    let Some(default) = defaults.next() else { bail!("a dense feature has no default") };
+                    Some((default, element_count(shape)?))
+                }
+                FeatureKind::Sparse | FeatureKind::Ragged | FeatureKind::Steps => None,
+            };
+            Ok(Reading { feature, place: *places.entry(&feature.key[..]).or_insert(next), dense })
+        };
+        let readings = features.iter().map(reading).try_collect()?;
+        Ok(Self { readings, places, has_lists: features.iter().any(|feature| feature.kind == FeatureKind::Steps) })
+    }
+
+    fn read(&self, all: &Strings, examples: std::ops::Range<usize>) -> Result<Vec<Column>> {
+        let mut columns = self.readings.iter().map(|reading| Column::new(reading, examples.len())).collect_vec();
+        let mut found = vec![Found::default(); self.places.len()];
+        for index in examples {
+            found.fill(Found::default());
+            example_wire::find(&all[index], self.has_lists, &self.places, &mut found).map_err(|error| {
+                KernelError::Invalid(format!("example {index} is not a serialised tf.Example: {error}"))
+            })?;
+            for (column, reading) in columns.iter_mut().zip(&self.readings) {
+                column.add_example(reading, &found[reading.place], self.has_lists).map_err(|error| {
+                    let key = String::from_utf8_lossy(&reading.feature.key);
+                    KernelError::Invalid(format!("feature {key:?} of example {index}: {error}"))
+                })?;
+            }
+        }
+        Ok(columns)
+    }
+}
+
+pub(super) fn parse(
+    memory: &mut Memory,
+    features: &[Feature],
+    serialized: &Tensor,
+    defaults: &[&Tensor],
+    out: &mut Vec<Tensor>,
+) -> Result<()> {
+    let parser = Parser::new(features, defaults)?;
+    let examples = serialized.as_strings()?;
+    // Every example may take each default, and has a row in each column.
+    let default_bytes = |default: &&Tensor| default.as_strings().map_or(0, Strings::byte_len) + 8 * default.len();
+    memory.admit(examples.len(), defaults.iter().map(default_bytes).sum::<usize>() + 8 * features.len())?;
+
+    let count = threads::tasks_for(examples.byte_len() / 2).min(threads::limit()).min(examples.len()).max(1);
+    let mut shares = (0..count).map(|_| Ok(Vec::new())).collect_vec();
+    threads::for_parts(&mut shares, count, &|share| share, &|share, slot| {
+        slot[0] = parser.read(examples, share * examples.len() / count..(share + 1) * examples.len() / count);
+    });
+    let mut shares = shares.into_iter();
+    let mut columns = shares.next().expect("there is one at least")?;
+    for later in shares {
+        columns.iter_mut().zip(later?).for_each(|(column, later)| column.append(later));
+    }
+    columns
+        .into_iter()
+        .zip(&parser.readings)
+        .try_for_each(|(column, reading)| finish(memory, column, reading, examples.len(), out))
 }
 
 fn splits(memory: &mut Memory, lengths: &[usize]) -> Result<Tensor> {
@@ -93,95 +176,42 @@ fn splits(memory: &mut Memory, lengths: &[usize]) -> Result<Tensor> {
     memory.collect(&[lengths.len() + 1], [0].into_iter().chain(ends))
 }
 
-pub(super) fn parse<'a>(
+/// Appends a feature's results to `out`.
+fn finish(
     memory: &mut Memory,
-    features: &[Feature],
-    serialized: &'a Tensor,
-    defaults: &[&Tensor],
+    column: Column,
+    reading: &Reading<'_>,
+    examples: usize,
     out: &mut Vec<Tensor>,
 ) -> Result<()> {
-    let has_lists = features.iter().any(|feature| feature.kind == FeatureKind::Steps);
-    let keys = features.iter().map(|feature| &feature.key[..]).unique();
-    let places: FxHashMap<&[u8], usize> = keys.zip(0..).collect();
-    let width = places.len().max(1);
-    memory.admit(serialized.len().saturating_mul(width), size_of::<Found<'_>>())?;
-    let mut found = vec![Found::default(); serialized.len() * width];
-    for (index, (bytes, found)) in serialized.as_strings()?.iter().zip(found.chunks_mut(width)).enumerate() {
-        example_wire::find(bytes, has_lists, &places, found).map_err(|error| {
-            KernelError::Invalid(format!("example {index} is not a serialised tf.Example: {error}"))
-        })?;
-    }
-    let mut defaults = defaults.iter().copied();
-    for feature in features {
-        let dense = matches!(feature.kind, FeatureKind::Dense { .. } | FeatureKind::Padded { .. });
-        let nothing = layout::zeros(memory, feature.dtype, &[0])?;
-        // A dense feature of an Example passes over a repeat of its key that holds no list. All others take it as empty.
-        let chosen = |found: &Found<'a>| match feature.kind {
-            FeatureKind::Steps => found.steps,
-            _ if dense && !has_lists => found.last_with_list,
-            _ => found.last,
-        };
-        let examples = found.iter().skip(places[&feature.key[..]]).step_by(width).map(chosen).collect_vec();
-        read_feature(memory, feature, &examples, dense.then(|| defaults.next()).flatten().unwrap_or(&nothing), out)?;
-    }
-    Ok(())
-}
-
-fn decode<M: Message + Default>(serialized: Option<&[u8]>) -> Result<Option<M>> {
-    serialized.map(M::decode).transpose().map_err(|error| KernelError::Invalid(error.to_string()))
-}
-
-/// `examples` has the serialised feature of each example, if it is there.
-fn read_feature(
-    memory: &mut Memory,
-    feature: &Feature,
-    examples: &[Option<&[u8]>],
-    default: &Tensor,
-    out: &mut Vec<Tensor>,
-) -> Result<()> {
-    let key = String::from_utf8_lossy(&feature.key);
-    let mut column = Column { dtype: feature.dtype, bytes: Vec::new(), strings: Strings::new(), lengths: Vec::new() };
-    let mut steps = Vec::new();
-    for (index, example) in examples.iter().enumerate() {
-        let found = || decode::<proto::Feature>(*example);
-        let mut add = || match &feature.kind {
-            FeatureKind::Dense { shape } => {
-                column.push_dense(memory, found()?.as_ref(), element_count(shape)?, default)
-            }
-            FeatureKind::Padded { shape } => {
-                let (length, stride) = (column.push_any(found()?.as_ref())?, element_count(shape)?);
-                ensure!(length.is_multiple_of(stride), "it has {length} values, which is not a multiple of {stride}");
-                Ok(())
-            }
-            FeatureKind::Sparse | FeatureKind::Ragged => column.push_any(found()?.as_ref()).map(drop),
-            FeatureKind::Steps => {
-                let list = decode::<proto::FeatureList>(*example)?;
-                steps.push(list.as_ref().map(|list| list.feature.len()));
-                list.iter().flat_map(|list| &list.feature).try_for_each(|step| column.push_any(Some(step)).map(drop))
-            }
-        };
-        add().map_err(|error| KernelError::Invalid(format!("feature {key:?} of example {index}: {error}")))?;
-    }
-    let (values, lengths) = (column.values(memory)?, &column.lengths);
-    match &feature.kind {
-        FeatureKind::Dense { shape } => out.push(values.reshape(&joined(&[&[examples.len()], shape]))?),
-        FeatureKind::Padded { shape } => {
+    let Column { values, lengths, steps } = column;
+    let count = [values.len()];
+    let values = match values.dtype {
+        DType::F32 => memory.collect(&count, values.floats)?,
+        DType::I64 => memory.collect(&count, values.integers)?,
+        _ => Tensor::from_strings(&count, values.strings)?,
+    };
+    match (&reading.feature.kind, reading.dense) {
+        (FeatureKind::Dense { shape }, _) => out.push(values.reshape(&joined(&[&[examples], shape]))?),
+        (FeatureKind::Padded { shape }, Some((default, stride))) => {
+            let key = String::from_utf8_lossy(&reading.feature.key);
             ensure!(default.len() == 1, "feature {key:?} needs one value to pad with, not {}", default.len());
             let longest = lengths.iter().copied().max().unwrap_or(0);
             let rows = lengths.iter().zip(0i64..).flat_map(|(&length, row)| std::iter::repeat_n(row, length));
             let rows = memory.collect(values.shape(), rows)?;
-            let padded = ragged_to_dense(memory, &values, &rows, [examples.len(), longest], &default.reshape(&[])?)?;
-            out.push(padded.reshape(&joined(&[&[examples.len(), longest / element_count(shape)?.max(1)], shape]))?);
+            let padded = ragged_to_dense(memory, &values, &rows, [examples, longest], &default.reshape(&[])?)?;
+            out.push(padded.reshape(&joined(&[&[examples, longest / stride.max(1)], shape]))?);
         }
-        FeatureKind::Sparse => {
-            let [indices, shape] = from_lengths(memory, lengths)?;
+        (FeatureKind::Padded { .. }, None) => unreachable!("a padded feature has a default"),
+        (FeatureKind::Sparse, _) => {
+            let [indices, shape] = from_lengths(memory, &lengths)?;
             out.extend([indices, values, shape]);
         }
-        FeatureKind::Ragged => out.extend([values, splits(memory, lengths)?]),
-        FeatureKind::Steps => {
+        (FeatureKind::Ragged, _) => out.extend([values, splits(memory, &lengths)?]),
+        (FeatureKind::Steps, _) => {
             let counts: Vec<_> = steps.iter().map(|count| count.unwrap_or(0)).collect();
             let present = memory.collect(&[steps.len()], steps.iter().map(Option::is_some))?;
-            out.extend([values, splits(memory, lengths)?, splits(memory, &counts)?, present]);
+            out.extend([values, splits(memory, &lengths)?, splits(memory, &counts)?, present]);
         }
     }
     Ok(())

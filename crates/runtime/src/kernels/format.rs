@@ -13,16 +13,54 @@ pub(super) fn format(memory: &mut Memory, x: &Tensor, format: NumberFormat) -> R
         "a number's width or precision is at most {LONGEST}"
     );
     let mut strings = Strings::new();
-    let mut push = |text: &str| memory.push_string(&mut strings, text.as_bytes());
+    let mut push = |text: &[u8]| memory.push_string(&mut strings, text);
+    let is_plain = format.width.is_none() && format.fill.is_none() && !format.shortest && !format.scientific;
+    let decimals = format.precision.unwrap_or(6);
+    let mut buffer = [0; LONGEST_DECIMAL];
     match x.dtype() {
-        DType::Bool => x.as_slice::<bool>()?.iter().try_for_each(|&flag| push(if flag { "true" } else { "false" })),
-        DType::U64 => x.as_slice::<u64>()?.iter().try_for_each(|value| push(&padded(value.to_string(), false, format))),
-        dtype if dtype.is_integer() => {
-            x.to_i64s()?.iter().try_for_each(|value| push(&padded(value.to_string(), !dtype.is_unsigned(), format)))
+        DType::Bool => x.as_slice::<bool>()?.iter().try_for_each(|&flag| push(if flag { b"true" } else { b"false" })),
+        DType::U64 => {
+            x.as_slice::<u64>()?.iter().try_for_each(|value| push(padded(value.to_string(), false, format).as_bytes()))
         }
-        _ => x.to_f64s()?.into_iter().try_for_each(|value| push(&padded(float(value, format), true, format))),
+        dtype if dtype.is_integer() => x.to_i64s()?.into_iter().try_for_each(|value| match is_plain {
+            true => push(decimal(value.unsigned_abs(), 0, value < 0, &mut buffer)),
+            false => push(padded(value.to_string(), !dtype.is_unsigned(), format).as_bytes()),
+        }),
+        dtype => x.to_f64s()?.into_iter().try_for_each(|value| {
+            // A float32 times such a power of ten is exact in float64, so it rounds as `printf` would round it.
+            if is_plain && dtype == DType::F32 && decimals <= 9 && value.abs() < 1e9 {
+                let units = (value.abs() * f64::from(10u32.pow(decimals as u32))).round_ties_even();
+                return push(decimal(units as u64, decimals, value.is_sign_negative(), &mut buffer));
+            }
+            push(padded(float(value, format), true, format).as_bytes())
+        }),
     }?;
     Ok(Tensor::from_strings(x.shape(), strings)?)
+}
+
+/// A sign, twenty digits and a point.
+const LONGEST_DECIMAL: usize = 22;
+
+/// `units`, with a point in front of its last `decimals` digits.
+fn decimal(mut units: u64, decimals: usize, is_negative: bool, buffer: &mut [u8; LONGEST_DECIMAL]) -> &[u8] {
+    let mut start = buffer.len();
+    let mut prepend = |byte: u8| {
+        start -= 1;
+        buffer[start] = byte;
+    };
+    let mut digits = 0;
+    while units > 0 || digits <= decimals {
+        prepend(b'0' + (units % 10) as u8);
+        units /= 10;
+        digits += 1;
+        if digits == decimals {
+            prepend(b'.');
+        }
+    }
+    if is_negative {
+        prepend(b'-');
+    }
+    &buffer[start..]
 }
 
 /// `%f`, `%e` or `%g`.
@@ -112,4 +150,23 @@ fn hexadecimal(text: &str) -> Option<f64> {
     let (sign, text) = text.strip_prefix('-').map_or((1.0, text), |rest| (-1.0, rest));
     let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).filter(|digits| !digits.starts_with('+'))?;
     Some(sign * u64::from_str_radix(digits, 16).ok()? as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_way_to_decimals_gives_what_the_long_way_does() {
+        let mut random = fastrand::Rng::with_seed(6);
+        let mut values = vec![0.0, -0.0, 0.5, 1.5, 0.125, -1e-9, 999_999_940.0, f32::NAN];
+        values.extend((0..2000).map(|_| (random.f32() - 0.5) * 10f32.powi(random.i32(-8..11))));
+        for precision in [None, Some(0), Some(2), Some(9)] {
+            let plain = NumberFormat { precision, width: None, fill: None, shortest: false, scientific: false };
+            let texts = format(&mut Memory::new(usize::MAX), &Tensor::vector(values.clone()), plain).unwrap();
+            for (text, &value) in texts.as_strings().unwrap().iter().zip(&values) {
+                assert_eq!(str::from_utf8(text).unwrap(), float(value.into(), plain));
+            }
+        }
+    }
 }

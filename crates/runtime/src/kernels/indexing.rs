@@ -32,14 +32,18 @@ pub(super) fn take_rows(
             .strings(shape, (0..count * length).map(|at| &strings[row_at(at / length) * length + at % length]));
     }
     let (mut buffer, rows) = (memory.buffer(x.dtype(), shape)?, x.rows(length));
-    // The rows of a small table are in the cache already.
-    let far = product(x.shape()) > 1 << 18;
+    let far = x.is_far();
     threads::for_rows(
         buffer.slice::<u8>(),
         rows.width,
         count * (rows.width / 16 + if far { 48 } else { 1 }),
         &|first, out| {
             let count = out.len() / rows.width;
+            match (rows.elements::<4>(), rows.elements::<8>()) {
+                (Some(elements), _) if !far => return pick(elements, out, |index| row_at(first + index)),
+                (_, Some(elements)) if !far => return pick(elements, out, |index| row_at(first + index)),
+                _ => {}
+            }
             for (index, out) in out.chunks_exact_mut(rows.width).enumerate() {
                 if far && count > 1 {
                     rows.look_ahead(index, count, |later| row_at(first + later)..row_at(first + later) + 1);
@@ -49,6 +53,11 @@ pub(super) fn take_rows(
         },
     );
     Ok(buffer.finish())
+}
+
+#[inline(always)]
+fn pick<const WIDTH: usize>(elements: &[[u8; WIDTH]], out: &mut [u8], position: impl Fn(usize) -> usize) {
+    out.as_chunks_mut().0.iter_mut().enumerate().for_each(|(index, out)| *out = elements[position(index)]);
 }
 
 pub(super) fn gather(
@@ -66,10 +75,18 @@ pub(super) fn gather(
         check_ids(&ids, rows)?;
     }
     let (per_batch, blocks_per_batch) = (product(&indices.shape()[batch_dims..]), product(&sizes[batch_dims..axis]));
+    // A mask that drops nothing, as those of `safe_embedding_lookup_sparse` mostly do, picks every row in turn.
+    if let Source::Tensor(x) = x
+        && batch_dims == 0
+        && ids.len() == rows
+        && ids.iter().zip(0..).all(|(&id, position)| id == position)
+    {
+        return Ok(x.reshape(&shape)?);
+    }
     if let (Source::Tensor(x), 2.., 1, 0, Some(width @ (4 | 8))) = (x, outer, length, batch_dims, x.dtype().width()) {
         let mut buffer = memory.buffer(x.dtype(), &shape)?;
-        let pick = if width == 4 { pick_columns::<4> } else { pick_columns::<8> };
-        pick(x.bytes(), rows, &ids, buffer.slice());
+        let kernel = if width == 4 { pick_columns::<4> } else { pick_columns::<8> };
+        kernel(x.bytes(), rows, &ids, buffer.slice());
         return Ok(buffer.finish());
     }
     match ids[..] {
@@ -99,13 +116,20 @@ fn pick_columns<const WIDTH: usize>(from: &[u8], length: usize, ids: &[i64], out
 /// The row-major position in `sizes` of each of `count` rows of `indices`.
 pub(super) fn flat_positions(indices: &Tensor, count: usize, sizes: &[usize]) -> Result<Vec<usize>> {
     let all = integers(indices)?;
-    let position = |row: usize| {
-        let index = &all[row * sizes.len()..][..sizes.len()];
-        let inside = index.iter().zip(sizes).all(|(&at, &size)| (at as u64) < size as u64);
-        ensure!(inside, "index {index:?} at position {row} is outside shape {sizes:?}");
-        Ok(index.iter().zip(sizes).fold(0, |flat, (&at, size)| flat * size + at as usize))
-    };
-    (0..count).map(position).collect()
+    let index = |row: usize| &all[row * sizes.len()..][..sizes.len()];
+    let mut positions = vec![0usize; count];
+    let mut all_inside = true;
+    for (axis, &size) in sizes.iter().enumerate() {
+        for (position, index) in positions.iter_mut().zip(all.chunks_exact(sizes.len())) {
+            all_inside &= (index[axis] as u64) < size as u64;
+            *position = position.wrapping_mul(size).wrapping_add(index[axis] as usize);
+        }
+    }
+    let is_outside = |&row: &usize| index(row).iter().zip(sizes).any(|(&at, &size)| at as u64 >= size as u64);
+    match (0..if all_inside { 0 } else { count }).find(is_outside) {
+        Some(row) => bail!("index {:?} at position {row} is outside shape {sizes:?}", index(row)),
+        None => Ok(positions),
+    }
 }
 
 /// The shape of the indexed part of `x`, and of what each index selects.
@@ -124,11 +148,20 @@ pub(super) fn gather_nd(memory: &mut Memory, x: Source<'_>, indices: &Tensor) ->
 
 /// Copies each row of `from` to the row of `out` that `targets` names, if any.
 pub(super) fn place_rows(from: &[u8], targets: impl ExactSizeIterator<Item = Option<usize>>, out: &mut [u8]) {
-    let width = from.len().checked_div(targets.len()).unwrap_or(0);
-    for (row, target) in from.chunks_exact(width.max(1)).zip(targets) {
-        if let Some(target) = target {
-            crate::source::copy_bytes(row, &mut out[target * width..][..width]);
+    /// Inlined, so that a width that the compiler knows needs no call to copy.
+    #[inline(always)]
+    fn place(from: &[u8], targets: impl Iterator<Item = Option<usize>>, width: usize, out: &mut [u8]) {
+        for (row, target) in from.chunks_exact(width).zip(targets) {
+            if let Some(target) = target {
+                crate::source::copy_bytes(row, &mut out[target * width..][..width]);
+            }
         }
+    }
+    match from.len().checked_div(targets.len()) {
+        None | Some(0) => {}
+        Some(4) => place(from, targets, 4, out),
+        Some(8) => place(from, targets, 8, out),
+        Some(width) => place(from, targets, width, out),
     }
 }
 
@@ -174,9 +207,26 @@ pub(super) fn scatter_nd(
 pub(super) fn coordinates(memory: &mut Memory, x: &Tensor) -> Result<Tensor> {
     let flags = x.as_slice::<bool>()?;
     memory.filled(&[flags.iter().filter(|&&flag| flag).count(), x.rank()], |out: &mut [i64]| {
-        for (index, mut at) in out.chunks_exact_mut(x.rank().max(1)).zip(flags.iter().positions(|&flag| flag)) {
-            for (coordinate, size) in index.iter_mut().zip(x.shape()).rev() {
-                (*coordinate, at) = ((at % size) as i64, at / size);
+        let Some((&length, outer)) = x.shape().split_last().filter(|_| !out.is_empty()) else { return Ok(()) };
+        let mut line_index = vec![0; outer.len()];
+        let mut next = 0;
+        for line in flags.chunks_exact(length) {
+            // Each position is written, and only a true one stays, which needs no branch that could go either way.
+            let first = next;
+            for (&flag, column) in line.iter().zip(0..) {
+                if let Some(slot) = out.get_mut(next + outer.len()) {
+                    *slot = column;
+                }
+                next += usize::from(flag) * x.rank();
+            }
+            for (axis, &at) in line_index.iter().enumerate() {
+                out[first..next].chunks_exact_mut(x.rank()).for_each(|index| index[axis] = at);
+            }
+            for (at, &size) in line_index.iter_mut().zip(outer).rev() {
+                *at = if *at + 1 == size as i64 { 0 } else { *at + 1 };
+                if *at != 0 {
+                    break;
+                }
             }
         }
         Ok(())

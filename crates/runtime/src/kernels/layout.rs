@@ -69,16 +69,22 @@ pub(super) fn squeeze(x: &Tensor, axis: usize) -> Result<Tensor> {
     Ok(x.reshape(&joined(&[&x.shape()[..axis], &x.shape()[axis + 1..]]))?)
 }
 
-pub(crate) fn concat(memory: &mut Memory, parts: &[&Tensor], axis: usize) -> Result<Tensor> {
-    let first = parts[0].shape();
-    let [outer, ..] = around(first, axis)?;
-    let mut shape = joined(&[&first[..axis], &[0], &first[axis + 1..]]);
-    for other in parts.iter().map(|part| part.shape()) {
+/// The shape of parts that are joined on `axis`.
+pub(super) fn joined_shape<'a>(mut shapes: impl Iterator<Item = &'a [usize]>, axis: usize) -> Result<Sizes> {
+    let first = shapes.next().unwrap_or_default();
+    around(first, axis)?;
+    let mut shape = Sizes::from_slice(first);
+    for other in shapes {
         let fits = other.len() == first.len() && (0..first.len()).all(|a| a == axis || other[a] == first[a]);
         ensure!(fits, "shapes {first:?} and {other:?} cannot be joined on axis {axis}");
         shape[axis] = shape[axis].saturating_add(other[axis]);
     }
-    interleave(memory, parts, outer, &shape)
+    Ok(shape)
+}
+
+pub(crate) fn concat(memory: &mut Memory, parts: &[&Tensor], axis: usize) -> Result<Tensor> {
+    let shape = joined_shape(parts.iter().map(|part| part.shape()), axis)?;
+    interleave(memory, parts, product(&shape[..axis]), &shape)
 }
 
 /// Joins tensors on a new first axis.

@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 
-use tfport_compute::{Activation, Epilogue, Matrix, PackedMatrix, threads};
+use tfport_compute::{Activation, Epilogue, Matrix, PackedMatrix, threads, vectorized};
 use tfport_ir::op::{Binary, Unary};
-use tfport_tensor::{DType, Tensor};
+use tfport_tensor::{DType, Sizes, Tensor};
 
 use super::broadcast::{Walk, common_shape};
 use super::number::{Number, narrow, wide, widen, with_wide};
-use super::{Call, elementwise, joined, product, strided};
+use super::{Call, elementwise, joined, product, strided, unary};
 use crate::error::{KernelError, Result, bail, ensure};
+use crate::fusion::repeats_rows;
 use crate::memory::Memory;
 use crate::source::Source;
 
@@ -70,7 +71,7 @@ pub(super) struct Finish<'a> {
 impl<'a> Finish<'a> {
     pub(super) fn new(memory: &mut Memory, call: Call<'a>, shape: &[usize], activation: Option<Unary>) -> Result<Self> {
         let (columns, residual) = (shape[shape.len() - 1], call.source(1).1.get(1).copied());
-        if let Some(other) = residual.map(Tensor::shape).filter(|other| *other != shape) {
+        if let Some(other) = residual.map(Tensor::shape).filter(|other| !repeats_rows(shape, other, &1)) {
             bail!("shapes {shape:?} and {other:?} cannot be added");
         }
         let bias = call.source(1).1.first().map(|bias| widen(memory, bias)).transpose()?;
@@ -80,7 +81,7 @@ impl<'a> Finish<'a> {
 
     /// What a float32 product does itself.
     pub(super) fn epilogue(&self) -> Result<Epilogue<'_>> {
-        let activation = self.activation.and_then(elementwise::activation).unwrap_or(Activation::None);
+        let activation = self.activation.and_then(unary::activation).unwrap_or(Activation::None);
         Ok(Epilogue {
             bias: self.bias.as_ref().map(|bias| bias.as_slice()).transpose()?,
             residual: self.residual.map(Tensor::as_slice).transpose()?,
@@ -94,8 +95,8 @@ impl<'a> Finish<'a> {
         if let Some(bias) = self.bias.as_ref().filter(|_| !fused) {
             result = elementwise::binary(memory, Binary::Add, &result, bias)?;
         }
-        if let Some(unary) = self.activation.filter(|&unary| !fused || elementwise::activation(unary).is_none()) {
-            let activated = elementwise::unary(memory, unary, &result)?;
+        if let Some(unary) = self.activation.filter(|&unary| !fused || unary::activation(unary).is_none()) {
+            let activated = unary::unary(memory, unary, &result)?;
             memory.recycle(std::mem::replace(&mut result, activated));
         }
         narrow(memory, result, dtype)
@@ -104,6 +105,24 @@ impl<'a> Finish<'a> {
 
 pub(super) fn dense(memory: &mut Memory, call: Call<'_>, activation: Option<Unary>) -> Result<Tensor> {
     rows_times_matrix(memory, call, call.inputs[0], false, activation)
+}
+
+/// How a tensor of any rank meets a matrix.
+pub(super) struct Layout {
+    /// The tensor's sizes but the last.
+    pub outer: Sizes,
+    /// The matrix's depth and columns, and the strides of those.
+    pub shape: [usize; 2],
+    pub strides: [usize; 2],
+}
+
+pub(super) fn layout(x: &Tensor, weights: Source<'_>, transposed: bool) -> Result<Layout> {
+    let (Some((&depth, outer)), &[first, second]) = (x.shape().split_last(), weights.shape()) else {
+        bail!("shapes {:?} and {:?} cannot be multiplied", x.shape(), weights.shape());
+    };
+    let shape = if transposed { [second, first] } else { [first, second] };
+    ensure!(shape[0] == depth, "shapes {:?} and {shape:?} cannot be multiplied", x.shape());
+    Ok(Layout { outer: outer.into(), shape, strides: Matrix::dense(&[], shape, transposed).strides })
 }
 
 /// `x`, of any rank, times the matrix that is operand 1.
@@ -115,15 +134,10 @@ fn rows_times_matrix(
     activation: Option<Unary>,
 ) -> Result<Tensor> {
     let weights = call.source(1).0;
-    let (Some((&depth, outer)), &[first, second]) = (x.shape().split_last(), weights.shape()) else {
-        bail!("shapes {:?} and {:?} cannot be multiplied", x.shape(), weights.shape());
-    };
-    let [rows, columns] = if transposed { [second, first] } else { [first, second] };
-    ensure!(rows == depth, "shapes {:?} and {:?} cannot be multiplied", x.shape(), [rows, columns]);
-    let shape = joined(&[outer, &[columns]]);
+    let Layout { outer, shape: [depth, columns], strides } = layout(x, weights, transposed)?;
+    let shape = joined(&[&outer, &[columns]]);
     let (finish, left) = (Finish::new(memory, call, &shape, activation)?, widen(memory, x)?);
     let mut buffer = memory.buffer(left.dtype(), &shape)?;
-    let strides = Matrix::dense(&[], [depth, columns], transposed).strides;
     if let Ok(left) = left.as_slice::<f32>() {
         let epilogue = finish.epilogue()?;
         with_packed(memory, call, ([depth, columns], strides, 1), &mut |packed| {
@@ -143,16 +157,56 @@ fn plain<T: Number>(
     strides: [usize; 2],
     out: &mut [T],
 ) -> Result<()> {
-    threads::for_rows(out, columns, out.len().saturating_mul(depth), &|first, out| {
-        out.fill(T::default());
-        for (out, row) in out.chunks_exact_mut(columns).zip(first..) {
-            for (k, &factor) in left[row * depth..][..depth].iter().enumerate() {
-                let weights = right[k * strides[0]..].iter().step_by(strides[1]);
-                out.iter_mut().zip(weights).for_each(|(out, &weight)| *out = out.plus(factor.times(weight)));
+    /// The sums of a tile stay in registers.
+    const ROWS: usize = 4;
+    const COLUMNS: usize = 8;
+    let tiled_columns = if strides[1] == 1 { columns / COLUMNS * COLUMNS } else { 0 };
+    threads::for_rows(out, ROWS * columns, out.len().saturating_mul(depth) / 8, &|first, out| {
+        for (out, band) in out.chunks_mut(ROWS * columns).zip(first..) {
+            let rows = out.len() / columns;
+            let factors = |row: usize| &left[(band * ROWS + row.min(rows - 1)) * depth..][..depth];
+            for column in (0..tiled_columns).step_by(COLUMNS) {
+                let sums = tile::<T, ROWS, COLUMNS>(std::array::from_fn(factors), right, column, strides[0]);
+                out.chunks_exact_mut(columns)
+                    .zip(sums)
+                    .for_each(|(out, sums)| out[column..][..COLUMNS].copy_from_slice(&sums));
+            }
+            for (out, row) in out.chunks_exact_mut(columns).zip(0..) {
+                for (column, out) in out.iter_mut().enumerate().skip(tiled_columns) {
+                    let terms =
+                        factors(row).iter().zip(0..).map(|(x, k)| x.times(right[k * strides[0] + column * strides[1]]));
+                    *out = terms.fold(T::default(), T::plus);
+                }
             }
         }
     });
     Ok(())
+}
+
+/// The rows `left` times the columns of `right` from `column` on.
+fn tile<T: Number, const ROWS: usize, const COLUMNS: usize>(
+    left: [&[T]; ROWS],
+    right: &[T],
+    column: usize,
+    stride: usize,
+) -> [[T; COLUMNS]; ROWS] {
+    let mut result = [[T::default(); COLUMNS]; ROWS];
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut sums = result;
+            for k in 0..left[0].len() {
+                let weights = &right[k * stride + column..][..COLUMNS];
+                for (sums, row) in sums.iter_mut().zip(left) {
+                    for (sum, &weight) in sums.iter_mut().zip(weights) {
+                        *sum = sum.plus(row[k].times(weight));
+                    }
+                }
+            }
+            result = sums;
+        },
+    );
+    result
 }
 
 pub(super) fn matmul(memory: &mut Memory, call: Call<'_>, [transpose_a, transpose_b]: [bool; 2]) -> Result<Tensor> {

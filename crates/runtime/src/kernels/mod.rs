@@ -10,6 +10,7 @@ mod example_wire;
 mod forest;
 mod format;
 mod fourier;
+pub(crate) mod gathering;
 pub(crate) mod hash;
 mod indexing;
 pub(crate) mod layout;
@@ -27,6 +28,8 @@ mod suppression;
 mod text;
 mod tokenize;
 mod tokens;
+pub(crate) mod top_k;
+mod unary;
 mod unicode;
 mod window;
 
@@ -90,7 +93,7 @@ pub(crate) fn evaluate(op: &Op, call: Call<'_>, memory: &mut Memory, out: &mut V
     let x = call.inputs;
     let result = match op {
         Op::Random { dtype, normal } => range::random(memory, x[0], *dtype, *normal),
-        Op::Unary(unary) => elementwise::unary(memory, *unary, x[0]),
+        Op::Unary(unary) => unary::unary(memory, *unary, x[0]),
         Op::Binary(binary) => elementwise::binary(memory, *binary, x[0], x[1]),
         Op::Compare(compare) => elementwise::compare(memory, *compare, x[0], x[1]),
         Op::Select => elementwise::select(memory, x[0], x[1], x[2]),
@@ -121,7 +124,7 @@ pub(crate) fn evaluate(op: &Op, call: Call<'_>, memory: &mut Memory, out: &mut V
         Op::Unique => return search::unique(memory, x[0]).map(|results| out.extend(results)),
         Op::SearchSorted { right } => search::search_sorted(memory, x[0], x[1], *right),
         Op::Bucketize => search::bucketize(memory, x[0], x[1]),
-        Op::TopK => return search::top_k(memory, x[0], size(x[1])?).map(|results| out.extend(results)),
+        Op::TopK => return top_k::top_k(memory, x[0], size(x[1])?).map(|results| out.extend(results)),
 
         Op::Reduce { reduce, axes, keep_dims } => reduce::reduce(memory, x[0], *reduce, axes, *keep_dims),
         Op::ArgReduce { largest, axis } => reduce::arg_reduce(memory, x[0], *largest, *axis),

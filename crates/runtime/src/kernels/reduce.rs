@@ -1,7 +1,7 @@
 //! Reductions, scans and normalisations along axes.
 
 use itertools::Itertools;
-use tfport_compute::{rows, threads};
+use tfport_compute::{rows, threads, vectorized};
 use tfport_ir::op::Reduce;
 use tfport_tensor::{DType, Element, Sizes, Tensor};
 
@@ -27,7 +27,13 @@ pub(super) fn reduce(
     }
     let kept = |(axis, &size): (usize, &usize)| if axes.contains(&axis) { keep_dims.then_some(1) } else { Some(size) };
     let shape: Sizes = x.shape().iter().enumerate().filter_map(kept).collect();
-    let count = axes.iter().map(|&axis| x.shape()[axis]).product();
+    let count: usize = axes.iter().map(|&axis| x.shape()[axis]).product();
+    let is_of_rows = count > 0 && axes.iter().copied().eq(x.rank() - axes.len()..x.rank());
+    if let (Ok(flags), Reduce::Min | Reduce::Max, true) = (x.as_slice::<bool>(), reduce, is_of_rows) {
+        let decisive = reduce == Reduce::Max;
+        let has_decisive = |row: &[bool]| row.iter().fold(false, |any, &flag| any | (flag == decisive));
+        return memory.collect(&shape, flags.chunks_exact(count).map(|row| has_decisive(row) == decisive));
+    }
     let (mut wide, mut inner) = (widen(memory, x)?, axes.last().map_or(1, |&last| product(&x.shape()[last + 1..])));
     if axes.windows(2).any(|pair| pair[0] + 1 != pair[1]) {
         let order = (0..x.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect_vec();
@@ -64,11 +70,68 @@ fn reduce_blocks<T: Number>(reduce: Reduce, input: &[T], count: usize, inner: us
             }
         } else {
             with_combine!(reduce, T, combine => match out {
-                [out] => *out = block.iter().copied().fold(*out, combine),
-                _ => block.chunks_exact(inner).for_each(|row| out.iter_mut().zip(row).for_each(|(out, &v)| *out = combine(*out, v))),
+                [out] => *out = fold_in_lanes(block, *out, combine),
+                _ => fold_columns(block, out, combine),
             });
         }
     }
+}
+
+/// Combines each row of `block` into `out`. A few columns at a time stay in registers.
+#[inline(always)]
+fn fold_columns<T: Number>(block: &[T], out: &mut [T], combine: impl Fn(T, T) -> T) {
+    const LANES: usize = 16;
+    /// Wider rows are better read one after the other.
+    const NARROW: usize = 64;
+    let width = out.len();
+    let done = if width <= NARROW { width / LANES * LANES } else { 0 };
+    vectorized(
+        #[inline(always)]
+        || {
+            for (out, first) in out[..done].as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
+                let mut lanes = *out;
+                for row in block.chunks_exact(width) {
+                    for (lane, &value) in lanes.iter_mut().zip(&row[first..][..LANES]) {
+                        *lane = combine(*lane, value);
+                    }
+                }
+                *out = lanes;
+            }
+            for row in block.chunks_exact(width).take(if done < width { usize::MAX } else { 0 }) {
+                for (out, &value) in out[done..].iter_mut().zip(&row[done..]) {
+                    *out = combine(*out, value);
+                }
+            }
+        },
+    );
+}
+
+/// Folds in independent lanes, which vectorises. `identity` changes nothing that it is combined with.
+#[inline(always)]
+fn fold_in_lanes<T: Number>(values: &[T], identity: T, combine: impl Fn(T, T) -> T) -> T {
+    const LANES: usize = 16;
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let mut total = identity;
+    if !chunks.is_empty() {
+        vectorized(
+            #[inline(always)]
+            || {
+                let mut lanes = [identity; LANES];
+                for chunk in chunks {
+                    for (lane, &value) in lanes.iter_mut().zip(chunk) {
+                        *lane = combine(*lane, value);
+                    }
+                }
+                for half in [8, 4, 2, 1] {
+                    for lane in 0..half {
+                        lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+                    }
+                }
+                total = lanes[0];
+            },
+        );
+    }
+    rest.iter().copied().fold(total, combine)
 }
 
 /// A NaN is never chosen, unless nothing else is there.

@@ -1,27 +1,47 @@
-//! Kernels that compare elements with each other: unique, binary search and top-k.
+//! Kernels that compare elements with each other: unique and binary search.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
+use foldhash::fast::RandomState;
+use tfport_compute::vectorized;
 use tfport_tensor::{DType, Tensor};
 
 use super::cast::cast;
+use super::dims;
 use super::indexing::take_rows;
 use super::number::{Number, widen, with_wide};
-use super::{dims, joined};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 use crate::memory::Memory;
 use crate::source::Source;
 
 /// Numbers each key by its first occurrence, and returns those occurrences. `None` equals nothing.
-fn number_keys<K: Hash + Eq>(keys: impl Iterator<Item = Option<K>>, numbers: &mut [i64]) -> Vec<usize> {
-    let (mut firsts, mut seen) = (Vec::new(), HashMap::with_capacity(numbers.len()));
-    for (index, (key, number)) in keys.zip(numbers).enumerate() {
-        let next = firsts.len() as i64;
-        *number = key.map_or(next, |key| *seen.entry(key).or_insert(next));
-        firsts.extend((*number == next).then_some(index));
+fn number_keys<K: Hash + Eq>(key_at: impl Fn(usize) -> Option<K>, numbers: &mut [i64]) -> Vec<usize> {
+    const VACANT: usize = usize::MAX;
+    // The keys stay where they are: a slot holds the position of a first occurrence. With so many, few keys collide.
+    let mut slots = vec![VACANT; (3 * numbers.len()).next_power_of_two()];
+    let mask = slots.len() - 1;
+    let hasher = RandomState::default();
+    let mut firsts = vec![0; numbers.len()];
+    let mut count = 0;
+    // Whether a key is new cannot be predicted, so nothing branches on it: a vacant slot reads as the key itself.
+    for index in 0..numbers.len() {
+        let key = key_at(index);
+        let mut first = index;
+        if key.is_some() {
+            let mut at = hasher.hash_one(&key) as usize & mask;
+            while key_at(slots[at].min(index)) != key {
+                at = (at + 1) & mask;
+            }
+            first = slots[at].min(index);
+            slots[at] = first;
+        }
+        numbers[index] = count as i64;
+        numbers[index] = numbers[first];
+        firsts[count] = index;
+        count += usize::from(first == index);
     }
+    firsts.truncate(count);
     firsts
 }
 
@@ -29,13 +49,16 @@ pub(super) fn unique(memory: &mut Memory, x: &Tensor) -> Result<[Tensor; 2]> {
     let [count] = dims(x)?;
     let mut numbers = memory.buffer(DType::I64, &[count])?;
     let firsts = match x.as_strings() {
-        Ok(strings) => number_keys(strings.iter().map(Some), numbers.slice()),
-        // Adding 0 makes the two zeros one key.
-        _ if x.dtype().is_float() => number_keys(
-            x.to_f64s()?.into_iter().map(|v| (!v.is_nan()).then(|| (v + 0.0).to_bits().cast_signed())),
-            numbers.slice(),
-        ),
-        _ => number_keys(x.to_i64s()?.into_iter().map(Some), numbers.slice()),
+        Ok(strings) => number_keys(|at| Some(&strings[at]), numbers.slice()),
+        _ if x.dtype().is_float() => {
+            let floats = x.to_f64s()?;
+            // Adding 0 makes the two zeros one key.
+            number_keys(|at| (!floats[at].is_nan()).then(|| (floats[at] + 0.0).to_bits()), numbers.slice())
+        }
+        _ => {
+            let integers = x.to_i64s()?;
+            number_keys(|at| Some(integers[at]), numbers.slice())
+        }
     };
     Ok([take_rows(memory, Source::Tensor(x), 1, &[firsts.len()], |at| firsts[at])?, numbers.finish()])
 }
@@ -46,8 +69,8 @@ fn bisect<T: Copy>(sorted: &[T], goes_after: impl Fn(T) -> bool) -> usize {
     let (mut first, mut count) = (0, sorted.len());
     while count > 0 {
         let half = count / 2;
-        (first, count) =
-            if goes_after(sorted[first + half]) { (first + half + 1, count - half - 1) } else { (first, half) };
+        let is_after = goes_after(sorted[first + half]);
+        (first, count) = std::hint::select_unpredictable(is_after, (first + half + 1, count - half - 1), (first, half));
     }
     first
 }
@@ -71,34 +94,28 @@ pub(super) fn search_sorted(memory: &mut Memory, sorted: &Tensor, values: &Tenso
 
 /// Integers are compared as float32, as C++ compares them with a float.
 pub(super) fn bucketize(memory: &mut Memory, x: &Tensor, boundaries: &Tensor) -> Result<Tensor> {
+    /// Up to here, comparing many values with every boundary beats a search for each.
+    const FEW_BOUNDARIES: usize = 64;
+    let shape = x.shape();
     let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
     let (x, boundaries) = (cast(memory, x, dtype)?, cast(memory, boundaries, dtype)?);
     with_wide!(dtype, T => {
         let boundaries = boundaries.as_slice::<T>()?;
-        memory.collect(x.shape(), x.as_slice::<T>()?.iter().map(|&value| upper_bound(boundaries, value) as i32))
+        let x = x.as_slice::<T>()?;
+        memory.filled(shape, |out: &mut [i32]| {
+            if boundaries.len() > FEW_BOUNDARIES || !boundaries.is_sorted() {
+                out.iter_mut().zip(x).for_each(|(out, &value)| *out = upper_bound(boundaries, value) as i32);
+                return Ok(());
+            }
+            out.fill(boundaries.len() as i32);
+            vectorized(#[inline(always)] || {
+                for (out, x) in out.chunks_mut(1024).zip(x.chunks(1024)) {
+                    for &boundary in boundaries {
+                        out.iter_mut().zip(x).for_each(|(out, &value)| *out -= i32::from(value < boundary));
+                    }
+                }
+            });
+            Ok(())
+        })
     })
-}
-
-pub(super) fn top_k(memory: &mut Memory, x: &Tensor, k: usize) -> Result<[Tensor; 2]> {
-    let Some((&length, outer)) = x.shape().split_last() else { bail!("a scalar has no top k") };
-    ensure!(k <= length, "cannot take the top {k} of {length} values");
-    let (shape, wide) = (joined(&[outer, &[k]]), widen(memory, x)?);
-    let positions = memory.filled(&shape, |out| with_wide!(x.dtype(), T => wide.as_slice::<T>().map(|x| rank_rows(x, length, k, out)).map_err(Into::into)))?;
-    let chosen = positions.as_slice::<i64>()?;
-    Ok([take_rows(memory, Source::Tensor(x), 1, &shape, |at| at / k * length + chosen[at] as usize)?, positions])
-}
-
-/// NaN counts as the largest value.
-fn rank_rows<T: Number>(x: &[T], length: usize, k: usize, out: &mut [i64]) {
-    let mut order: Vec<(T, i64)> = Vec::new();
-    let before = |(a, i): &(T, i64), (b, j): &(T, i64)| {
-        b.partial_cmp(a).unwrap_or_else(|| b.is_nan().cmp(&a.is_nan())).then(i.cmp(j))
-    };
-    for (out, row) in out.chunks_exact_mut(k.max(1)).zip(x.chunks_exact(length.max(1))) {
-        order.clear();
-        order.extend(row.iter().copied().zip(0..));
-        order.select_nth_unstable_by(k - 1, before);
-        order[..k].sort_unstable_by(before);
-        out.iter_mut().zip(&order).for_each(|(out, (_, position))| *out = *position);
-    }
 }

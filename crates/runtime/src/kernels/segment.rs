@@ -6,7 +6,7 @@ use tfport_tensor::{DType, Tensor};
 
 use super::indexing::{check_ids, combine_rows, gather};
 use super::number::{Number, identity, narrow, widen, with_wide};
-use super::{around, dims, elementwise, joined, size, strided};
+use super::{around, dims, elementwise, joined, size, strided, unary};
 use crate::bag::{Term, accumulate};
 use crate::error::{Result, bail, ensure};
 use crate::memory::Memory;
@@ -145,7 +145,7 @@ fn normalise(
     }
     let mut divisors = segment(memory, &terms, segments, count, Reduce::Sum)?;
     if combiner == Combiner::SqrtN {
-        divisors = elementwise::unary(memory, Unary::Sqrt, &divisors)?;
+        divisors = unary::unary(memory, Unary::Sqrt, &divisors)?;
     }
     let result = with_wide!(sums.dtype(), T => memory.filled::<T>(sums.shape(), |out| {
         let rows = out.chunks_exact_mut(length.max(1)).zip(sums.as_slice::<T>()?.chunks_exact(length.max(1)));

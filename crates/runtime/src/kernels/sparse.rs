@@ -14,13 +14,13 @@ fn scatter(
     memory: &mut Memory,
     shape: &[usize],
     values: &Tensor,
-    targets: &[Option<usize>],
+    targets: impl ExactSizeIterator<Item = Option<usize>> + Clone,
     filler: &Tensor,
 ) -> Result<Tensor> {
     as_positions(memory, &[values, filler], &mut |memory, data| {
         let mut buffer = memory.buffer(data[0].dtype(), shape)?;
         fill(buffer.slice(), data[1].bytes());
-        place_rows(data[0].bytes(), targets.iter().copied(), buffer.slice());
+        place_rows(data[0].bytes(), targets.clone(), buffer.slice());
         Ok(buffer.finish())
     })
 }
@@ -38,11 +38,13 @@ pub(super) fn ragged_to_dense(
     let (shape, filler) =
         (joined(&[&[height, width], &values.shape()[1..]]), strided::broadcast(memory, filler, &values.shape()[1..])?);
     memory.admit_shape(&shape, 0)?;
-    let columns = rows.chunk_by(|a, b| a == b).flat_map(|run| 0..run.len());
-    let target = |(&row, column): (&i64, usize)| {
+    let mut previous_row = None;
+    let mut column = 0;
+    let target = move |&row: &i64| {
+        column = if previous_row.replace(row) == Some(row) { column + 1 } else { 0 };
         ((row as u64) < height as u64 && column < width).then(|| row as usize * width + column)
     };
-    scatter(memory, &shape, values, &rows.iter().zip(columns).map(target).collect::<Vec<_>>(), &filler)
+    scatter(memory, &shape, values, rows.iter().map(target), &filler)
 }
 
 /// The number of entries of a sparse tensor of `rank`.
@@ -71,7 +73,7 @@ pub(super) fn to_dense(
         let problem = if positions[at] == positions[at + 1] { "repeated" } else { "out of order" };
         bail!("the sparse index at position {} is {problem}", at + 1);
     }
-    scatter(memory, shape, values, &positions.into_iter().map(Some).collect::<Vec<_>>(), filler)
+    scatter(memory, shape, values, positions.iter().copied().map(Some), filler)
 }
 
 /// Like TensorFlow, this does not check that the indices lie inside the shape.
@@ -117,6 +119,9 @@ pub(super) fn fill_empty_rows(
     let mut next = vec![0; height];
     rows.iter().for_each(|&row| next[row as usize] += 1);
     let empty = memory.collect(&[height], next.iter().map(|&length| length == 0))?;
+    if !next.contains(&0) && rows.is_sorted() {
+        return Ok([indices.clone(), values.clone(), empty, memory.collect(&[count], 0i64..)?]);
+    }
     let total = next.iter_mut().fold(0, |start, length| start + std::mem::replace(length, start).max(1));
     let mut filled = memory.buffer(DType::I64, &[total, rank])?;
     filled.slice::<i64>().fill(0);
@@ -129,13 +134,19 @@ pub(super) fn fill_empty_rows(
     let targets: Vec<_> = rows.iter().map(place).collect();
     place_rows(bytemuck::cast_slice(&all), targets.iter().copied(), filled.slice());
     let moves = memory.collect(&[count], targets.iter().flatten().map(|&at| at as i64))?;
-    Ok([filled.finish(), scatter(memory, &[total], values, &targets, filler)?, empty, moves])
+    Ok([filled.finish(), scatter(memory, &[total], values, targets.iter().copied(), filler)?, empty, moves])
 }
 
 /// The indices and the dense shape of left-aligned rows of these lengths.
 pub(super) fn from_lengths(memory: &mut Memory, lengths: &[usize]) -> Result<[Tensor; 2]> {
-    let indices =
-        lengths.iter().zip(0i64..).flat_map(|(&length, row)| (0..length as i64).flat_map(move |column| [row, column]));
+    let indices = memory.filled(&[lengths.iter().sum(), 2], |out: &mut [i64]| {
+        let mut pairs = out.as_chunks_mut().0;
+        for (&length, row) in lengths.iter().zip(0..) {
+            let own = pairs.split_off_mut(..length).expect("the lengths were added up");
+            own.iter_mut().zip(0..).for_each(|(pair, column)| *pair = [row, column]);
+        }
+        Ok(())
+    })?;
     let shape = [lengths.len(), lengths.iter().copied().max().unwrap_or(0)].map(|size| size as i64);
-    Ok([memory.collect(&[lengths.iter().sum(), 2], indices)?, memory.collect(&[2], shape)?])
+    Ok([indices, memory.collect(&[2], shape)?])
 }

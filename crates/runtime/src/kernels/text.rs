@@ -150,8 +150,9 @@ fn reduce_join(memory: &mut Memory, x: &Tensor, separator: &[u8]) -> Result<Tens
 fn substring(memory: &mut Memory, operands: &[&Tensor], utf8: bool) -> Result<Tensor> {
     let operands = broadcast_all(memory, operands)?;
     let (strings, starts, lengths) = (operands[0].as_strings()?, integers(&operands[1])?, integers(&operands[2])?);
-    generate(memory, operands[0].shape(), &mut |_, index, out| {
-        let (string, start) = (&strings[index], starts[index]);
+    // No part is longer than its string, so together they fit the limit.
+    let mut parts = Strings::new();
+    for (index, (string, &start)) in strings.iter().zip(&*starts).enumerate() {
         let count = if utf8 { characters(string).count() } else { string.len() } as i64;
         let counts_back = utf8 && start < 0;
         ensure!(!counts_back || lengths[index] >= 0, "a length is negative, where characters count from the end");
@@ -164,9 +165,9 @@ fn substring(memory: &mut Memory, operands: &[&Tensor], utf8: bool) -> Result<Te
         let length = if lengths[index] < 0 && !utf8 { count } else { lengths[index].max(0) };
         let offset =
             |at: i64| if utf8 { characters(string).nth(at as usize).unwrap_or(string.len()) } else { at as usize };
-        out.extend_from_slice(&string[offset(first)..offset(first.saturating_add(length).min(count))]);
-        Ok(())
-    })
+        parts.push(&string[offset(first)..offset(first.saturating_add(length).min(count))]);
+    }
+    Ok(Tensor::from_strings(operands[0].shape(), parts)?)
 }
 
 fn bytes(memory: &mut Memory, strings: &Strings, length: Option<usize>) -> Result<Tensor> {

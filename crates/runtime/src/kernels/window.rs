@@ -145,15 +145,20 @@ pub(super) fn convolve_transposed(
     let call = Call { inputs: &inputs, in_place: None, constant: &|_| false, cache: &Cache::default() };
     let patches = linear::matmul(memory, call, [false, true])?;
     let result = with_wide!(y.dtype(), T => memory.filled::<T>(&joined(&[&[batch], space, &[channels]]), |out| {
-        out.fill(T::default());
-        let mut rows = patches.as_slice::<T>()?.chunks_exact(channels.max(1));
-        for pixel in 0..rows.len() / window.taps() {
-            window.for_each_tap(pixel, |target| {
-                if let Some((row, target)) = rows.next().zip(target) {
-                    out[target * channels..].iter_mut().zip(row).for_each(|(out, &value)| *out = out.plus(value));
-                }
-            });
-        }
+        let patches = patches.as_slice::<T>()?;
+        let image_length = product(space) * channels;
+        let pixels = product(y_space);
+        compute::threads::for_rows(out, image_length, patches.len() / 4, &|first, out| {
+            out.fill(T::default());
+            let mut rows = patches[first * pixels * window.taps() * channels..].chunks_exact(channels);
+            for pixel in 0..out.len() / image_length * pixels {
+                window.for_each_tap(pixel, |target| {
+                    if let Some((row, target)) = rows.next().zip(target) {
+                        out[target * channels..].iter_mut().zip(row).for_each(|(out, &value)| *out = out.plus(value));
+                    }
+                });
+            }
+        });
         Ok(())
     }))?;
     memory.recycle(patches);
@@ -166,8 +171,9 @@ pub(super) fn pool(memory: &mut Memory, x: &Tensor, pool: Pool, sizes: &[usize],
     // Padding is walked too, so a window's size must be bounded though no tensor has it.
     memory.admit_shape(sizes, size_of::<usize>())?;
     let mut buffer = memory.buffer(input.dtype(), &joined(&[&[batch], &result_space, &[channels]]))?;
-    if (pool, x.dtype()) == (Pool::Max, DType::F32) {
-        compute::max_pool(&window, input.as_slice()?, channels, buffer.slice());
+    if x.dtype() == DType::F32 {
+        let kernel = if pool == Pool::Max { compute::max_pool } else { compute::average_pool };
+        kernel(&window, input.as_slice()?, channels, buffer.slice());
         return Ok(buffer.finish());
     }
     with_wide!(x.dtype(), T => {

@@ -1,14 +1,7 @@
-"""Times tfport beside YDF and TensorFlow Text, for `cargo xtask bench --libraries`. It takes the binary and a folder.
+"""Times tfport beside YDF and TensorFlow Text. Each runs with its default threads."""
 
-Each of the two runs with its default threads, and its answers are compared with tfport's first.
-"""
-
-import json
-import statistics
-import subprocess
-import sys
-import time
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text as text
 import ydf
+
+from timing import median_ms, print_table, tfport, tfport_bench
 
 random = np.random.default_rng(0)
 
@@ -29,15 +24,6 @@ class Race:
     feed: dict[str, Any]
     answer: Any
     peer_ms: float
-
-
-def median_ms(run: Callable[[], Any]) -> float:
-    times = []
-    for _ in range(21):
-        start = time.perf_counter()
-        run()
-        times.append((time.perf_counter() - start) * 1e3)
-    return statistics.median(times[1:])
 
 
 def forests(folder: Path) -> Iterator[Race]:
@@ -86,19 +72,17 @@ def word_pieces(folder: Path) -> Iterator[Race]:
         yield Race(name, path, {"texts": texts}, run().numpy(), median_ms(run))
 
 
-def main() -> None:
-    tfport, folder = sys.argv[1], Path(sys.argv[2])
+def row(race: Race, folder: Path) -> list[str | float | None]:
     feed, answers = folder / "feed.npz", folder / "answers.npz"
-    print("| Workload | Its library, ms | tfport, ms | Speed-up |\n| --- | --: | --: | --: |")
-    for race in [*forests(folder), *word_pieces(folder)]:
-        np.savez(feed, **race.feed)
-        subprocess.run([tfport, "run", race.model, "--feed", feed, "-o", answers], check=True, capture_output=True)
-        (answer,) = np.load(answers).values()
-        np.testing.assert_allclose(answer.ravel(), race.answer, rtol=0, atol=1e-4)
-        report = subprocess.check_output([tfport, "bench", race.model, "--feed", feed, "--json"])
-        own_ms = json.loads(report)["median_ms"]
-        print(f"| {race.name} | {race.peer_ms:.3f} | {own_ms:.3f} | {race.peer_ms / own_ms:.1f} |", flush=True)
+    np.savez(feed, **race.feed)
+    tfport("run", race.model, "--feed", feed, "-o", answers)
+    (answer,) = np.load(answers).values()
+    np.testing.assert_allclose(answer.ravel(), race.answer, rtol=0, atol=1e-4)
+    own_ms = tfport_bench(race.model, "--feed", feed)["median_ms"]
+    return [race.name, race.peer_ms, own_ms, race.peer_ms / own_ms]
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        races = [*forests(Path(scratch)), *word_pieces(Path(scratch))]
+        print_table(["Workload", "Its library", "tfport", "Speed-up"], (row(race, Path(scratch)) for race in races))
