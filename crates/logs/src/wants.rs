@@ -121,7 +121,9 @@ impl Wants {
             Ok(batching) => self.set_parts(&graph, batching.parts()),
             Err(_) => self.set_parts(&graph, &input_parts(&graph, composites, folder)?),
         }
-        for (axis, (name, _)) in batching?.output_axes()?.into_iter().zip(graph.outputs()) {
+        let batching = batching?;
+        tfport_ir::ensure!(!batching.needs_entries(), "an empty list's answer may depend on the longest in its batch");
+        for (axis, (name, _)) in batching.output_axes()?.into_iter().zip(graph.outputs()) {
             match axis {
                 Some(0) => {}
                 Some(axis) => tfport_ir::bail!("output `{name}` has the examples on its axis {axis}"),

@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 use tfport_ir::Graph;
 use tfport_model::{Error, Model, Result, Size};
-use tfport_passes::unbatch::Batching;
+use tfport_passes::unbatch::Joined;
 use tfport_tensor::DType;
 
 use super::config::{Config, Need, gains_an_axis};
@@ -58,8 +58,8 @@ fn reason_not_to_batch(
 ) -> Option<&'static str> {
     let is_open = |entry: &Entry| matches!(entry.shape.as_deref(), Some([Size::Named(_) | Size::Unknown, ..]));
     let is_proven = document.inputs.values().chain(document.outputs.values()).all(is_open)
-        && Batching::of(graph, &model.interface().composites, &model.pipeline().folder)
-            .is_ok_and(|batching| batching.allows_joining_requests());
+        && Joined::of(graph, &model.interface().composites, &model.pipeline().folder)
+            .is_some_and(|joined| joined.is_plain());
     if !is_proven {
         return Some("joining requests could change this model's answers or shapes");
     }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashSet;
 use tfport_passes::Unused;
-use tfport_passes::unbatch::{Batching, Part};
+use tfport_passes::unbatch::{Joined, Part};
 use tfport_runtime::{Plan, Session};
 use tfport_tensor::Tensor;
 
@@ -54,7 +54,7 @@ impl Batches {
         let folder = &pipeline.folder;
         let needed = tfport_passes::settle_inputs(model.graph().ok()?, folder, Unused::Drop, &|_| false).ok()?;
         let lifted = tfport_passes::lift(&needed, folder).ok()?;
-        let joined = Batching::of(&lifted, &model.interface().composites, folder).ok()?.joined(folder)?;
+        let joined = Joined::of(&lifted, &model.interface().composites, folder)?;
         let checks = joined.checks.map(|graph| Plan::new(&graph, pipeline.options.limits).map(Arc::new));
         let read: FxHashSet<_> = lifted.inputs().iter().map(|(name, _)| name).collect();
         Some(Self {

@@ -29,7 +29,6 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
-use tfport_ir::op::Text;
 use tfport_ir::{Composites, Diagnostic, Dim, Fold, Graph, Node, NodeId, Op, Result, Setting, Type, Value, phrase};
 
 pub use inputs::Part;
@@ -131,24 +130,6 @@ impl Batching {
         };
         let (axes, problems): (Vec<_>, Vec<_>) = self.graph.outputs().iter().map(axis).partition(Result::is_ok);
         Diagnostic::all(problems.into_iter().filter_map(Result::err)).map_or_else(|| axes.into_iter().collect(), Err)
-    }
-
-    /// Whether a server may put requests end to end on the first axis of every input, and cut every output there.
-    pub fn allows_joining_requests(&self) -> bool {
-        let one_row_each = |&(_, value): &(String, Value)| {
-            let rows = self.graph.ty(value).shape.as_ref().and_then(|dims| dims.first());
-            *self.relation(value) == Relation::Rows(0) && rows == Some(&Dim::named(inputs::BATCH))
-        };
-        // These strings must all be equally long, so two requests that each succeed could fail together.
-        let needs_equal_strings = self.graph.all_nodes().iter().any(|node| node.op == Op::Text(Text::Bytes(None)));
-        !self.parts.is_empty()
-            && !needs_equal_strings
-            && !self.needs_entries()
-            && !self.has_loose_ranks
-            && self.output_axes().is_ok()
-            && !self.graph.has_effects()
-            && self.parts.iter().all(|part| *part == Part::Examples)
-            && self.graph.outputs().iter().all(one_row_each)
     }
 
     /// Whether an example with no entry that counts may get another answer beside a longer one than it gets alone.

@@ -11,7 +11,7 @@ use tfport_ir::{Builder, Composite, Composites, Diagnostic, Dim, Fold, Graph, Op
 use tfport_runtime::{Folder, Limits, Plan, Session};
 use tfport_tensor::{DType, Tensor};
 
-use super::{Batching, Part, Relation};
+use super::{Batching, Joined, Part, Relation};
 
 const GRAPHS: u64 = 2000;
 const STEPS: usize = 4;
@@ -608,15 +608,27 @@ fn positions_in_a_narrow_type_wrap_around_into_other_examples() {
     }));
 }
 
-#[test]
-fn a_check_of_the_whole_batch_does_not_keep_requests_apart() {
+/// Whether requests may be joined with no check of their own, if the model asserts that `bounded` is at most 9.
+fn joins_plainly(bounded: impl FnOnce(&mut Builder, Value) -> Result<Value>) -> bool {
     let mut b = Builder::new(folder());
     let x = b.input("x", Type::tensor(DType::I64, [Dim::named("batch")]));
-    let zero = b.int(0);
-    b.less_equal(zero, x).and_then(|is_natural| b.assert(is_natural, "a number is negative")).unwrap();
+    let (value, most) = (bounded(&mut b, x).unwrap(), b.int(9));
+    b.less_equal(value, most).and_then(|fits| b.assert(fits, "it is too large")).unwrap();
     let y = b.add(x, x).unwrap();
-    let graph = b.finish(vec![("y".into(), y)]);
-    assert!(Batching::of(&graph, &Composites::default(), &folder()).unwrap().allows_joining_requests());
+    Joined::of(&b.finish(vec![("y".into(), y)]), &Composites::default(), &folder()).unwrap().is_plain()
+}
+
+#[test]
+fn a_check_of_each_example_does_not_keep_requests_apart() {
+    assert!(joins_plainly(|_, x| Ok(x)));
+    assert!(joins_plainly(|b, x| b.reduce(Reduce::Max, x, &[0], false)));
+}
+
+#[test]
+fn a_check_of_the_batch_as_a_whole_is_made_on_each_request() {
+    assert!(!joins_plainly(|b, x| b.reduce(Reduce::Min, x, &[0], false)));
+    assert!(!joins_plainly(|b, x| b.reduce(Reduce::Sum, x, &[0], false)));
+    assert!(!joins_plainly(|b, x| b.size(x, 0)));
 }
 
 #[test]
