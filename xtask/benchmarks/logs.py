@@ -1,10 +1,6 @@
-"""Scores Parquet to Parquet with tfport and with `tf.data`, on one model and the same cores, and prints a table.
-
-It needs Linux, and `pip install tensorflow-cpu pyarrow`.
-"""
+"""Scores Parquet to Parquet with tfport and with `tf.data`, on one model and the same cores. It needs Linux."""
 
 import argparse
-import json
 import os
 import re
 import subprocess
@@ -18,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 from pyarrow import parquet
+
+from timing import BUILT, print_table, tfport_bench
 
 BATCH = 8192
 GENRES = [f"genre{number}" for number in range(100)]
@@ -53,11 +51,11 @@ def traffic(rows: int) -> Any:
     return pa.table(columns | {"price": random.random(rows, "f4"), "click": random.integers(0, 2, rows)})
 
 
-def with_tfport(tfport: str, folder: Path) -> tuple[float, float]:
+def with_tfport(folder: Path) -> tuple[float, float]:
     """Seconds from start to exit, and peak MiB. `wait4` would count this process's memory too."""
     start = time.perf_counter()
     arguments = ["run", "model", "--feed", "log.parquet", "--keep", "query", "-o", "tfport.parquet"]
-    child = subprocess.Popen([tfport, *arguments], cwd=folder)
+    child = subprocess.Popen([BUILT / "tfport", *arguments], cwd=folder)
     peak = 0
     while child.poll() is None:
         peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()))])
@@ -85,36 +83,33 @@ def with_tf_data(folder: Path) -> float:
     return time.perf_counter() - start
 
 
-def model_alone(tfport: str, folder: Path) -> float:
+def model_alone(folder: Path) -> float:
     """Rows a second, on one batch that is in memory."""
     parquet.write_table(traffic(BATCH), folder / "batch.parquet")
-    report = subprocess.check_output([tfport, "bench", "model", "--feed", "batch.parquet", "--json"], cwd=folder)
-    return float(BATCH / json.loads(report)["median_ms"] * 1000)
+    return float(BATCH / tfport_bench(folder / "model", "--feed", folder / "batch.parquet")["median_ms"] * 1000)
 
 
-def main(tfport: str, folder: Path, rows: int) -> None:
+def main(folder: Path, rows: int) -> None:
     save_ranker(folder / "model")
     parquet.write_table(traffic(rows), folder / "log.parquet")
-    runs = [with_tfport(tfport, folder) for _ in range(3)]
+    runs = [with_tfport(folder) for _ in range(3)]
     seconds = min(seconds for seconds, _ in runs)
     peak = max(peak for _, peak in runs)
     rates = {
         "tfport, Parquet to Parquet": rows / seconds,
-        "tfport, the model alone": model_alone(tfport, folder),
+        "tfport, the model alone": model_alone(folder),
         "`tf.data`, Parquet to Parquet": rows / min(with_tf_data(folder) for _ in range(2)),
     }
     ours, theirs = (parquet.read_table(folder / f"{name}.parquet")["score"] for name in ("tfport", "tensorflow"))
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
     print(f"{rows:,} rows on {len(os.sched_getaffinity(0))} cores; tfport's peak memory is {peak:.0f} MiB.\n")
-    print("| | Million rows a second | tfport's rate over this |\n| --- | --: | --: |")
-    for title, rate in rates.items():
-        print(f"| {title} | {rate / 1e6:.2f} | {rows / seconds / rate:.2f} |")
+    heading = ["", "Million rows a second", "tfport's rate over this"]
+    print_table(heading, ([title, rate / 1e6, rows / seconds / rate] for title, rate in rates.items()))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", default="target/release/tfport", help="the tfport command")
-    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("rows", nargs="?", type=int, default=10_000_000)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(os.path.abspath(arguments.bin), Path(scratch), arguments.rows)
+        main(Path(scratch), arguments.rows)

@@ -163,7 +163,7 @@ def layers() -> dict[str, Case]:
 
 
 def segments() -> dict[str, Case]:
-    values, ids, shape = floats(ENTRIES), ints(10_000, ENTRIES), np.int64(SPARSE_SHAPE)
+    values, ids, shape = floats(ENTRIES), ints(10_000, ENTRIES), np.array(SPARSE_SHAPE)
 
     def gather_rows(splits: Any, values: Any, rows: Any) -> Any:
         return raw.RaggedGather(
@@ -186,7 +186,7 @@ def segments() -> dict[str, Case]:
         ),
         "SparseSegmentMean": (lambda ids, at: tf.sparse.segment_mean(TABLE, ids, at), [ids, SEGMENTS]),
         "DenseBincount": (
-            lambda x: raw.DenseBincount(input=x, size=np.int64(100), weights=np.float32([])),
+            lambda x: raw.DenseBincount(input=x, size=np.int64(100), weights=np.zeros(0, np.float32)),
             [IDS % 100],
         ),
         "RaggedGather": (gather_rows, [SPLITS, ids, ints(ROWS, ROWS)]),

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from triton import Call, receive, serve
 
 from peers import Workload
 from timing import BUILT, median_ms, print_table, tfport, tfport_bench
+from triton import Call, receive, serve
 
 Row = list[str | float | None]
 LOOKUPS = ["sharded_table", "vocabulary", "ragged_gather", "bag"]

@@ -80,7 +80,7 @@ impl<'a> Rows<'a> {
     /// All rows, if they have this width and lie in one run.
     #[inline(always)]
     pub(crate) fn elements<const WIDTH: usize>(&self) -> Option<&'a [[u8; WIDTH]]> {
-        (self.width == WIDTH && self.pieces.is_none()).then(|| self.bytes.as_chunks().0)
+        (self.width == WIDTH && self.pieces.is_none()).then_some(self.bytes.as_chunks().0)
     }
 
     /// One row, which is copied only if a cut runs through it.

@@ -33,10 +33,10 @@ to_attr! {
     f32: |number| Attr::F(number);
     &str: |text| Attr::S(bytes(text));
     DType: |dtype| Attr::Type(type_number(dtype));
-    Vec<i64>: |i| Attr::List(ListValue { i, ..ListValue::default() });
-    Vec<f32>: |f| Attr::List(ListValue { f, ..ListValue::default() });
-    Vec<&str>: |all| Attr::List(ListValue { s: all.into_iter().map(bytes).collect(), ..ListValue::default() });
-    Vec<DType>: |all| Attr::List(ListValue { r#type: all.into_iter().map(type_number).collect(), ..ListValue::default() });
+    Vec<i64>: |i| Attr::List(ListValue { i, ..ListValue::default() }.into());
+    Vec<f32>: |f| Attr::List(ListValue { f, ..ListValue::default() }.into());
+    Vec<&str>: |all| Attr::List(ListValue { s: all.into_iter().map(bytes).collect(), ..ListValue::default() }.into());
+    Vec<DType>: |all| Attr::List(ListValue { r#type: all.into_iter().map(type_number).collect(), ..ListValue::default() }.into());
 }
 
 pub fn shape_proto(shape: &[Option<i64>]) -> TensorShapeProto {

@@ -154,7 +154,7 @@ impl Net {
     }
 
     fn literal(&self, array: &Array) -> Node<'_> {
-        self.node("Const", &[]).attr("dtype", array.dtype()).attr("value", Attr::Tensor(array.proto()))
+        self.node("Const", &[]).attr("dtype", array.dtype()).attr("value", Attr::Tensor(array.proto().into()))
     }
 
     pub fn constant(&self, tensor: Result<Tensor, impl Into<Diagnostic>>) -> Val<'_> {

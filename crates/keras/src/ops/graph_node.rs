@@ -55,7 +55,7 @@ fn attr(value: &Json) -> Option<Attr> {
         "f" => float(value).map(Attr::F),
         "s" => bytes(value).map(Attr::S),
         "type" => data_type(value).map(Attr::Type),
-        "list" => list(value).map(Attr::List),
+        "list" => list(value).map(|list| Attr::List(list.into())),
         _ => None,
     }
 }

@@ -123,7 +123,7 @@ fn is_finite(b: &Builder, mut x: Value) -> bool {
             };
             return table.dtype() == DType::F32
                 && table.byte_len() <= LARGEST_READ
-                && table.contiguous().is_some_and(|bytes| has_only_finite(bytes));
+                && table.contiguous().is_some_and(has_only_finite);
         }
         match &node.inputs[..] {
             [first, ..] if node.op.only_moves() || matches!(node.op, Op::Tile | Op::Broadcast) => x = *first,

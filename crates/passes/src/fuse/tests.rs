@@ -192,5 +192,8 @@ fn a_repeated_part_is_multiplied_once_and_a_difference_goes_into_the_weights() {
 #[test]
 fn a_difference_stays_if_its_table_has_an_infinity() {
     let with_unused_row = [random(&[3, 3]), Tensor::new(&[1, 3], vec![f32::INFINITY; 3]).unwrap()];
-    check("Abs Reduce Cast Gather Slice Gather Sub Mul Concat Dense Dense Add Relu", interest(Tensor::concat_rows(&with_unused_row).unwrap()));
+    check(
+        "Abs Reduce Cast Gather Slice Gather Sub Mul Concat Dense Dense Add Relu",
+        interest(Tensor::concat_rows(&with_unused_row).unwrap()),
+    );
 }

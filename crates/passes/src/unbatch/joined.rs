@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
+use tfport_ir::matcher::Matcher;
 use tfport_ir::op::{Binary, Compare, Reduce, Text};
 use tfport_ir::{Builder, Composites, Dim, Fold, Graph, Node, NodeId, Op, Value, Values};
 use tfport_tensor::DType;
@@ -41,7 +42,9 @@ impl Joined {
     /// Whether a server that knows nothing of the model may put requests end to end on the first axis of every input,
     /// and cut every output there.
     pub fn is_plain(&self) -> bool {
-        self.checks.is_none() && self.parts.iter().all(|part| *part == Part::Examples) && !self.has_rows.contains(&false)
+        self.checks.is_none()
+            && self.parts.iter().all(|part| *part == Part::Examples)
+            && !self.has_rows.contains(&false)
     }
 }
 

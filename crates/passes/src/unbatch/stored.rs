@@ -11,7 +11,7 @@ use tfport_ir::op::{Combiner, Reduce};
 use tfport_ir::{Builder, Composites, Dim, Fold, Graph, NodeId, Op, Result, Site, Type, Value, Values};
 use tfport_tensor::{Constant, Tensor};
 
-use super::Batching;
+use super::Joined;
 use crate::pattern::{Attempt, Pattern, apply};
 
 /// The ids that are worked out at a time.
@@ -141,8 +141,7 @@ impl<'a> Region<'a> {
         let cells = self.pooled.iter().map(row_len).sum::<Option<usize>>()?.checked_mul(count)?;
         super::require(self.graph.ty(self.ids).rank() == Some(1) && cells > 0 && cells <= LARGEST)?;
         let part = self.as_graph(folder).ok()?;
-        let batching = Batching::of(&part, &Composites::default(), folder).ok()?;
-        super::require(batching.allows_joining_requests())?;
+        super::require(Joined::of(&part, &Composites::default(), folder)?.is_plain())?;
         let chunks = (0..count as i64).chunks(CHUNK);
         let chunks = chunks.into_iter().map(|ids| self.evaluate(&part, &ids.collect_vec(), folder));
         let chunks: Vec<_> = chunks.try_collect().ok()?;
