@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 use tfport_ir::Result;
 use tfport_ir::op::{Shared, WordPiece};
 
@@ -72,7 +73,7 @@ impl Cut for Greedy {
             out.push(word, 0, 0..word.len());
             return Ok(());
         }
-        let mut pieces = Vec::new();
+        let mut pieces = SmallVec::<[Piece; 8]>::new();
         let mut start = 0;
         while start < word.len() {
             let Some(piece) = self.piece_at(word, start) else {

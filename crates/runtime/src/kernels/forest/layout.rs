@@ -3,6 +3,9 @@
 use rustc_hash::FxHashMap;
 use tfport_ir::op::{Forest, Test, Tree, TreeNode};
 
+use super::heap::Heaps;
+use super::walk::WALKS;
+
 /// The examples in a block: enough vectors that their chains of dependent instructions overlap.
 pub(super) const LANES: usize = 64;
 /// Walking a tree is cheaper than sweeping it if it has more splits than this per level.
@@ -17,6 +20,8 @@ pub(crate) struct Layout {
     pub(super) nodes: Vec<Node>,
     /// The splits of the small trees, each before those below it, and its "no" side before its "yes" side.
     pub(super) jumps: Vec<Jump>,
+    /// For each run of [`WALKS`] trees, if it has that form too.
+    pub(super) heaps: Vec<Option<Heaps>>,
     pub(super) questions: Vec<Question>,
     columns: Vec<Column>,
     numbers: FxHashMap<Column, u32>,
@@ -90,6 +95,7 @@ impl Layout {
         forest.trees().iter().for_each(|tree| layout.add(tree));
         // A leaf reads the first column, whatever it holds.
         layout.column(0, f32::NAN);
+        layout.heaps = layout.trees.chunks(WALKS).map(|trees| Heaps::of(&layout, trees)).collect();
         layout
     }
 

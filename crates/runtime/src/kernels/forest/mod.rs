@@ -3,6 +3,7 @@
 //! A small tree is *swept*: each of its splits is tested on the whole block, with no branch, in vector registers. A
 //! large tree, or any tree for a few examples, is *walked* from root to leaf, several walks at a time.
 
+mod heap;
 mod layout;
 mod sweep;
 mod walk;

@@ -7,7 +7,11 @@ pub(super) const WALKS: usize = 8;
 /// Sets `out` to the sums for the block's only example.
 pub(super) fn one_example(layout: &Layout, block: &Block, out: &mut [f32]) {
     out.fill(0.0);
-    for trees in layout.trees.chunks(WALKS) {
+    for (trees, heaps) in layout.trees.chunks(WALKS).zip(&layout.heaps) {
+        if let Some(heaps) = heaps {
+            heaps.add_to(&block.cells, out);
+            continue;
+        }
         let roots = std::array::from_fn(|walk| trees[walk.min(trees.len() - 1)].root);
         let depth = trees.iter().map(|tree| tree.depth).max().unwrap_or(0);
         let leaves = descend(layout, block, roots, [0; WALKS], depth);
