@@ -51,3 +51,48 @@ pub(super) fn sums(memory: &mut Memory, x: &Tensor, forest: &Forest, cache: &Cac
         Ok(())
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+    use tfport_ir::op::{Test, Tree, TreeNode};
+
+    use super::*;
+
+    const FEATURES: usize = 3;
+
+    /// Appends a subtree, and gives the place of its root.
+    fn grow(random: &mut Rng, nodes: &mut Vec<TreeNode>, depth: usize) -> usize {
+        let root = nodes.len();
+        nodes.push(TreeNode::Leaf(vec![random.f32()]));
+        if depth > 0 && random.u8(..4) > 0 {
+            let test =
+                Test::AtLeast { feature: random.usize(..FEATURES), threshold: random.f32(), if_nan: random.bool() };
+            let [no, yes] = [(); 2].map(|()| grow(random, nodes, depth - 1));
+            nodes[root] = TreeNode::Split { test, no, yes };
+        }
+        root
+    }
+
+    #[test]
+    fn an_example_gets_the_same_sums_alone_as_in_a_block() {
+        let mut random = Rng::with_seed(7);
+        for round in 0..24 {
+            let outputs = 1 + round % 2;
+            let tree = |number: usize| {
+                let mut nodes = Vec::new();
+                grow(&mut random, &mut nodes, round / 2);
+                Tree { first_output: number % outputs, nodes }
+            };
+            let forest = Forest::new(FEATURES, outputs, (0..19).map(tree).collect()).unwrap();
+            let cells: Vec<f32> =
+                (0..20 * FEATURES).map(|at| if at % 7 == 0 { f32::NAN } else { random.f32() }).collect();
+            let cache = Cache::default();
+            let sums_of = |rows: &[f32]| {
+                let x = Tensor::new(&[rows.len() / FEATURES, FEATURES], rows.to_vec()).unwrap();
+                sums(&mut Memory::new(usize::MAX), &x, &forest, &cache).unwrap().as_slice::<f32>().unwrap().to_vec()
+            };
+            assert_eq!(cells.chunks(FEATURES).flat_map(sums_of).collect::<Vec<_>>(), sums_of(&cells), "round {round}");
+        }
+    }
+}
