@@ -145,7 +145,7 @@ mod tests {
         assert_eq!(with_edge("tfport-feed", "tfport-ir", None), [""; 0]);
         assert_eq!(with_edge("tfport-feed", "tfport-parser", None), ["`feed` may not depend on `parser`"]);
         assert_eq!(with_edge("tfport-onnx", "tfport-parser", Some("build")), ["`onnx` may not depend on `parser`"]);
-        assert_eq!(with_edge("tfport-keras", "tfport-ir", None), ["`keras` has no row in the table"]);
+        assert_eq!(with_edge("tfport-new", "tfport-ir", None), ["`new` has no row in the table"]);
     }
 
     #[test]

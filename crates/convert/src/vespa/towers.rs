@@ -34,6 +34,7 @@ impl Towers {
 }
 
 /// `x` before the steps that keep the order of all scores.
+#[expect(clippy::wildcard_enum_match_arm, reason = "any other step ends the search")]
 fn before_rising_steps(graph: &Graph, x: Value) -> Value {
     let x = graph.unshaped(x);
     let node = graph.producer(x);
@@ -50,6 +51,7 @@ fn before_rising_steps(graph: &Graph, x: Value) -> Value {
 }
 
 /// The two vectors, if `x` is the one number that is their dot product.
+#[expect(clippy::wildcard_enum_match_arm, reason = "only these are known to be a dot product")]
 fn factors_of(graph: &Graph, x: Value) -> Option<[Value; 2]> {
     let node = graph.producer(graph.unshaped(x));
     let (factors, cells) = match node.op {

@@ -16,6 +16,7 @@ fn is_positive(size: &Dim) -> bool {
 }
 
 /// A batch is never empty.
+#[expect(clippy::wildcard_enum_match_arm, reason = "the pattern ends only at comparisons")]
 pub(super) fn not_empty(b: &mut Builder, site: &Site<'_>) -> Attempt {
     let [left, right] = site.operands()?;
     let excess = b.symbolic(right)? - b.symbolic(left)?;
@@ -71,6 +72,7 @@ pub(super) fn rows_or_first(b: &mut Builder, site: &Site<'_>) -> Attempt {
 }
 
 /// Integers plus zeros, or times ones, which only broadcast them. So positions stay positions.
+#[expect(clippy::wildcard_enum_match_arm, reason = "the pattern ends only at sums and products")]
 pub(super) fn only_broadcast(b: &mut Builder, site: &Site<'_>) -> Attempt {
     let [left, right] = site.operands()?;
     require(b.dtype(left).is_integer(), "the operands are no integers")?;

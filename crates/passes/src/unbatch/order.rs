@@ -157,6 +157,7 @@ impl<'a> Reach<'a> {
         self.graph.operands(x, &Op::Broadcast).is_ok_and(|[element, _]| self.graph.ty(element).count() == Some(1))
     }
 
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other primitive is taken to need the order")]
     fn follow(&mut self, id: NodeId, node: &Node) -> Option<()> {
         let graph = self.graph;
         let x = &node.inputs;

@@ -100,6 +100,7 @@ impl Site<'_> {
     }
 
     /// The longest length is data, and so gets a new symbol when it is cast or becomes a size.
+    #[expect(clippy::wildcard_enum_match_arm, reason = "no other primitive hands a size on")]
     pub fn follow_widths(&mut self) -> Option<()> {
         let (old, new) = match self.node.op {
             Op::Cast(_) => (self.contents(0)?, self.node.types[0].contents.as_deref()?),
@@ -151,6 +152,7 @@ impl Site<'_> {
         Some(axes.into_iter().zip(fills).map(|(axis, fill)| Padding { axis, fill }).collect())
     }
 
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other primitive is taken to let padding count")]
     fn fills(&mut self, axes: &[usize]) -> Option<Vec<Fill>> {
         let op = &self.node.op;
         // Nothing is known of the padding that a branch or a loop is given.

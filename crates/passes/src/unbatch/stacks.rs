@@ -33,6 +33,7 @@ impl Stack {
 
 impl Site<'_> {
     /// The rules of the nodes that stack copies or take them apart.
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other primitive is taken to mix the copies")]
     pub fn restack(&self) -> Option<Relation> {
         let first = Stack::of(self.x.first()?)?;
         let stack = match self.node.op {

@@ -179,8 +179,11 @@ fn lower_once(partition: &Partition<'_>, folder: &dyn Fold, given: &Given) -> Lo
 }
 
 fn needs_onnx() -> Diagnostic {
-    Diagnostic::new("Vespa cannot run this convolution, branch or loop as ranking expressions")
-        .with_help(phrase!("use {}", Setting::Engine.with(["onnx"])))
+    Diagnostic::new("Vespa cannot run this convolution, branch or loop as ranking expressions").with_help(phrase!(
+        "use {}, and fix the sizes that are open with {}",
+        Setting::Engine.with(["onnx"]),
+        Setting::Shape
+    ))
 }
 
 struct Lowering<'a> {
