@@ -84,10 +84,6 @@ impl PackedMatrix {
         Some(())
     }
 
-    pub fn columns(&self) -> usize {
-        self.columns
-    }
-
     pub(crate) fn panel_width(&self) -> usize {
         self.level.shape().lanes
     }

@@ -159,6 +159,8 @@ pub(crate) trait Simd: Copy {
     /// Touches only the first `count` floats, or all if that is more than there are. The other lanes are 0.
     unsafe fn load_first(from: *const f32, count: usize) -> Self;
     unsafe fn store_first(self, to: *mut f32, count: usize);
+    /// The bfloat16 numbers in the low halves of a register of words, and those in the high halves.
+    unsafe fn load_halves(from: *const u32) -> [Self; 2];
     unsafe fn add(self, other: Self) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
@@ -208,6 +210,12 @@ impl<const LANES: usize, const MANY: bool> Simd for Plain<LANES, MANY> {
         self.0.into_iter().take(count).enumerate().for_each(|(i, value)| unsafe { *to.add(i) = value });
     }
     #[inline(always)]
+    unsafe fn load_halves(from: *const u32) -> [Self; 2] {
+        // SAFETY: the trait's contract.
+        let words = unsafe { from.cast::<[u32; LANES]>().read() };
+        [Self(words.map(|word| f32::from_bits(word << 16))), Self(words.map(|word| f32::from_bits(word >> 16 << 16)))]
+    }
+    #[inline(always)]
     unsafe fn add(self, other: Self) -> Self {
         Self(std::array::from_fn(|i| self.0[i] + other.0[i]))
     }
@@ -225,7 +233,8 @@ impl<const LANES: usize, const MANY: bool> Simd for Plain<LANES, MANY> {
 macro_rules! x86_register {
     ($name:ident($register:ty), $shape:expr,
      $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $min:ident, $max:ident,
-     |$count:ident| $mask:expr, $masked_load:expr, $masked_store:ident) => {
+     |$count:ident| $mask:expr, $masked_load:expr, $masked_store:ident,
+     $load_words:ident, $shift_left:ident, $shift_right:ident, $as_floats:ident) => {
         #[cfg(target_arch = "x86_64")]
         #[derive(Clone, Copy)]
         pub(crate) struct $name($register);
@@ -256,6 +265,12 @@ macro_rules! x86_register {
                 $masked_store(to, $mask, self.0)
             }
             #[inline(always)]
+            unsafe fn load_halves(from: *const u32) -> [Self; 2] {
+                let words = $load_words(from.cast());
+                let high = $shift_left::<16>($shift_right::<16>(words));
+                [Self($as_floats($shift_left::<16>(words))), Self($as_floats(high))]
+            }
+            #[inline(always)]
             unsafe fn add(self, other: Self) -> Self {
                 Self($add(self.0, other.0))
             }
@@ -276,13 +291,15 @@ x86_register! {
     Avx2(__m256), Shape { lanes: 8, rows: 6, registers: 2 },
     _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_min_ps, _mm256_max_ps,
     |count| _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
-    _mm256_maskload_ps, _mm256_maskstore_ps
+    _mm256_maskload_ps, _mm256_maskstore_ps,
+    _mm256_loadu_si256, _mm256_slli_epi32, _mm256_srli_epi32, _mm256_castsi256_ps
 }
 x86_register! {
     Avx512(__m512), Shape { lanes: 16, rows: 8, registers: 3 },
     _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_min_ps, _mm512_max_ps,
     |count| ((1u32 << count.min(16)) - 1) as __mmask16,
-    masked_load_512, _mm512_mask_storeu_ps
+    masked_load_512, _mm512_mask_storeu_ps,
+    _mm512_loadu_si512, _mm512_slli_epi32, _mm512_srli_epi32, _mm512_castsi512_ps
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -198,7 +198,7 @@ unsafe fn load<S: Simd>(from: *const f32, count: usize) -> S {
 }
 
 #[inline(always)]
-unsafe fn store<S: Simd>(register: S, to: *mut f32, count: usize) {
+pub(crate) unsafe fn store<S: Simd>(register: S, to: *mut f32, count: usize) {
     // SAFETY: passed on from the caller.
     unsafe { if count >= S::SHAPE.lanes { register.store(to) } else { register.store_first(to, count) } }
 }

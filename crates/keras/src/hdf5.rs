@@ -24,7 +24,7 @@ pub struct Hdf5 {
 }
 
 fn unreadable(error: hdf5_reader::error::Error) -> Diagnostic {
-    Diagnostic::new(format_args!("its HDF5 cannot be read ({error})"))
+    Diagnostic::new(format_args!("it is no sound Keras file: its HDF5 cannot be read ({error})"))
 }
 
 /// A path with plain slashes. Keras 2 writes backslashes on Windows.

@@ -61,6 +61,16 @@ fn guarded_at_input<'n>(scope: &Scope<'_, 'n>, value: Value) -> Option<Wire<'n>>
     Some(wire)
 }
 
+pub fn gather<'n>(site: &Site<'_, 'n>, axis: usize) -> Wire<'n> {
+    // `x[..., 0]` of a single column, which onnxruntime would copy a number at a time.
+    let index = site.ty(1);
+    let takes_first = index.rank() == Some(0) && index.contents.as_deref() == Some(&[Dim::Known(0)]);
+    if takes_first && site.ty(0).shape.as_ref().and_then(|dims| dims.get(axis)) == Some(&Dim::Known(1)) {
+        return site.wire(0).squeeze(axis);
+    }
+    site.wire(0).gather(checked(site, 1), axis)
+}
+
 /// The batch axes and `axis` become one, so that a plain gather serves.
 pub fn batched_gather<'n>(site: &Site<'_, 'n>, axis: usize, batch_dims: usize) -> Wire<'n> {
     let (net, rank, picked) = (site.net, site.rank(0), site.rank(1) - batch_dims);

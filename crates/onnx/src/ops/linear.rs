@@ -1,6 +1,8 @@
 //! Products and layer normalisation.
 
+use tfport_ir::Op;
 use tfport_ir::op::Unary;
+use tfport_tensor::DType;
 
 use super::{Site, unary};
 use crate::net::Wire;
@@ -20,12 +22,30 @@ pub fn matmul<'n>(site: &Site<'_, 'n>, transpose_a: bool, transpose_b: bool) -> 
 
 pub fn dense<'n>(site: &Site<'_, 'n>, activation: Option<Unary>) -> Wire<'n> {
     let [x, weights] = site.wires();
+    if let Some(bias) = site.optional(2)
+        && let Some([depth, columns]) = sizes_if_narrow(site, activation)
+    {
+        let rows = x.reshape_to(&[-1, depth as i64]).call("Gemm").data(weights).data(bias).done();
+        let shape = site.net.join(&[x.shape_part(0, site.rank(0) - 1), site.net.sizes(&[columns])]);
+        return unary::activate(site, activation, rows).reshape(shape);
+    }
     let product = match site.optional(2) {
         Some(bias) if site.rank(0) == 2 => x.call("Gemm").data(weights).data(bias).done(),
         Some(bias) => x.matmul(weights) + bias,
         None => x.matmul(weights),
     };
     unary::activate(site, activation, product)
+}
+
+/// The sizes of a ranker's narrow layer over a list. onnxruntime adds a bias to short rows slowly, unless that is part of
+/// a `Gemm`. A transformer's layers must stay `MatMul` and `Add`, which is what its fusions look for.
+fn sizes_if_narrow(site: &Site<'_, '_>, activation: Option<Unary>) -> Option<[usize; 2]> {
+    const NARROW: usize = 128;
+    let [depth, columns] = site.ty(1).sizes()?[..] else { return None };
+    let joins_features = matches!(site.scope.graph.node(site.node.inputs[0].node).op, Op::Concat(_));
+    let is_of_ranker = activation == Some(Unary::Relu) || columns == 1 || joins_features;
+    let is_over_list = site.rank(0) > 2 && site.ty(0).dtype == DType::F32;
+    (is_of_ranker && is_over_list && depth > 0 && (1..=NARROW).contains(&columns)).then_some([depth, columns])
 }
 
 pub fn layer_norm<'n>(site: &Site<'_, 'n>, epsilon: f32) -> Wire<'n> {
@@ -37,7 +57,7 @@ pub fn layer_norm<'n>(site: &Site<'_, 'n>, epsilon: f32) -> Wire<'n> {
         return x.call("LayerNormalization").data(scale).data(offset).set("axis", -1).set("epsilon", epsilon).done();
     }
     // With `Pow`, onnxruntime fuses this, and then finds that it has no kernel for bfloat16.
-    let can_fuse = x.dtype != tfport_tensor::DType::BF16;
+    let can_fuse = x.dtype != DType::BF16;
     x.widened(|x| {
         let mean = |x: Wire<'n>| x.reduce("ReduceMean", &[site.rank(0) - 1], true);
         let centred = x - mean(x);

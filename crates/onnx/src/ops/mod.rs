@@ -218,7 +218,7 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::Pad => channels::along(site, 1, |x, moved| layout::pad(site, x[0], moved)),
         Op::Range => layout::range(site),
 
-        Op::Gather { axis, batch_dims: 0 } => site.wire(0).gather(indexing::checked(site, 1), *axis),
+        Op::Gather { axis, batch_dims: 0 } => indexing::gather(site, *axis),
         Op::Gather { axis, batch_dims } => indexing::batched_gather(site, *axis, *batch_dims),
         Op::GatherNd => indexing::gather_nd(site),
         Op::ScatterNd(reduce) => scatter::scatter_nd(site, *reduce),

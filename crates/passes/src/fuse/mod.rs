@@ -42,17 +42,13 @@ const DIFFERENCES: &[Pattern] =
 /// This first finds the functions, and then lets each product take in what follows it. That needs two rounds, since a
 /// function's operand has several users until the function is one node.
 pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    over_joined_parts(layers(graph, folder)?, SPLITS, folder)
+    let layers = round(&round(graph, FUNCTIONS, folder)?, PRODUCTS, folder)?;
+    over_joined_parts(over_joined_parts(layers, DIFFERENCES, folder)?, SPLITS, folder)
 }
 
-/// As [`fuse`], and what pays only in tfport's own runtime. That may read weights.
+/// As [`fuse`], and what pays only in tfport's own runtime.
 pub fn fuse_for_runtime(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    let folded = over_joined_parts(layers(graph, folder)?, DIFFERENCES, folder)?;
-    symmetry::fold_symmetry(over_joined_parts(folded, SPLITS, folder)?, folder)
-}
-
-fn layers(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    round(&round(graph, FUNCTIONS, folder)?, PRODUCTS, folder)
+    symmetry::fold_symmetry(fuse(graph, folder)?, folder)
 }
 
 fn round(graph: &Graph, patterns: &[Pattern], folder: &Arc<dyn Fold>) -> Result<Graph> {

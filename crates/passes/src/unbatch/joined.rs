@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use tfport_ir::matcher::Matcher;
 use tfport_ir::op::{Binary, Compare, Reduce, Text};
-use tfport_ir::{Builder, Composites, Dim, Fold, Graph, Node, NodeId, Op, Value, Values};
+use tfport_ir::{Builder, Composites, Dim, Fold, Graph, Node, NodeId, Op, Result, Site, Value, Values};
 use tfport_tensor::DType;
 
 use super::inputs::BATCH;
@@ -26,6 +26,7 @@ impl Joined {
     pub fn of(graph: &Graph, stated: &Composites, folder: &Arc<dyn Fold>) -> Option<Self> {
         let batching = Batching::of(graph, stated, folder).ok()?;
         let has_rows = batching.outputs_with_rows()?;
+        let graph = &graph.rewrite(folder, &mut count_of_filled_rows).ok()?;
         let by_example = checks_by_example(graph, stated, batching.parts(), folder).unwrap_or_default();
         let others = graph.rewrite(folder, &mut |_, site| {
             Ok((std::ptr::eq(site.graph, graph) && by_example.contains(&site.id)).then(Values::new))
@@ -73,6 +74,17 @@ impl Batching {
         matches!(node.op, Op::Commit(_) | Op::Text(Text::Bytes(None)))
             || node.op == Op::SparseReshape && (0..self.parts.len()).any(lacks_shape)
     }
+}
+
+/// Once empty rows are filled, the entries reach the last row. Saying so settles a check that every safe lookup has.
+fn count_of_filled_rows(b: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
+    let filled = |b: &Builder| {
+        let rows = *site.inputs.first().filter(|_| site.node.op == Op::SegmentCount)?;
+        let [indices, column] = b.operands(b.uncast(rows), &Op::Gather { axis: 1, batch_dims: 0 }).ok()?;
+        let is_filled = b.producer(indices).op == Op::SparseFillEmptyRows && indices.port() == 0;
+        (is_filled && b.int_of(column) == Some(0)).then_some(indices)
+    };
+    filled(b).map(|indices| b.size(indices.sibling(2), 0).map(|count| Values::from_slice(&[count]))).transpose()
 }
 
 /// The effects that fail a batch just if they would fail one of its examples. The analysis leaves effects out, so it is

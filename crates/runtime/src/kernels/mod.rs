@@ -35,7 +35,7 @@ mod window;
 
 use std::sync::OnceLock;
 
-use tfport_compute::PackedMatrix;
+use tfport_compute::{PackedMatrix, RoughMatrix};
 use tfport_ir::Op;
 use tfport_tensor::{Constant, DType, Sizes, Tensor};
 
@@ -48,6 +48,7 @@ use crate::source::{Source, integers};
 #[derive(Default)]
 pub(crate) struct Cache {
     packed: OnceLock<Result<Vec<PackedMatrix>>>,
+    rough: OnceLock<Option<Box<RoughMatrix>>>,
     regex: OnceLock<Box<Result<regex::bytes::Regex>>>,
     filter: OnceLock<Result<Box<Tensor>>>,
     forest: OnceLock<Box<forest::Layout>>,

@@ -1,8 +1,9 @@
 //! The largest values of each row, and sorting, which TensorFlow spells as taking them all.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use tfport_compute::{COLUMN_STEP, PackedMatrix, matmul_columns, threads, vectorized};
+use tfport_compute::{COLUMN_STEP, RoughMatrix, exact_product, matmul_columns, threads, vectorized};
 use tfport_tensor::{DType, Tensor};
 
 use super::indexing::take_rows;
@@ -155,6 +156,10 @@ fn rank_rows<T: Number, R: Rank>(x: &[T], length: usize, k: usize, out: &mut [i6
     });
 }
 
+/// With so few rows and so large a matrix, a product waits for memory.
+const FEW_ROWS: usize = 16;
+const MANY_FLOATS: usize = 4 << 20;
+
 /// The top `k` of `x` times a constant float32 matrix, whose scores are never stored. The operands are those three.
 pub(crate) fn of_product(memory: &mut Memory, call: Call<'_>, transposed: bool) -> Result<[Tensor; 2]> {
     let (x, k) = (call.inputs[0], size(call.inputs[1])?);
@@ -167,13 +172,20 @@ pub(crate) fn of_product(memory: &mut Memory, call: Call<'_>, transposed: bool) 
     if !result.contains(&0) {
         let left = x.as_slice::<f32>()?;
         let rows = outer.iter().product::<usize>();
-        let mut found = Vec::new();
-        memory.admit(rows * (2 * k + 64), 16 * threads::limit())?;
-        linear::with_packed(memory, call, (shape, strides, 1), &mut |packed| {
-            found = search(left, [rows, depth], &packed[0], k)
-        })?;
+        memory.admit(rows * (2 * k + 64), 32 * threads::limit())?;
+        let task = Search { left, rows, depth, columns };
+        let is_memory_bound = transposed && rows <= FEW_ROWS && depth * columns >= MANY_FLOATS;
+        let items = call.source(1).0;
+        let mut pack = || RoughMatrix::new(linear::load(memory, items).ok()?.as_slice().ok()?, depth).map(Box::new);
+        let rough = (is_memory_bound && k < columns / 64).then(|| call.cache.rough.get_or_init(&mut pack).as_deref());
+        let mut found = rough.flatten().and_then(|rough| task.by_way_of(rough, items, k));
+        if found.is_none() {
+            linear::with_packed(memory, call, (shape, strides, 1), &mut |packed| {
+                found = Some(task.best(k, &|left, columns, scores| matmul_columns(left, &packed[0], columns, scores)));
+            })?;
+        }
         let outputs = values.slice::<f32>().chunks_exact_mut(k).zip(positions.slice::<i64>().chunks_exact_mut(k));
-        for ((values, positions), mut best) in outputs.zip(found) {
+        for ((values, positions), mut best) in outputs.zip(found.into_iter().flatten()) {
             for ((value, position), (rank, score)) in values.iter_mut().zip(positions).zip(best.sorted()) {
                 (*value, *position) = (*score, rank.position() as i64);
             }
@@ -182,40 +194,92 @@ pub(crate) fn of_product(memory: &mut Memory, call: Call<'_>, transposed: bool) 
     Ok([values.finish(), positions.finish()])
 }
 
-/// The candidates of each row. Each task takes its own columns for all rows, so the matrix is read once.
-fn search(left: &[f32], [rows, depth]: [usize; 2], right: &PackedMatrix, k: usize) -> Vec<Best<f32, u64>> {
-    /// A block of scores stays in the second-level cache.
-    const ROWS_AT_ONCE: usize = 48;
-    let none = || (0..rows).map(|_| Best::new(k)).collect::<Vec<_>>();
-    let blocks = right.columns().div_ceil(COLUMN_STEP);
-    // Each task has to raise its own bars, so there are only a few.
-    let tasks = threads::tasks_for(rows.max(8) * depth * right.columns() / 32).min(2 * threads::limit());
-    let all = Mutex::new(none());
-    threads::for_each(tasks, &|task| {
-        let mut own = none();
-        let mut scores = vec![0.0; rows.min(ROWS_AT_ONCE) * COLUMN_STEP];
-        for block in task * blocks / tasks..(task + 1) * blocks / tasks {
-            let columns = block * COLUMN_STEP..right.columns().min((block + 1) * COLUMN_STEP);
-            for (bests, first) in own.chunks_mut(ROWS_AT_ONCE).zip((0..).step_by(ROWS_AT_ONCE)) {
-                let scores = &mut scores[..bests.len() * columns.len()];
-                matmul_columns(&left[first * depth..], right, columns.clone(), scores);
-                bests
-                    .iter_mut()
-                    .zip(scores.chunks_exact(columns.len()))
-                    .for_each(|(best, row)| best.offer(row, columns.start));
+/// The rows whose best columns are sought, and the sizes of the product.
+struct Search<'a> {
+    left: &'a [f32],
+    rows: usize,
+    depth: usize,
+    columns: usize,
+}
+
+/// Writes the products of some rows with some columns.
+type Scorer<'a> = &'a (dyn Fn(&[f32], Range<usize>, &mut [f32]) + Sync);
+
+impl Search<'_> {
+    /// The candidates of each row. Each task takes its own columns for all rows, so the matrix is read once.
+    fn best(&self, k: usize, score: Scorer<'_>) -> Vec<Best<f32, u64>> {
+        /// A block of scores stays in the second-level cache.
+        const ROWS_AT_ONCE: usize = 48;
+        let none = || (0..self.rows).map(|_| Best::new(k)).collect::<Vec<_>>();
+        let blocks = self.columns.div_ceil(COLUMN_STEP);
+        // Each task has to raise its own bars, so there are only a few.
+        let tasks = threads::tasks_for(self.rows.max(8) * self.depth * self.columns / 32).min(2 * threads::limit());
+        let all = Mutex::new(none());
+        threads::for_each(tasks, &|task| {
+            let mut own = none();
+            let mut scores = vec![0.0; self.rows.min(ROWS_AT_ONCE) * COLUMN_STEP];
+            for block in task * blocks / tasks..(task + 1) * blocks / tasks {
+                let columns = block * COLUMN_STEP..self.columns.min((block + 1) * COLUMN_STEP);
+                for (bests, first) in own.chunks_mut(ROWS_AT_ONCE).zip((0..).step_by(ROWS_AT_ONCE)) {
+                    let scores = &mut scores[..bests.len() * columns.len()];
+                    score(&self.left[first * self.depth..], columns.clone(), scores);
+                    for (best, row) in bests.iter_mut().zip(scores.chunks_exact(columns.len())) {
+                        best.offer(row, columns.start);
+                    }
+                }
             }
-        }
-        for (all, own) in all.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().zip(own) {
-            all.kept.extend(own.kept);
-            all.trim();
-        }
-    });
-    all.into_inner().unwrap_or_else(PoisonError::into_inner)
+            for (all, own) in all.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().zip(own) {
+                all.kept.extend(own.kept);
+                all.trim();
+            }
+        });
+        all.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The same answer from a shortlist of rough scores, which are then computed exactly from `items`. `None` unless
+    /// their error proves that nothing outside the shortlist belongs in the top `k`.
+    fn by_way_of(&self, rough: &RoughMatrix, items: Source<'_>, k: usize) -> Option<Vec<Best<f32, u64>>> {
+        let vectors = items.rows(self.depth);
+        let shortlists = self.best(2 * k + 32, &|left, columns, scores| rough.multiply(left, columns, scores));
+        let exact = |(mut shortlist, row): (Best<f32, u64>, &[f32])| {
+            let listed = shortlist.sorted();
+            let margin = f64::from(listed[k - 1].1) - f64::from(listed.last()?.1);
+            (margin > 2.0 * rough.error_for(row)).then(|| {
+                let scored = listed.iter().map(|(rank, _)| {
+                    let score = exact_product(row, &vectors.get(rank.position()));
+                    (u64::new(order(score), rank.position()), score)
+                });
+                Best { k, kept: scored.collect(), bar: None }
+            })
+        };
+        shortlists.into_iter().zip(self.left.chunks_exact(self.depth)).map(exact).collect()
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shortlist_gives_the_exact_top_or_gives_up() {
+        let mut random = fastrand::Rng::with_seed(9);
+        let [rows, depth, columns, k] = [3, 9, 2000, 5];
+        // In the second round the items differ only past the digits of bfloat16.
+        for (spread, is_proven) in [(1.0, true), (1e-4, false)] {
+            let mut floats =
+                |count: usize, spread: f32| (0..count * depth).map(|_| 0.7 + spread * random.f32()).collect();
+            let (left, vectors): (Vec<f32>, Vec<f32>) = (floats(rows, 1.0), floats(columns, spread));
+            let task = Search { left: &left, rows, depth, columns };
+            let matrix = tfport_compute::Matrix::dense(&vectors, [depth, columns], true);
+            let packed = tfport_compute::PackedMatrix::new(matrix).unwrap();
+            let tops =
+                |all: Vec<Best<f32, u64>>| all.into_iter().map(|mut best| best.sorted().to_vec()).collect::<Vec<_>>();
+            let expected = tops(task.best(k, &|left, columns, scores| matmul_columns(left, &packed, columns, scores)));
+            let items = Tensor::new(&[columns, depth], vectors.clone()).unwrap();
+            let found = task.by_way_of(&RoughMatrix::new(&vectors, depth).unwrap(), Source::Tensor(&items), k);
+            assert_eq!(found.map(tops), is_proven.then_some(expected));
+        }
+    }
 
     #[test]
     fn the_top_is_the_start_of_a_stable_sort() {
