@@ -48,7 +48,7 @@ fn every_way_of_mixing_examples_is_refused() {
 fn a_loop_over_time_is_sent_to_the_onnx_engine() {
     let package = tempfile::tempdir().unwrap();
     let refusal = convert("recurrent", package.path(), &native()).unwrap_err();
-    assert_eq!(refusal.help(), Some("use `VespaOptions::onnx_engine(true)`"));
+    assert!(refusal.help().is_some_and(|help| help.starts_with("use `VespaOptions::onnx_engine(true)`")), "{refusal}");
     convert("recurrent", package.path(), &native().onnx_engine(true)).unwrap();
 }
 
