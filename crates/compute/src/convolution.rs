@@ -31,7 +31,7 @@ impl WindowAxis {
 
     /// The input position under `tap` of the window at `output`, unless that is padding.
     #[inline(always)]
-    fn source(&self, output: usize, tap: usize) -> Option<usize> {
+    pub(crate) fn source(&self, output: usize, tap: usize) -> Option<usize> {
         Some((output * self.stride + tap * self.dilation).wrapping_sub(self.before)).filter(|&at| at < self.input)
     }
 }

@@ -17,6 +17,7 @@ pub mod rows;
 mod simd;
 pub mod threads;
 mod tile;
+mod winograd;
 
 pub use convolution::{Window, WindowAxis, convolve};
 pub use depthwise::{average_pool, convolve_depthwise, max_pool};
@@ -24,5 +25,6 @@ pub use gemm::{COLUMN_STEP, Epilogue, matmul, matmul_columns};
 pub use math::Activation;
 pub use packed::{Matrix, PackedMatrix};
 pub use pool::Pool;
-pub use rough::{RoughMatrix, exact_product};
+pub use rough::{RoughMatrix, RoughRow, exact_product};
 pub use simd::{prefetch, vectorized, with_math};
+pub use winograd::WinogradFilter;

@@ -40,7 +40,7 @@ impl Level {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
             levels.push(Self::Avx2);
-            levels.extend(is_x86_feature_detected!("avx512f").then_some(Self::Avx512));
+            levels.extend(is_x86_feature_detected!("avx512bw").then_some(Self::Avx512));
         }
         levels
     }
@@ -76,7 +76,7 @@ impl Level {
             unsafe { work.run::<Avx2>() }
         }
         #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx512f,avx2,fma")]
+        #[target_feature(enable = "avx512f,avx512bw,avx2,fma")]
         unsafe fn avx512(work: impl Vectorized) {
             // SAFETY: passed on from the caller.
             unsafe { work.run::<Avx512>() }
@@ -159,13 +159,23 @@ pub(crate) trait Simd: Copy {
     /// Touches only the first `count` floats, or all if that is more than there are. The other lanes are 0.
     unsafe fn load_first(from: *const f32, count: usize) -> Self;
     unsafe fn store_first(self, to: *mut f32, count: usize);
-    /// The bfloat16 numbers in the low halves of a register of words, and those in the high halves.
-    unsafe fn load_halves(from: *const u32) -> [Self; 2];
+    /// Two bytes for each lane, as the 16-bit integers in its bits.
+    unsafe fn load_pairs(from: *const [i8; 2]) -> Self;
+    /// Takes the bits of each lane of `a` and `b` as two 16-bit integers, and adds both products to the 32-bit one here.
+    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self;
+    /// The floats that are nearest to the integers in these bits.
+    unsafe fn integers_to_floats(self) -> Self;
     unsafe fn add(self, other: Self) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
     /// A NaN stays one.
     unsafe fn clamp(self, low: Self, high: Self) -> Self;
+}
+
+/// Two integers in the bits of one lane.
+#[inline(always)]
+pub(crate) fn word_of([low, high]: [i16; 2]) -> u32 {
+    u32::from(low.cast_unsigned()) | u32::from(high.cast_unsigned()) << 16
 }
 
 /// Plain arrays, which the compiler maps to SSE2 or NEON.
@@ -210,10 +220,22 @@ impl<const LANES: usize, const MANY: bool> Simd for Plain<LANES, MANY> {
         self.0.into_iter().take(count).enumerate().for_each(|(i, value)| unsafe { *to.add(i) = value });
     }
     #[inline(always)]
-    unsafe fn load_halves(from: *const u32) -> [Self; 2] {
+    unsafe fn load_pairs(from: *const [i8; 2]) -> Self {
         // SAFETY: the trait's contract.
-        let words = unsafe { from.cast::<[u32; LANES]>().read() };
-        [Self(words.map(|word| f32::from_bits(word << 16))), Self(words.map(|word| f32::from_bits(word >> 16 << 16)))]
+        let pairs = unsafe { from.cast::<[[i8; 2]; LANES]>().read() };
+        Self(pairs.map(|pair| f32::from_bits(word_of(pair.map(i16::from)))))
+    }
+    #[inline(always)]
+    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self {
+        Self(std::array::from_fn(|i| {
+            let [sum, a, b] = [self, a, b].map(|register| register.0[i].to_bits().cast_signed());
+            let products = i32::from(a as i16) * i32::from(b as i16) + (a >> 16) * (b >> 16);
+            f32::from_bits(sum.wrapping_add(products).cast_unsigned())
+        }))
+    }
+    #[inline(always)]
+    unsafe fn integers_to_floats(self) -> Self {
+        Self(self.0.map(|bits| bits.to_bits().cast_signed() as f32))
     }
     #[inline(always)]
     unsafe fn add(self, other: Self) -> Self {
@@ -234,7 +256,8 @@ macro_rules! x86_register {
     ($name:ident($register:ty), $shape:expr,
      $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $min:ident, $max:ident,
      |$count:ident| $mask:expr, $masked_load:expr, $masked_store:ident,
-     $load_words:ident, $shift_left:ident, $shift_right:ident, $as_floats:ident) => {
+     $load_bytes:ident, $widen:ident,
+     $as_words:ident, $pair_products:ident, $add_words:ident, $as_floats:ident, $convert:ident) => {
         #[cfg(target_arch = "x86_64")]
         #[derive(Clone, Copy)]
         pub(crate) struct $name($register);
@@ -265,10 +288,17 @@ macro_rules! x86_register {
                 $masked_store(to, $mask, self.0)
             }
             #[inline(always)]
-            unsafe fn load_halves(from: *const u32) -> [Self; 2] {
-                let words = $load_words(from.cast());
-                let high = $shift_left::<16>($shift_right::<16>(words));
-                [Self($as_floats($shift_left::<16>(words))), Self($as_floats(high))]
+            unsafe fn load_pairs(from: *const [i8; 2]) -> Self {
+                Self($as_floats($widen($load_bytes(from.cast()))))
+            }
+            #[inline(always)]
+            unsafe fn add_pair_products(self, a: Self, b: Self) -> Self {
+                let products = $pair_products($as_words(a.0), $as_words(b.0));
+                Self($as_floats($add_words($as_words(self.0), products)))
+            }
+            #[inline(always)]
+            unsafe fn integers_to_floats(self) -> Self {
+                Self($convert($as_words(self.0)))
             }
             #[inline(always)]
             unsafe fn add(self, other: Self) -> Self {
@@ -292,14 +322,16 @@ x86_register! {
     _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_min_ps, _mm256_max_ps,
     |count| _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
     _mm256_maskload_ps, _mm256_maskstore_ps,
-    _mm256_loadu_si256, _mm256_slli_epi32, _mm256_srli_epi32, _mm256_castsi256_ps
+    _mm_loadu_si128, _mm256_cvtepi8_epi16,
+    _mm256_castps_si256, _mm256_madd_epi16, _mm256_add_epi32, _mm256_castsi256_ps, _mm256_cvtepi32_ps
 }
 x86_register! {
     Avx512(__m512), Shape { lanes: 16, rows: 8, registers: 3 },
     _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_min_ps, _mm512_max_ps,
     |count| ((1u32 << count.min(16)) - 1) as __mmask16,
     masked_load_512, _mm512_mask_storeu_ps,
-    _mm512_loadu_si512, _mm512_slli_epi32, _mm512_srli_epi32, _mm512_castsi512_ps
+    _mm256_loadu_si256, _mm512_cvtepi8_epi16,
+    _mm512_castps_si512, _mm512_madd_epi16, _mm512_add_epi32, _mm512_castsi512_ps, _mm512_cvtepi32_ps
 }
 
 #[cfg(target_arch = "x86_64")]

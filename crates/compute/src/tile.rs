@@ -11,6 +11,8 @@ use crate::simd::{Level, Shape, Simd, Vectorized, prefetch};
 pub(crate) const MOST_ROWS: usize = 8;
 /// How far ahead, in floats, weights are requested. They often come straight from memory.
 const LOOKAHEAD: usize = 256;
+/// The floats in a line of the cache.
+const LINE: usize = 16;
 
 /// Where each row of one tile continues at one tap.
 pub(crate) type Tap = [*const f32; MOST_ROWS];
@@ -145,6 +147,14 @@ impl Tiles<'_> {
         // Only the columns that the block has are read from the bias and the residual, and written.
         unsafe {
             let mut sums = [[S::splat(0.0); REGISTERS]; ROWS];
+            // The processor does not foresee a walk down a strip, so the lines of the next strip are asked for now.
+            unrolled!(r in ROWS => {
+                let terms = residual.filter(|residual| residual.group == 1).map(|residual| residual.row(row + r, stride));
+                for last in (0..REGISTERS * lanes).step_by(LINE).map(|at| column + 2 * REGISTERS * lanes - 1 - at) {
+                    prefetch(out.wrapping_add((row + r) * stride + last));
+                    terms.into_iter().for_each(|terms| prefetch(terms.wrapping_add(last)));
+                }
+            });
             let panel_length = taps * depth * lanes;
             let mut weights = self.panels.wrapping_add(column / lanes * panel_length);
             for &sources in &self.sources[row / S::SHAPE.rows * taps..][..taps] {

@@ -48,6 +48,7 @@ use crate::source::{Source, integers};
 #[derive(Default)]
 pub(crate) struct Cache {
     packed: OnceLock<Result<Vec<PackedMatrix>>>,
+    winograd: OnceLock<Option<Box<tfport_compute::WinogradFilter>>>,
     rough: OnceLock<Option<Box<RoughMatrix>>>,
     regex: OnceLock<Box<Result<regex::bytes::Regex>>>,
     filter: OnceLock<Result<Box<Tensor>>>,

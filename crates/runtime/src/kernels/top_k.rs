@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use tfport_compute::{COLUMN_STEP, RoughMatrix, exact_product, matmul_columns, threads, vectorized};
+use tfport_compute::{
+    COLUMN_STEP, PackedMatrix, RoughMatrix, RoughRow, exact_product, matmul_columns, threads, vectorized,
+};
 use tfport_tensor::{DType, Tensor};
 
 use super::indexing::take_rows;
@@ -181,7 +183,7 @@ pub(crate) fn of_product(memory: &mut Memory, call: Call<'_>, transposed: bool) 
         let mut found = rough.flatten().and_then(|rough| task.by_way_of(rough, items, k));
         if found.is_none() {
             linear::with_packed(memory, call, (shape, strides, 1), &mut |packed| {
-                found = Some(task.best(k, &|left, columns, scores| matmul_columns(left, &packed[0], columns, scores)));
+                found = Some(task.exactly(&packed[0], k));
             })?;
         }
         let outputs = values.slice::<f32>().chunks_exact_mut(k).zip(positions.slice::<i64>().chunks_exact_mut(k));
@@ -202,8 +204,8 @@ struct Search<'a> {
     columns: usize,
 }
 
-/// Writes the products of some rows with some columns.
-type Scorer<'a> = &'a (dyn Fn(&[f32], Range<usize>, &mut [f32]) + Sync);
+/// Writes the products of the rows from this one on with some columns.
+type Scorer<'a> = &'a (dyn Fn(usize, Range<usize>, &mut [f32]) + Sync);
 
 impl Search<'_> {
     /// The candidates of each row. Each task takes its own columns for all rows, so the matrix is read once.
@@ -222,7 +224,7 @@ impl Search<'_> {
                 let columns = block * COLUMN_STEP..self.columns.min((block + 1) * COLUMN_STEP);
                 for (bests, first) in own.chunks_mut(ROWS_AT_ONCE).zip((0..).step_by(ROWS_AT_ONCE)) {
                     let scores = &mut scores[..bests.len() * columns.len()];
-                    score(&self.left[first * self.depth..], columns.clone(), scores);
+                    score(first, columns.clone(), scores);
                     for (best, row) in bests.iter_mut().zip(scores.chunks_exact(columns.len())) {
                         best.offer(row, columns.start);
                     }
@@ -236,23 +238,29 @@ impl Search<'_> {
         all.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The same answer from a shortlist of rough scores, which are then computed exactly from `items`. `None` unless
-    /// their error proves that nothing outside the shortlist belongs in the top `k`.
+    fn exactly(&self, items: &PackedMatrix, k: usize) -> Vec<Best<f32, u64>> {
+        self.best(k, &|first, columns, scores| matmul_columns(&self.left[first * self.depth..], items, columns, scores))
+    }
+
+    /// The same answer from a shortlist of the highest upper bounds, whose scores are then computed exactly from `items`.
+    /// `None` unless `k` of those beat the bounds of all that is not listed.
     fn by_way_of(&self, rough: &RoughMatrix, items: Source<'_>, k: usize) -> Option<Vec<Best<f32, u64>>> {
         let vectors = items.rows(self.depth);
-        let shortlists = self.best(2 * k + 32, &|left, columns, scores| rough.multiply(left, columns, scores));
+        let rows = || self.left.chunks_exact(self.depth);
+        let rounded: Vec<_> = rows().map(RoughRow::new).collect::<Option<_>>()?;
+        let shortlists =
+            self.best(3 * k + 64, &|first, columns, scores| rough.multiply(&rounded[first..], columns, scores));
         let exact = |(mut shortlist, row): (Best<f32, u64>, &[f32])| {
             let listed = shortlist.sorted();
-            let margin = f64::from(listed[k - 1].1) - f64::from(listed.last()?.1);
-            (margin > 2.0 * rough.error_for(row)).then(|| {
-                let scored = listed.iter().map(|(rank, _)| {
-                    let score = exact_product(row, &vectors.get(rank.position()));
-                    (u64::new(order(score), rank.position()), score)
-                });
-                Best { k, kept: scored.collect(), bar: None }
-            })
+            let lowest_bound = listed.last()?.1;
+            let scored = listed.iter().map(|(rank, _)| {
+                let score = exact_product(row, &vectors.get(rank.position()));
+                (u64::new(order(score), rank.position()), score)
+            });
+            let kept: Vec<_> = scored.filter(|&(_, score)| score > lowest_bound).collect();
+            (kept.len() >= k).then_some(Best { k, kept, bar: None })
         };
-        shortlists.into_iter().zip(self.left.chunks_exact(self.depth)).map(exact).collect()
+        shortlists.into_iter().zip(rows()).map(exact).collect()
     }
 }
 
@@ -264,17 +272,17 @@ mod tests {
     fn a_shortlist_gives_the_exact_top_or_gives_up() {
         let mut random = fastrand::Rng::with_seed(9);
         let [rows, depth, columns, k] = [3, 9, 2000, 5];
-        // In the second round the items differ only past the digits of bfloat16.
+        // In the second round the items differ only past the digits of a byte.
         for (spread, is_proven) in [(1.0, true), (1e-4, false)] {
             let mut floats =
                 |count: usize, spread: f32| (0..count * depth).map(|_| 0.7 + spread * random.f32()).collect();
             let (left, vectors): (Vec<f32>, Vec<f32>) = (floats(rows, 1.0), floats(columns, spread));
             let task = Search { left: &left, rows, depth, columns };
             let matrix = tfport_compute::Matrix::dense(&vectors, [depth, columns], true);
-            let packed = tfport_compute::PackedMatrix::new(matrix).unwrap();
+            let packed = PackedMatrix::new(matrix).unwrap();
             let tops =
                 |all: Vec<Best<f32, u64>>| all.into_iter().map(|mut best| best.sorted().to_vec()).collect::<Vec<_>>();
-            let expected = tops(task.best(k, &|left, columns, scores| matmul_columns(left, &packed, columns, scores)));
+            let expected = tops(task.exactly(&packed, k));
             let items = Tensor::new(&[columns, depth], vectors.clone()).unwrap();
             let found = task.by_way_of(&RoughMatrix::new(&vectors, depth).unwrap(), Source::Tensor(&items), k);
             assert_eq!(found.map(tops), is_proven.then_some(expected));

@@ -1,6 +1,6 @@
 //! Convolutions and pooling, over one to three spatial axes.
 
-use tfport_compute::{self as compute, WindowAxis};
+use tfport_compute::{self as compute, WindowAxis, WinogradFilter};
 use tfport_ir::op::{Padding, Pool, Reduce, Unary, Window};
 use tfport_tensor::{DType, Sizes, Tensor};
 
@@ -89,14 +89,17 @@ pub(super) fn convolve(
         }
         Ok(input) => {
             let epilogue = finish.epilogue()?;
-            with_packed(
-                memory,
-                call,
-                ([window.taps() * depth, outputs / groups], [outputs, 1], groups),
-                &mut |packed| {
+            let has_short_cut =
+                call.in_place.is_some() && groups == 1 && WinogradFilter::suits(&window, depth, outputs);
+            let prepare =
+                || WinogradFilter::new(load(memory, filter).ok()?.as_slice().ok()?, depth, outputs).map(Box::new);
+            let short_cut = has_short_cut.then(|| call.cache.winograd.get_or_init(prepare).as_deref()).flatten();
+            if !short_cut.is_some_and(|filter| filter.convolve(&window, input, epilogue, buffer.slice())) {
+                let layout = ([window.taps() * depth, outputs / groups], [outputs, 1], groups);
+                with_packed(memory, call, layout, &mut |packed| {
                     compute::convolve(&window, input, channels, packed, epilogue, buffer.slice());
-                },
-            )?;
+                })?;
+            }
         }
         Err(_) => {
             let filter = load(memory, filter)?;
