@@ -89,7 +89,9 @@ impl Pipeline {
 
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
         let lifted = tfport_passes::lift(graph, &self.folder)?;
-        Plan::new(&tfport_passes::fuse_for_runtime(&lifted, &self.folder)?, self.options.limits)
+        let fused = tfport_passes::fuse_for_runtime(&lifted, &self.folder)?;
+        log::debug!(target: "planned", "{fused}");
+        Plan::new(&fused, self.options.limits)
     }
 
     /// The lifted graph without its assertions, for the targets that cannot fail a run.

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use tfport_ir::op::{Compare, Reduce, Unary};
 use tfport_ir::{Dim, Graph, Op, Value};
 
@@ -11,11 +12,13 @@ use super::{Site, layout};
 use crate::net::{Net, Wire};
 
 /// Inputs whose sizes share a name were proven to need equal ones, and the graph relies on that. ONNX does not.
-pub fn input_sizes<'n>(net: &'n Net, graph: &Graph, inputs: &[Wire<'n>]) {
+pub fn input_sizes<'n>(net: &'n Net, graph: &Graph, inputs: &[Wire<'n>], is_fed: &dyn Fn(&str) -> bool) {
     let mut by_name: IndexMap<&str, Vec<Wire<'n>>> = IndexMap::new();
-    for ((_, value), input) in graph.inputs().iter().zip(inputs) {
+    // What the preprocessing computes agrees with itself, so one of its sizes stands for all of that name.
+    let mut computed = FxHashSet::default();
+    for ((input_name, value), input) in graph.inputs().iter().zip(inputs) {
         for (axis, dim) in graph.ty(*value).shape.iter().flatten().enumerate() {
-            if let Some(name) = dim.name() {
+            if let Some(name) = dim.name().filter(|name| is_fed(input_name) || computed.insert(*name)) {
                 by_name.entry(name).or_default().push(input.shape_part(axis, axis + 1));
             }
         }

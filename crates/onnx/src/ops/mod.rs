@@ -1,5 +1,6 @@
 //! Spells each primitive in ONNX. Whatever gets here has passed [`crate::unsupported`].
 
+mod bags;
 mod binary;
 mod channels;
 mod control;
@@ -254,7 +255,7 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::Segment(reduce) => segments::segment(site.wire(0), site.rank(0), site.wire(1), site.wire(2), *reduce),
         Op::SegmentCount => segments::segment_count(site.wire(0)),
         Op::SegmentIds => ragged::Rows::from_splits(site.wire(0)).owners(),
-        Op::EmbeddingBag(combiner) => segments::embedding_bag(site, *combiner),
+        Op::EmbeddingBag(combiner) => bags::embedding_bag(site, *combiner),
         Op::Bincount { dtype, binary } => segments::bincount(site, *dtype, *binary),
         Op::RaggedGather { ragged_rank } => return tensors(&ragged::gather(site, *ragged_rank)),
         Op::RaggedRange => return tensors(&ragged::range(site)),

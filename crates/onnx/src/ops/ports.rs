@@ -47,7 +47,7 @@ impl Ports<'_> {
             wires.extend(preprocess.outputs.iter().map(|link| &*link.input).zip(computed));
         }
         let inputs = self.graph.inputs().iter().map(|(name, _)| wires[&**name]).collect_vec();
-        guards::input_sizes(net, self.graph, &inputs);
+        guards::input_sizes(net, self.graph, &inputs, &|name| self.options.is_fed(name));
         inputs
     }
 

@@ -2,10 +2,13 @@
 
 mod absorb;
 mod algebra;
+mod bags;
 mod fields;
 mod gelu;
 mod layer_norm;
+mod position;
 mod repeated;
+mod sparse;
 mod symmetry;
 #[cfg(test)]
 mod tests;
@@ -37,18 +40,29 @@ const SPLITS: &[Pattern] = &[Pattern { name: "split_layer", ends_at: is_dense, r
 const DIFFERENCES: &[Pattern] =
     &[Pattern { name: "fold_difference", ends_at: is_dense, rewrite: repeated::fold_difference }];
 
-/// Joins a lifted graph's layers into the nodes that engines have kernels for.
+const BAGS: &[Pattern] =
+    &[Pattern { name: "joined_bags", ends_at: |op| matches!(op, Op::Concat(_)), rewrite: bags::join }];
+
+/// Joins a lifted graph's layers into the nodes that ONNX's engines run fastest.
+pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
+    let graph = layers(graph, folder)?;
+    let has_bags = graph.nodes().any(|(_, node)| matches!(node.op, Op::EmbeddingBag(_)));
+    if has_bags { round(&graph, BAGS, folder) } else { Ok(graph) }
+}
+
+/// As [`fuse`], for tfport's own runtime.
+pub fn fuse_for_runtime(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
+    symmetry::fold_symmetry(position::keep_one_position(layers(graph, folder)?, folder)?, folder)
+}
+
+/// What pays everywhere.
 ///
 /// This first finds the functions, and then lets each product take in what follows it. That needs two rounds, since a
 /// function's operand has several users until the function is one node.
-pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    let layers = round(&round(graph, FUNCTIONS, folder)?, PRODUCTS, folder)?;
+fn layers(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
+    let trimmed = sparse::trim_safe_lookups(graph, folder)?;
+    let layers = round(&round(trimmed.as_ref().unwrap_or(graph), FUNCTIONS, folder)?, PRODUCTS, folder)?;
     over_joined_parts(over_joined_parts(layers, DIFFERENCES, folder)?, SPLITS, folder)
-}
-
-/// As [`fuse`], and what pays only in tfport's own runtime.
-pub fn fuse_for_runtime(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    symmetry::fold_symmetry(fuse(graph, folder)?, folder)
 }
 
 fn round(graph: &Graph, patterns: &[Pattern], folder: &Arc<dyn Fold>) -> Result<Graph> {

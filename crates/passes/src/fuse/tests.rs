@@ -1,6 +1,6 @@
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
-use tfport_ir::op::{Padding, Reduce, Unary, Window};
+use tfport_ir::op::{Combiner, Padding, Reduce, Unary, Window};
 use tfport_ir::{Dim, Type, Value};
 use tfport_runtime::{Folder, Limits, Plan, Session};
 use tfport_tensor::{DType, Tensor};
@@ -15,7 +15,7 @@ fn random(shape: &[usize]) -> Tensor {
 /// Checks which primitives are left of a function of a `[batch, 4, 4, 3]` input, and that its answers stay.
 #[track_caller]
 fn check(expected: &str, build: impl FnOnce(&mut Builder, Value) -> Result<Value>) {
-    let folder: Arc<dyn Fold> = Arc::new(Folder::new(Limits::default()));
+    let folder = folder();
     let mut b = Builder::new(folder.clone());
     let x = b.input("x", Type::tensor(DType::F32, [Dim::fresh(), 4.into(), 4.into(), 3.into()]));
     let y = build(&mut b, x).unwrap();
@@ -196,4 +196,108 @@ fn a_difference_stays_if_its_table_has_an_infinity() {
         "Abs Reduce Cast Gather Slice Gather Sub Mul Concat Dense Dense Add Relu",
         interest(Tensor::concat_rows(&with_unused_row).unwrap()),
     );
+}
+
+fn folder() -> Arc<dyn Fold> {
+    Arc::new(Folder::new(Limits::default()))
+}
+
+fn count(graph: &Graph, is_counted: impl Fn(&Op) -> bool) -> usize {
+    graph.nodes().filter(|(_, node)| is_counted(&node.op)).count()
+}
+
+/// Checks that both graphs fail or give the same answers, and says whether they answered.
+#[track_caller]
+fn agree(graphs: [&Graph; 2], feed: &[Tensor]) -> bool {
+    let [want, got] = graphs.map(|graph| Session::new(Plan::new(graph, Limits::default()).unwrap().into()).run(feed));
+    assert_eq!(want.is_ok(), got.is_ok(), "{feed:?}: {want:?} and {got:?}");
+    for (want, got) in want.iter().flatten().zip(got.iter().flatten()) {
+        assert_eq!(want.shape(), got.shape());
+        let (want, got) = (want.to_f64s().unwrap(), got.to_f64s().unwrap());
+        assert!(want.iter().zip(&got).all(|(a, b)| (a - b).abs() < 1e-4), "{feed:?}: {want:?} and {got:?}");
+    }
+    want.is_ok()
+}
+
+#[test]
+fn layers_are_computed_only_for_the_position_that_is_read_and_fail_as_they_did() -> Result<()> {
+    let mut b = Builder::new(folder());
+    let x = b.input("x", Type::tensor(DType::F32, [Dim::fresh(), Dim::fresh(), 3.into()]));
+    let term = b.input("term", Type::tensor(DType::F32, [Dim::fresh(), 5.into()]));
+    let position = b.input("position", Type::tensor(DType::I64, [] as [Dim; 0]));
+    let weights = b.constant(random(&[3, 5]));
+    let hidden = b.emit(Op::Dense { activation: None }, &[x, weights])?;
+    let sum = b.add(hidden, term)?;
+    let gated = b.unary(Unary::Tanh, sum).and_then(|gate| b.mul(gate, sum))?;
+    let outputs = vec![("y".into(), b.gather(gated, position, 1)?), ("sizes".into(), b.shape(gated)?)];
+    let plain = b.finish(outputs);
+
+    let fused = fuse_for_runtime(&plain, &folder())?;
+    let (_, dense) = fused.nodes().find(|(_, node)| is_dense(&node.op)).unwrap();
+    assert_eq!((count(&fused, is_dense), &dense.types[0].dims()?[1]), (1, &Dim::Known(1)));
+    let mut answered = 0;
+    for (batch, length, terms, position) in itertools::iproduct!([0, 2], 0..4, 0..4, -1..4i64) {
+        let feed = [random(&[batch, length, 3]), random(&[terms, 5]), Tensor::scalar(position)];
+        answered += usize::from(agree([&plain, &fused], &feed));
+    }
+    assert_eq!(answered, 32);
+    Ok(())
+}
+
+/// Indices and ids of a sparse matrix of 3 rows, in any order. A few are out of range.
+fn sparse_ids(random: &mut fastrand::Rng) -> [Tensor; 2] {
+    let entries = random.usize(..5);
+    let mut below = |end: i64| if random.u8(..20) == 0 { [-1, end][random.usize(..2)] } else { random.i64(0..end) };
+    let indices = (0..entries).flat_map(|_| [below(3), 0]).collect();
+    let ids = (0..entries).map(|_| below(6)).collect();
+    [Tensor::new(&[entries, 2], indices).unwrap(), Tensor::new(&[entries], ids).unwrap()]
+}
+
+/// Three features side by side, each of which is what `lookup` makes of its table, indices and ids.
+fn features(lookup: impl Fn(&mut Builder, [Value; 3]) -> Result<Value>) -> Result<Graph> {
+    let mut b = Builder::new(folder());
+    let mut parts = Vec::new();
+    for feature in 0..3 {
+        let entries = Dim::fresh();
+        let indices = b.input(&format!("indices{feature}"), Type::tensor(DType::I64, [entries.clone(), 2.into()]));
+        let ids = b.input(&format!("ids{feature}"), Type::tensor(DType::I64, [entries]));
+        let table = b.constant(random(&[6 + feature, 2]));
+        parts.push(lookup(&mut b, [table, indices, ids])?);
+    }
+    let joined = b.concat(&parts, 1)?;
+    Ok(b.finish(vec![("y".into(), joined)]))
+}
+
+#[track_caller]
+fn assert_one_bag_does_as_well(plain: &Graph) {
+    let fused = fuse(plain, &folder()).unwrap();
+    assert_eq!(count(&fused, |op| matches!(op, Op::EmbeddingBag(_) | Op::SparseFillEmptyRows)), 1, "{fused}");
+    let mut random = fastrand::Rng::with_seed(6);
+    let feeds = std::iter::repeat_with(|| [(); 3].map(|()| sparse_ids(&mut random)));
+    let answered = feeds.take(200).filter(|feed| agree([plain, &fused], feed.as_flattened())).count();
+    assert!((50..190).contains(&answered), "{answered}");
+}
+
+#[test]
+fn narrow_bags_become_one_and_no_entry_strays_into_a_neighbour() -> Result<()> {
+    assert_one_bag_does_as_well(&features(|b, [table, indices, ids]| {
+        let [first, count] = [0, 3].map(|number| b.int(number));
+        let rows = b.gather(indices, first, 1)?;
+        b.emit(Op::EmbeddingBag(Combiner::SqrtN), &[table, ids, rows, count])
+    })?);
+    Ok(())
+}
+
+#[test]
+fn rows_that_are_filled_and_then_cleared_stay_empty() -> Result<()> {
+    assert_one_bag_does_as_well(&features(|b, [table, indices, ids]| {
+        let (first, shape) = (b.int(0), b.int_vector(&[3, 9]));
+        let filled = b.emit_many(Op::SparseFillEmptyRows, &[indices, ids, shape, first])?;
+        let rows = b.gather(filled[0], first, 1)?;
+        let count = b.emit(Op::SegmentCount, &[rows])?;
+        let bag = b.emit(Op::EmbeddingBag(Combiner::Mean), &[table, filled[1], rows, count])?;
+        let (is_empty, zero) = (b.unsqueeze(filled[2], 1)?, b.zero(DType::F32)?);
+        b.select(is_empty, zero, bag)
+    })?);
+    Ok(())
 }
