@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use ort_sys::{ONNXTensorElementDataType, OrtKernelContext, OrtValue};
 use tfport_ir::ensure;
 use tfport_model::{Error, Result};
-use tfport_tensor::{DType, Tensor, element_count};
+use tfport_tensor::{DType, Strings, Tensor, element_count};
 
 use crate::api::{Api, call};
 
@@ -52,7 +52,9 @@ pub fn read(api: Api, value: *const OrtValue) -> Result<Tensor> {
     let mut bytes = vec![0u8; length];
     let mut starts = vec![length; count + 1];
     call!(api, GetStringTensorContent(value, bytes.as_mut_ptr().cast(), length, starts.as_mut_ptr(), count))?;
-    Ok(Tensor::strings(&shape, starts.windows(2).map(|ends| &bytes[ends[0]..ends[1]]))?)
+    let strings =
+        Strings::from_offsets(starts, bytes).ok_or_else(|| Error::new("a tensor's strings are out of order"))?;
+    Ok(Tensor::from_strings(&shape, strings)?)
 }
 
 /// Makes `tensor` the node's output of this number.

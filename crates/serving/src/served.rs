@@ -30,7 +30,8 @@ pub struct Request {
 /// What one thread needs to answer requests.
 pub struct Worker {
     served: Arc<Served>,
-    session: Session,
+    /// `None` while it runs.
+    session: Option<Session>,
     checks: Option<tfport_runtime::Session>,
 }
 
@@ -55,7 +56,7 @@ impl Served {
 
     pub fn worker(self: &Arc<Self>) -> Worker {
         let checks = self.batches().and_then(|batches| batches.checker(&self.model));
-        Worker { served: self.clone(), session: self.model.session(), checks }
+        Worker { served: self.clone(), session: Some(self.model.session()), checks }
     }
 
     /// The request for tensors that come under the server's names. There a scalar has an axis, of size 1.
@@ -133,9 +134,9 @@ impl Worker {
             return contained(|| run(&mut session.lock().unwrap_or_else(PoisonError::into_inner)));
         }
         // A session that has panicked may have its buffers in disorder, so it is only put back after a clean return.
-        let mut session = std::mem::replace(&mut self.session, self.served.model.session());
+        let mut session = self.session.take().unwrap_or_else(|| self.served.model.session());
         let answer = contained(|| Ok(run(&mut session)))?;
-        self.session = session;
+        self.session = Some(session);
         answer
     }
 }

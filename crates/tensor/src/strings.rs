@@ -14,6 +14,19 @@ impl Strings {
         Self { offsets: vec![0], bytes: Vec::new() }
     }
 
+    /// No strings yet, and room for `count` of them with `length` bytes in all.
+    pub fn with_capacity(count: usize, length: usize) -> Self {
+        let mut offsets = Vec::with_capacity(count + 1);
+        offsets.push(0);
+        Self { offsets, bytes: Vec::with_capacity(length) }
+    }
+
+    /// The parts of `bytes` between `offsets`, unless those do not rise from 0 to its length.
+    pub fn from_offsets(offsets: Vec<usize>, bytes: Vec<u8>) -> Option<Self> {
+        let are_sound = offsets.first() == Some(&0) && offsets.last() == Some(&bytes.len()) && offsets.is_sorted();
+        are_sound.then_some(Self { offsets, bytes })
+    }
+
     /// Appends one string.
     #[inline]
     pub fn push(&mut self, string: &[u8]) {

@@ -1,5 +1,6 @@
 //! A request that the backend owns: reading its inputs, and sending its one response.
 
+use std::borrow::Cow;
 use std::ptr::{null, null_mut};
 
 use tfport_ir::{bail, ensure};
@@ -130,8 +131,8 @@ fn input_buffer<'a>(input: Handle, index: u32) -> Result<&'a [u8]> {
 
 fn tensor(dtype: DType, shape: &[usize], pieces: &[&[u8]]) -> Result<Tensor> {
     let Some(width) = dtype.width() else {
-        let strings = if let [whole] = pieces { read_strings(whole) } else { read_strings(&pieces.concat()) };
-        return Ok(Tensor::from_strings(shape, strings?)?);
+        let whole = if let [whole] = pieces { Cow::Borrowed(*whole) } else { pieces.concat().into() };
+        return Ok(Tensor::from_strings(shape, read_strings(&whole, element_count(shape)?)?)?);
     };
     let length: usize = pieces.iter().map(|piece| piece.len()).sum();
     ensure!(element_count(shape)?.checked_mul(width) == Some(length), "{length} bytes are no {dtype}{shape:?}");
@@ -143,8 +144,8 @@ fn tensor(dtype: DType, shape: &[usize], pieces: &[&[u8]]) -> Result<Tensor> {
 }
 
 /// Each string comes after its length, in four bytes.
-fn read_strings(mut rest: &[u8]) -> Result<Strings> {
-    let mut strings = Strings::new();
+fn read_strings(mut rest: &[u8], expected: usize) -> Result<Strings> {
+    let mut strings = Strings::with_capacity(expected.min(rest.len()), rest.len());
     while !rest.is_empty() {
         let next = rest
             .split_first_chunk()
