@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::gemm::{Rows, multiply};
+use crate::gemm::{Rows, Stretch, multiply};
 use crate::{Epilogue, PackedMatrix};
 
 /// Below this, a single pixel is too short a run to be worth a pointer.
@@ -104,9 +104,13 @@ impl Rows for Patches<'_> {
     fn locate<'a>(&'a self, row: usize, mut found: impl FnMut(&'a [f32])) {
         self.window.for_each_tap(row, |pixel| found(pixel.map_or(self.zeros, |at| &self.input[at * self.channels..])));
     }
+
+    fn stretch(&self, _: usize) -> Stretch {
+        Stretch { rows: 1, step: 0 }
+    }
 }
 
-/// Lines that hold their own padding, so that a whole row of the window is one run.
+/// Lines that hold their own padding, so that a whole row of the window is one run. A line of zeros comes first.
 struct PaddedLines<'a> {
     window: &'a Window,
     lines: &'a [f32],
@@ -123,8 +127,13 @@ impl Rows for PaddedLines<'_> {
         let across = &self.window.0[2];
         let start = row % across.output * across.stride * self.channels;
         self.window.for_each_line(row / across.output, |line| {
-            found(line.map_or(&ZEROS, |at| &self.lines[at * self.length + start..]))
+            found(&self.lines[line.map_or(0, |at| at + 1) * self.length + start..]);
         });
+    }
+
+    fn stretch(&self, row: usize) -> Stretch {
+        let across = &self.window.0[2];
+        Stretch { rows: across.output - row % across.output, step: across.stride * self.channels }
     }
 }
 
@@ -142,6 +151,7 @@ fn convolve_lines(
         (across.before + across.input).max(across.output.saturating_sub(1) * across.stride + across.size) * channels;
     let mut lines = PADDED.take();
     lines.clear();
+    lines.resize(length, 0.0);
     for line in input.chunks_exact(across.input * channels) {
         let start = lines.len();
         lines.resize(start + across.before * channels, 0.0);

@@ -3,9 +3,6 @@
 use crate::simd::{Level, Simd, Vectorized};
 use crate::{Epilogue, Window, threads, vectorized};
 
-/// So many windows share each load of their weights.
-const SIDE_BY_SIDE: usize = 4;
-
 type LineKernel<'a> = &'a (dyn Fn(usize, &[Option<usize>], &mut [f32]) + Sync);
 
 /// Calls `line` with each output line's number, the input lines under it, and the line itself.
@@ -70,94 +67,68 @@ impl Vectorized for Line<'_> {
         let inside =
             |x: usize| x * across.stride >= across.before && x * across.stride + span <= across.input + across.before;
         let mut terms = Vec::with_capacity(self.window.taps());
-        let mut rest = std::mem::take(&mut self.out);
-        let mut x = 0;
-        while x < across.output {
-            // Windows that touch no padding have the terms of the first of them, moved along the line.
-            let run = (x..across.output).take_while(|&x| inside(x)).count().max(1);
-            terms.clear();
-            self.window.for_each_inside(self.lines, x, |tap, pixel| {
-                let pixels = &self.input[pixel * channels..][..((run - 1) * across.stride + 1) * channels];
-                terms.push((pixels.as_ptr(), self.filter[tap * channels..].as_ptr()));
-            });
-            let out = rest.split_off_mut(..run * channels).expect("the line has that many pixels");
-            // SAFETY: each term's pixels were sliced above, as far as the run moves them.
+        // Windows that touch no padding have the terms of the one before, moved along the line.
+        let mut shift = 0;
+        for (x, out) in std::mem::take(&mut self.out).chunks_exact_mut(channels).enumerate() {
+            if x > 0 && inside(x - 1) && inside(x) {
+                shift += across.stride * channels;
+            } else {
+                shift = 0;
+                terms.clear();
+                self.window.for_each_inside(self.lines, x, |tap, pixel| {
+                    let line_end = (pixel / across.input + 1) * across.input;
+                    let rest_of_line = &self.input[pixel * channels..line_end * channels];
+                    terms.push((rest_of_line.as_ptr(), self.filter[tap * channels..].as_ptr()));
+                });
+            }
+            // SAFETY: each shifted pixel lies in the rest of its line, which was sliced above.
             unsafe {
-                let together = run / SIDE_BY_SIDE * SIDE_BY_SIDE;
-                for first in (0..together).step_by(SIDE_BY_SIDE) {
-                    let done = self.sum::<S, SIDE_BY_SIDE, 2>(&terms, first, 0, out);
-                    self.finish::<S, SIDE_BY_SIDE>(&terms, first, done, out);
-                }
-                for first in together..run {
-                    let done = self.sum::<S, 1, 4>(&terms, first, 0, out);
-                    self.finish::<S, 1>(&terms, first, done, out);
+                let done = self.sum::<S, 4>(&terms, shift, 0, out);
+                let done = self.sum::<S, 2>(&terms, shift, done, out);
+                for channel in self.sum::<S, 1>(&terms, shift, done, out)..channels {
+                    let products =
+                        terms.iter().map(|(pixel, weights)| *pixel.add(shift + channel) * *weights.add(channel));
+                    let sum = products.fold(self.bias.map_or(0.0, |bias| bias[channel]), |sum, term| sum + term);
+                    out[channel] = crate::math::clamp(sum, self.bounds[0], self.bounds[1]);
                 }
             }
-            x += run;
         }
     }
 }
 
 impl Line<'_> {
-    /// Sums `PIXELS` windows of a run from its `first` on, `N` registers of channels at a time from `channel` on, and says
-    /// where it stopped.
+    /// Sums `N` registers of channels at a time from `channel` on, and says where it stopped.
     #[inline(always)]
-    unsafe fn sum<S: Simd, const PIXELS: usize, const N: usize>(
+    unsafe fn sum<S: Simd, const N: usize>(
         &self,
         terms: &Terms,
-        first: usize,
+        shift: usize,
         mut channel: usize,
         out: &mut [f32],
     ) -> usize {
-        let (channels, lanes) = (self.channels, S::SHAPE.lanes);
-        let step = self.window.0[2].stride * channels;
-        let out = &mut out[first * channels..][..PIXELS * channels];
-        while channel + N * lanes <= channels {
-            // SAFETY: the bias, and each pixel of the terms and of `out`, hold `channels` floats.
+        while channel + N * S::SHAPE.lanes <= out.len() {
+            // SAFETY: the terms, the bias and `out` all hold `channels` floats.
             unsafe {
-                let mut biases = [S::splat(0.0); N];
+                let mut sums = [S::splat(0.0); N];
                 if let Some(bias) = self.bias {
-                    for (index, sum) in biases.iter_mut().enumerate() {
-                        *sum = S::load(bias.as_ptr().add(channel + index * lanes));
+                    for (index, sum) in sums.iter_mut().enumerate() {
+                        *sum = S::load(bias.as_ptr().add(channel + index * S::SHAPE.lanes));
                     }
                 }
-                let mut sums = [biases; PIXELS];
-                for (pixels, weights) in terms {
-                    for index in 0..N {
-                        let at = channel + index * lanes;
-                        let weights = S::load(weights.add(at));
-                        for (pixel, sums) in sums.iter_mut().enumerate() {
-                            let values = S::load(pixels.add((first + pixel) * step + at));
-                            sums[index] = sums[index].add_product(values, weights);
-                        }
+                for (pixel, weights) in terms {
+                    for (index, sum) in sums.iter_mut().enumerate() {
+                        let at = channel + index * S::SHAPE.lanes;
+                        *sum = sum.add_product(S::load(pixel.add(shift + at)), S::load(weights.add(at)));
                     }
                 }
-                for (pixel, sums) in sums.iter().enumerate() {
-                    for (index, sum) in sums.iter().enumerate() {
-                        let clamped = sum.clamp(S::splat(self.bounds[0]), S::splat(self.bounds[1]));
-                        clamped.store(out.as_mut_ptr().add(pixel * channels + channel + index * lanes));
-                    }
+                for (index, sum) in sums.into_iter().enumerate() {
+                    let clamped = sum.clamp(S::splat(self.bounds[0]), S::splat(self.bounds[1]));
+                    clamped.store(out.as_mut_ptr().add(channel + index * S::SHAPE.lanes));
                 }
             }
-            channel += N * lanes;
+            channel += N * S::SHAPE.lanes;
         }
         channel
-    }
-
-    /// Sums the channels that [`Self::sum`] has left.
-    #[inline(always)]
-    unsafe fn finish<S: Simd, const PIXELS: usize>(&self, terms: &Terms, first: usize, done: usize, out: &mut [f32]) {
-        // SAFETY: as in `sum`.
-        unsafe {
-            for channel in self.sum::<S, PIXELS, 1>(terms, first, done, out)..self.channels {
-                for pixel in first..first + PIXELS {
-                    let at = pixel * self.window.0[2].stride * self.channels + channel;
-                    let products = terms.iter().map(|(pixels, weights)| *pixels.add(at) * *weights.add(channel));
-                    let sum = products.fold(self.bias.map_or(0.0, |bias| bias[channel]), |sum, term| sum + term);
-                    out[pixel * self.channels + channel] = crate::math::clamp(sum, self.bounds[0], self.bounds[1]);
-                }
-            }
-        }
     }
 }
 

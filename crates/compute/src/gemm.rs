@@ -35,6 +35,14 @@ pub(crate) trait Rows: Sync {
     fn taps_and_depth(&self) -> (usize, usize);
     /// Hands `found` each run of one row, in order.
     fn locate<'a>(&'a self, row: usize, found: impl FnMut(&'a [f32]));
+    /// The rows from this one on that need no locating of their own.
+    fn stretch(&self, row: usize) -> Stretch;
+}
+
+/// Some rows in succession, each of whose runs lies `step` floats after that of the row before.
+pub(crate) struct Stretch {
+    pub(crate) rows: usize,
+    pub(crate) step: usize,
 }
 
 struct DenseRows<'a>(&'a [f32], usize);
@@ -46,6 +54,10 @@ impl Rows for DenseRows<'_> {
 
     fn locate<'a>(&'a self, row: usize, mut found: impl FnMut(&'a [f32])) {
         found(&self.0[row * self.1..]);
+    }
+
+    fn stretch(&self, _: usize) -> Stretch {
+        Stretch { rows: usize::MAX, step: self.1 }
     }
 }
 
@@ -145,15 +157,26 @@ pub(crate) fn multiply(
 fn locate_block(left: &impl Rows, rows: Range<usize>, tile_rows: usize, sources: &mut Vec<Tap>) {
     let (taps, depth) = left.taps_and_depth();
     sources.resize(rows.len().div_ceil(tile_rows) * taps, [std::ptr::null(); MOST_ROWS]);
-    for (tile, first) in sources.chunks_exact_mut(taps.max(1)).zip(rows.clone().step_by(tile_rows)) {
-        for (lane, row) in (first..rows.end.min(first + tile_rows)).enumerate() {
-            let mut tap = 0;
-            left.locate(row, |run| {
-                tile[tap][lane] = run[..depth].as_ptr();
-                tap += 1;
-            });
-            assert_eq!(tap, taps);
-        }
+    let mut row = rows.start;
+    // Where that row stands.
+    let (mut tile, mut lane) = (0, 0);
+    while row < rows.end {
+        let Stretch { rows: count, step } = left.stretch(row);
+        let count = count.min(rows.end - row);
+        let mut tap = 0;
+        let mut next = (tile, lane);
+        left.locate(row, |run| {
+            let run = &run[..(count - 1) * step + depth];
+            next = (tile, lane);
+            for index in 0..count {
+                sources[next.0 * taps + tap][next.1] = run.as_ptr().wrapping_add(index * step);
+                next = if next.1 + 1 == tile_rows { (next.0 + 1, 0) } else { (next.0, next.1 + 1) };
+            }
+            tap += 1;
+        });
+        assert_eq!(tap, taps);
+        row += count;
+        (tile, lane) = next;
     }
 }
 

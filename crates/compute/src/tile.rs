@@ -147,14 +147,16 @@ impl Tiles<'_> {
         // Only the columns that the block has are read from the bias and the residual, and written.
         unsafe {
             let mut sums = [[S::splat(0.0); REGISTERS]; ROWS];
-            // The processor does not foresee a walk down a strip, so the lines of the next strip are asked for now.
-            unrolled!(r in ROWS => {
-                let terms = residual.filter(|residual| residual.group == 1).map(|residual| residual.row(row + r, stride));
-                for last in (0..REGISTERS * lanes).step_by(LINE).map(|at| column + 2 * REGISTERS * lanes - 1 - at) {
-                    prefetch(out.wrapping_add((row + r) * stride + last));
-                    terms.into_iter().for_each(|terms| prefetch(terms.wrapping_add(last)));
-                }
-            });
+            // The processor does not foresee two walks down a strip, so the lines of the next strip are asked for now.
+            if let Some(residual) = residual.filter(|residual| residual.group == 1) {
+                let end = column + 2 * REGISTERS * lanes - 1;
+                unrolled!(r in ROWS => {
+                    for at in (0..REGISTERS * lanes).step_by(LINE).map(|back| end - back) {
+                        prefetch(out.wrapping_add((row + r) * stride + at));
+                        prefetch(residual.row(row + r, stride).wrapping_add(at));
+                    }
+                });
+            }
             let panel_length = taps * depth * lanes;
             let mut weights = self.panels.wrapping_add(column / lanes * panel_length);
             for &sources in &self.sources[row / S::SHAPE.rows * taps..][..taps] {

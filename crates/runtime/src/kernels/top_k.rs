@@ -88,9 +88,14 @@ impl<T: Number, R: Rank> Best<T, R> {
                     let bar = self.bar;
                     #[allow(clippy::neg_cmp_op_on_partial_ord, reason = "a NaN must get through")]
                     let may_beat = |value: T| bar.is_none_or(|bar| !(value <= bar));
-                    if <&[T; RUN]>::try_from(run).is_ok_and(|run| !run.iter().fold(false, |any, &v| any | may_beat(v)))
-                    {
-                        continue;
+                    if let Ok(run) = <&[T; RUN]>::try_from(run) {
+                        let mut any = false;
+                        for &value in run {
+                            any |= may_beat(value);
+                        }
+                        if !any {
+                            continue;
+                        }
                     }
                     for (&value, position) in run.iter().zip(start..).filter(|(value, _)| may_beat(**value)) {
                         self.kept.push((R::new(order(value), position), value));
