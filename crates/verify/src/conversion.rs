@@ -308,6 +308,10 @@ fn check_outputs(theirs: &Outputs, reference: &Outputs, tolerance: Tolerance) ->
 
 /// The manifest at `path`, or the one beside an ONNX file, without which a file that was cut cannot be fed.
 pub(crate) fn manifest_of(path: &Path) -> Result<Option<Manifest>> {
+    if path.is_dir() {
+        return Err(Error::file(path, "this is a folder, and neither a manifest nor an ONNX file")
+            .with_help("give the conversion's manifest; in a Vespa package that is tfport/NAME/manifest.json"));
+    }
     if tfport_files::has_extension(path, "json") {
         return Manifest::read(path).map(Some);
     }

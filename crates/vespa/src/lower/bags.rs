@@ -80,8 +80,16 @@ impl Lowering<'_> {
         self.require_allowed(lookup, &plain)?;
         let Some(weights) = weights else { return self.look_up_in(lookup, &plain, true).map(Some) };
         let weights = self.number(weights)?.with_axes(positions.iter().copied());
-        let bag = self.plan.dot(&lookup.keys, &weights.at(0, rank), &positions)?.with_axes(positions.len()..rank);
-        self.look_up_in(lookup, &bag, true).map(Some)
+        let weights = weights.at(0, rank);
+        let bag = if self.source_of(&lookup.keys).is_some() && !is_fixed {
+            self.plan.dot(&lookup.keys, &weights, &positions)?
+        } else {
+            // Such keys may have a 0 at another position's label, and 0 times an infinite weight is NaN.
+            let terms =
+                self.plan.join(&lookup.keys, &weights, |key, weight| key.with("==", 0.0).choose(0.0, key * weight))?;
+            self.plan.sum(&terms, &positions)?
+        };
+        self.look_up_in(lookup, &bag.with_axes(positions.len()..rank), true).map(Some)
     }
 
     /// How often each key occurs at the positions that count, if that needs no more than the bag which the caller gives.
