@@ -145,7 +145,8 @@ fn read(b: &mut Builder, site: &Site<'_>, layers: &Layers, rebuilt: &FxHashMap<N
     let zero = b.int(0);
     let bounds = [b.less_equal(zero, position)?, b.less(position, length)?];
     let is_inside = b.and(bounds[0], bounds[1])?;
-    b.assert(is_inside, "the index is outside the axis")?;
+    // A position outside the axis is outside what is left of it too, so it fails wherever it did.
+    let index = b.select(is_inside, zero, position)?;
 
     let mut narrowed: FxHashMap<NodeId, Value> = FxHashMap::default();
     for id in &layers.nodes {
@@ -161,16 +162,17 @@ fn read(b: &mut Builder, site: &Site<'_>, layers: &Layers, rebuilt: &FxHashMap<N
         narrowed.insert(*id, b.emit(node.op.clone(), &operands)?);
     }
     b.set_origin(site.node.origin.clone());
-    b.squeeze(narrowed[&last], axis)
+    b.gather(narrowed[&last], index, axis)
 }
 
-/// One position of `x`, on an axis of size 1. If `x` has only one, that stands for all.
+/// The part of `x` at the nearest position that it has, if any. A single one stands for all, as it does in broadcasting.
 fn at_position(b: &mut Builder, x: Value, inner_axes: usize, position: Value) -> Result<Value> {
     let Some(axis) = b.rank(x)?.checked_sub(inner_axes + 1) else { return Ok(x) };
     if b.shape_of(x).is_ok_and(|sizes| sizes[axis].known() == Some(1)) {
         return Ok(x);
     }
     let last = b.size(x, axis).and_then(|size| b.with_number(Binary::Sub, size, 1))?;
-    let index = b.min(position, last).and_then(|index| b.flatten(index))?;
-    b.gather(x, index, axis)
+    let start = b.min(position, last).and_then(|start| b.with_number(Binary::Max, start, 0))?;
+    let end = b.with_number(Binary::Add, start, 1)?;
+    b.slice(x, axis, start, end)
 }

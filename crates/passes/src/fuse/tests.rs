@@ -234,13 +234,14 @@ fn layers_are_computed_only_for_the_position_that_is_read_and_fail_as_they_did()
 
     let fused = fuse_for_runtime(&plain, &folder())?;
     let (_, dense) = fused.nodes().find(|(_, node)| is_dense(&node.op)).unwrap();
-    assert_eq!((count(&fused, is_dense), &dense.types[0].dims()?[1]), (1, &Dim::Known(1)));
+    assert!(count(&fused, is_dense) == 1 && matches!(fused.producer(dense.inputs[0]).op, Op::Slice { axis: 1, .. }));
     let mut answered = 0;
     for (batch, length, terms, position) in itertools::iproduct!([0, 2], 0..4, 0..4, -1..4i64) {
         let feed = [random(&[batch, length, 3]), random(&[terms, 5]), Tensor::scalar(position)];
         answered += usize::from(agree([&plain, &fused], &feed));
     }
-    assert_eq!(answered, 32);
+    // Ten pairs of lengths broadcast. They have 16 positions in all, but an empty batch takes any.
+    assert_eq!(answered, 16 + 10 * 5);
     Ok(())
 }
 
