@@ -59,6 +59,8 @@ pub fn run(Arguments { table, rows, python }: &Arguments) -> Result<()> {
         _ => command.arg("xtask/benchmarks/tables.py").arg(name),
     };
     if *table == Table::Serving {
+        // The server's helper would load the debug build of the backend.
+        command.env("TFPORT_BUILT", shell::root().join("target/release"));
         command.env("TRITON_SERVER", serving::triton_server()?);
     }
     shell::run(command.args(rows).env("PYTHONPATH", "xtask/serving").env("TF_CPP_MIN_LOG_LEVEL", "3"))
