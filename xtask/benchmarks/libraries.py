@@ -41,7 +41,7 @@ def forests(folder: Path) -> Iterator[Race]:
         feed = {name: column[:count] for name, column in data.items()}
         engine = model.benchmark(feed, benchmark_duration=1, warmup_duration=0.2, batch_size=min(count, 100))
         peer_ms = min(engine.duration_per_example * count * 1e3, median_ms(partial(model.predict, feed)))
-        yield Race(f"1,000 trees, {count:,} examples", folder / "forest", feed, model.predict(feed), peer_ms)
+        yield Race(f"1,000 trees, a batch of {count:,}", folder / "forest", feed, model.predict(feed), peer_ms)
 
 
 def word_pieces(folder: Path) -> Iterator[Race]:
