@@ -3,11 +3,13 @@
 use crate::math::Math;
 use crate::{threads, with_math};
 
-const LANES: usize = 16;
+/// How many values these loops take at a time.
+pub const LANES: usize = 16;
 
-/// Folds in independent lanes, which vectorises and also loses less to rounding than one running sum.
+/// Folds in independent lanes, which vectorises and also loses less to rounding than one running sum. `start` must change
+/// nothing that it is joined with.
 #[inline(always)]
-fn fold(values: &[f32], start: f32, term: impl Fn(f32) -> f32, join: impl Fn(f32, f32) -> f32) -> f32 {
+pub fn fold<T: Copy>(values: &[T], start: T, term: impl Fn(T) -> T, join: impl Fn(T, T) -> T) -> T {
     let (chunks, rest) = values.as_chunks::<LANES>();
     let mut lanes = [start; LANES];
     for chunk in chunks {

@@ -2,7 +2,7 @@
 //!
 //! Each attempt is logged at the debug level, with the pattern's name as its target.
 
-use tfport_ir::matcher::{Match, Matcher, Miss};
+use tfport_ir::matcher::{Match, Matcher, Miss, require};
 use tfport_ir::{Builder, Diagnostic, Op, Origin, Result, Site, Value};
 
 /// A rewrite of the nodes that end at one node.
@@ -72,4 +72,12 @@ pub(crate) fn gathers_rows(op: &Op) -> bool {
 
 pub(crate) fn slices_rows(op: &Op) -> bool {
     *op == Op::Slice { axis: 0, step: 1 }
+}
+
+/// The first result of the `SparseFillEmptyRows` of whose entries `rows` are the rows.
+pub(crate) fn filled_behind(b: &Builder, rows: Value) -> Match<Value> {
+    let [indices, column] = b.operands(b.uncast(rows), &Op::Gather { axis: 1, batch_dims: 0 })?;
+    b.operands::<4>(indices, &Op::SparseFillEmptyRows)?;
+    require(indices.port() == 0 && b.int_of(column) == Some(0), "the segments are not the rows")?;
+    Ok(indices)
 }

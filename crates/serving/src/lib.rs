@@ -1,12 +1,14 @@
 //! Runs a model inside another server: how it is found there, and which requests are answered in one run.
 //!
 //! This crate knows no server's interface.
+
 mod recipe;
 mod served;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 pub use recipe::Recipe;
 pub use served::{Request, Served, Worker};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use tfport_model::{Error, Result};
 
 /// Does `work`, and turns a panic into an error, since none may unwind into a host that is not written in Rust.

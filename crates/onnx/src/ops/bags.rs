@@ -4,6 +4,7 @@ use tfport_ir::matcher::Matcher;
 use tfport_ir::op::{Combiner, Reduce};
 use tfport_tensor::DType::I64;
 
+use super::ragged::opens_run;
 use super::segments::{descents, segment};
 use super::{Site, form, indexing, scatter};
 use crate::net::Wire;
@@ -65,7 +66,7 @@ struct Runs<'n> {
 impl<'n> Runs<'n> {
     fn of(segments: Wire<'n>) -> Self {
         let (net, entries) = (segments.net, segments.size(0));
-        let opens = !segments.equals(net.concat(&[segments.slice(0, 0, 1) - 1, segments], 0).slice(0, 0, -1));
+        let opens = opens_run(segments);
         let starts = entries.iota().compress(opens);
         let lengths = net.join(&[starts, entries]).slice(0, 1, i64::MAX) - starts;
         Self {

@@ -44,10 +44,15 @@ impl<'n> Rows<'n> {
     }
 }
 
+/// Whether each element of a vector is the first of a run of equal ones.
+pub fn opens_run(x: Wire<'_>) -> Wire<'_> {
+    !x.equals(x.net.join(&[x.slice(0, 0, 1) - 1, x]).slice(0, 0, -1))
+}
+
 /// The position of each element of a vector within its run of equal ones.
 pub fn places_in_runs(x: Wire<'_>) -> Wire<'_> {
-    let (net, positions) = (x.net, x.size(0).iota());
-    let opens = !x.equals(net.join(&[x.slice(0, 0, 1) - 1, x]).slice(0, 0, -1));
+    let positions = x.size(0).iota();
+    let opens = opens_run(x);
     positions - positions.compress(opens).take(1, opens.cast(I64).cumsum(0) - 1)
 }
 

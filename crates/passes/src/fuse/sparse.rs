@@ -8,7 +8,7 @@ use tfport_ir::matcher::{Match, Matcher, require};
 use tfport_ir::op::{Compare, FeatureKind, Reduce};
 use tfport_ir::{Builder, Dim, Fold, Graph, Op, Result, Site, Value, Values};
 
-use crate::pattern::{Attempt, Pattern, apply, gathers_rows, report};
+use crate::pattern::{Attempt, Pattern, apply, filled_behind, gathers_rows, report};
 
 const RESHAPES: &[Pattern<Values>] =
     &[Pattern { name: "same_sparse_shape", ends_at: |op| *op == Op::SparseReshape, rewrite: same_shape }];
@@ -58,14 +58,6 @@ fn same_shape(b: &mut Builder, site: &Site<'_>) -> Attempt<Values> {
     require(sizes.iter().all(Dim::is_size), "a size may be negative")?;
     require(b.shape_of(indices)?.last() == Some(&sizes.len().into()), "the indices may have another rank")?;
     Ok(Values::from_slice(&[indices, from]))
-}
-
-/// The first result of the `SparseFillEmptyRows` of whose entries `rows` are the rows.
-fn filled_behind(b: &Builder, rows: Value) -> Match<Value> {
-    let [indices, column] = b.operands(b.uncast(rows), &Op::Gather { axis: 1, batch_dims: 0 })?;
-    b.operands::<4>(indices, &Op::SparseFillEmptyRows)?;
-    require(indices.port() == 0 && b.int_of(column) == Some(0), "the segments are not the rows")?;
-    Ok(indices)
 }
 
 /// Filled rows are sorted, and none is missing.

@@ -10,6 +10,7 @@ use tfport_tensor::DType;
 
 use super::inputs::BATCH;
 use super::{Batching, Part, Relation};
+use crate::pattern::filled_behind;
 
 /// Holds for requests that are each well formed, and that agree in their shared inputs and their other sizes.
 pub struct Joined {
@@ -78,13 +79,9 @@ impl Batching {
 
 /// Once empty rows are filled, the entries reach the last row. Saying so settles a check that every safe lookup has.
 fn count_of_filled_rows(b: &mut Builder, site: &Site<'_>) -> Result<Option<Values>> {
-    let filled = |b: &Builder| {
-        let rows = *site.inputs.first().filter(|_| site.node.op == Op::SegmentCount)?;
-        let [indices, column] = b.operands(b.uncast(rows), &Op::Gather { axis: 1, batch_dims: 0 }).ok()?;
-        let is_filled = b.producer(indices).op == Op::SparseFillEmptyRows && indices.port() == 0;
-        (is_filled && b.int_of(column) == Some(0)).then_some(indices)
-    };
-    filled(b).map(|indices| b.size(indices.sibling(2), 0).map(|count| Values::from_slice(&[count]))).transpose()
+    let rows = site.inputs.first().filter(|_| site.node.op == Op::SegmentCount);
+    let filled = rows.and_then(|&rows| filled_behind(b, rows).ok());
+    filled.map(|indices| b.size(indices.sibling(2), 0).map(|count| Values::from_slice(&[count]))).transpose()
 }
 
 /// The effects that fail a batch just if they would fail one of its examples. The analysis leaves effects out, so it is

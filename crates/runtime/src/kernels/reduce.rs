@@ -106,32 +106,18 @@ fn fold_columns<T: Number>(block: &[T], out: &mut [T], combine: impl Fn(T, T) ->
     );
 }
 
-/// Folds in independent lanes, which vectorises. `identity` changes nothing that it is combined with.
+/// [`rows::fold`] in the widest registers, unless the values are too few to fill its lanes.
 #[inline(always)]
 fn fold_in_lanes<T: Number>(values: &[T], identity: T, combine: impl Fn(T, T) -> T) -> T {
-    const LANES: usize = 16;
-    let (chunks, rest) = values.as_chunks::<LANES>();
-    let mut total = identity;
-    if !chunks.is_empty() {
-        vectorized(
-            #[inline(always)]
-            || {
-                let mut lanes = [identity; LANES];
-                for chunk in chunks {
-                    for (lane, &value) in lanes.iter_mut().zip(chunk) {
-                        *lane = combine(*lane, value);
-                    }
-                }
-                for half in [8, 4, 2, 1] {
-                    for lane in 0..half {
-                        lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-                    }
-                }
-                total = lanes[0];
-            },
-        );
+    if values.len() < rows::LANES {
+        return values.iter().copied().fold(identity, combine);
     }
-    rest.iter().copied().fold(total, combine)
+    let mut total = identity;
+    vectorized(
+        #[inline(always)]
+        || total = rows::fold(values, identity, |value| value, combine),
+    );
+    total
 }
 
 /// A NaN is never chosen, unless nothing else is there.
