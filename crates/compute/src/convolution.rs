@@ -70,21 +70,6 @@ impl Window {
             }
         }
     }
-
-    /// Hands `visit` each position of the window at `x` that is not padding: its number, and its pixel. `lines` are
-    /// what [`Self::for_each_line`] gave.
-    #[inline(always)]
-    pub(crate) fn for_each_inside(&self, lines: &[Option<usize>], x: usize, mut visit: impl FnMut(usize, usize)) {
-        let across = &self.0[2];
-        for (index, line) in lines.iter().enumerate() {
-            let Some(line) = line else { continue };
-            for tap in 0..across.size {
-                if let Some(x) = across.source(x, tap) {
-                    visit(index * across.size + tap, line * across.input + x);
-                }
-            }
-        }
-    }
 }
 
 struct Patches<'a> {

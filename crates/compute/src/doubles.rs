@@ -78,23 +78,8 @@ pub fn ln(x: f64) -> f64 {
 }
 
 #[inline(always)]
-pub fn ln_1p(x: f64) -> f64 {
-    if x.abs() < 1e-5 { x * (1.0 - 0.5 * x) } else { ln(1.0 + x) }
-}
-
-#[inline(always)]
 pub fn pow(base: f64, power: f64) -> f64 {
     exp(power * ln(base))
-}
-
-#[inline(always)]
-pub fn softplus(x: f64) -> f64 {
-    (if x > 0.0 { x } else { 0.0 }) + ln_1p(exp(-x.abs()))
-}
-
-#[inline(always)]
-pub fn elu(x: f64) -> f64 {
-    if x < 0.0 { exp_m1(x) } else { x }
 }
 
 #[inline(always)]
@@ -173,12 +158,9 @@ mod tests {
     #[test]
     fn each_function_is_right_wherever_it_answers() {
         type Function = fn(f64) -> f64;
-        let pairs: [(Function, Function); 13] = [
+        let pairs: [(Function, Function); 10] = [
             (exp_m1, f64::exp_m1),
             (ln, f64::ln),
-            (ln_1p, f64::ln_1p),
-            (softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
-            (elu, |x| if x < 0.0 { x.exp_m1() } else { x }),
             (sinh, f64::sinh),
             (cosh, f64::cosh),
             (asinh, f64::asinh),

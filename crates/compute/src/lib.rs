@@ -4,6 +4,8 @@
 //! This crate knows no graph and reports no errors: its callers have checked every size. All of the runtime's
 //! `unsafe` lives here.
 
+mod attention;
+mod bands;
 mod convolution;
 mod depthwise;
 pub mod doubles;
@@ -19,6 +21,8 @@ pub mod threads;
 mod tile;
 mod winograd;
 
+pub use attention::{Head, HeadScratch};
+pub use bands::{Filter, Layer, convolve_in_bands, is_worth_bands};
 pub use convolution::{Window, WindowAxis, convolve};
 pub use depthwise::{average_pool, convolve_depthwise, max_pool};
 pub use gemm::{COLUMN_STEP, Epilogue, matmul, matmul_columns};

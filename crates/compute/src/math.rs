@@ -1,7 +1,7 @@
 //! Elementary functions without branches, so that loops over them vectorise. Each is within a few units in the last
 //! place, keeps NaN, and has the right limits at the infinities.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LOG2_E, PI};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E, PI};
 
 use crate::with_math;
 
@@ -17,7 +17,6 @@ pub enum Activation {
     Erf,
     Sigmoid,
     Tanh,
-    Swish,
     Gelu,
     /// GELU's approximation by `tanh`.
     GeluTanh,
@@ -56,7 +55,6 @@ impl Activation {
             Self::Erf => map!(erf),
             Self::Sigmoid => map!(sigmoid),
             Self::Tanh => map!(tanh),
-            Self::Swish => map!(swish),
             Self::Gelu => map!(gelu),
             Self::GeluTanh => map!(gelu_tanh),
         }
@@ -67,6 +65,12 @@ impl Activation {
 pub(crate) fn clamp(x: f32, low: f32, high: f32) -> f32 {
     let x = if x < low { low } else { x };
     if x > high { high } else { x }
+}
+
+struct ExpParts {
+    excess: f32,
+    /// A power of two.
+    scale: f32,
 }
 
 /// The functions, for the instruction set that [`with_math`] compiles a loop for.
@@ -105,41 +109,69 @@ impl Math {
         clamp(x, 0.0, 6.0)
     }
 
-    /// Results too small to be normal are 0, as in TensorFlow, whose threads flush them. They would be very slow too.
+    /// `exp(x)` as `(1 + excess) · scale`, for `x` from -88 to 88. At -88 the scale is 0.
     #[inline(always)]
-    pub fn exp(self, x: f32) -> f32 {
-        /// Adding this rounds to an integer, which is left in the low bits.
-        const ROUNDER: f32 = 12_582_912.0;
-        const SMALLEST: f32 = -87.336_54;
-        let bounded = clamp(x, SMALLEST, 89.0);
-        let shifted = self.mul_add(bounded, LOG2_E, ROUNDER);
+    fn exp_parts(self, x: f32) -> ExpParts {
+        /// Adding this rounds to an integer, and leaves in the low bits the exponent of that power of two.
+        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        /// Of `(exp(x) - 1) / x`.
+        const FIT: [f32; 6] = [0.0013882518, 0.008366538, 0.0416672, 0.16666543, 0.49999997, 1.0];
+        let shifted = self.mul_add(x, LOG2_E, ROUNDER);
         let power = shifted - ROUNDER;
         // ln 2 in two parts, of which the first multiplies exactly.
-        let rest = self.mul_add(power, 2.121_944_4e-4, self.mul_add(power, -355.0 / 512.0, bounded));
-        let series =
-            self.polynomial(rest, [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]);
-        // Adding to the exponent's bits cannot make a subnormal on the way; the last doubling overflows where it should.
-        let power = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()).wrapping_sub(u32::from(x > 1.0));
-        let result = f32::from_bits(series.to_bits().wrapping_add(power << 23));
-        if x < SMALLEST {
-            0.0
-        } else if x <= 1.0 {
-            result
-        } else if x > 1.0 {
-            result * 2.0
-        } else {
-            x
-        }
+        let rest = self.mul_add(power, 2.121_944_4e-4, self.mul_add(power, -355.0 / 512.0, x));
+        ExpParts { excess: rest * self.polynomial(rest, FIT), scale: f32::from_bits(shifted.to_bits() << 23) }
+    }
+
+    /// For `x` up to 88. Results too small to be normal are 0, as in TensorFlow, whose threads flush them. They would be
+    /// very slow too.
+    #[inline(always)]
+    pub(crate) fn bounded_exp(self, x: f32) -> f32 {
+        const SMALLEST: f32 = -87.336_54;
+        let ExpParts { excess, scale } = self.exp_parts(if x < SMALLEST { -88.0 } else { x });
+        self.mul_add(excess, scale, scale)
+    }
+
+    #[inline(always)]
+    pub fn exp(self, x: f32) -> f32 {
+        const EXP_OF_8: f32 = 2980.958;
+        // The largest results have a power of two that is no float, so they get one factor afterwards.
+        let [taken, factor] = if x > 80.0 { [8.0, EXP_OF_8] } else { [0.0, 1.0] };
+        self.bounded_exp(clamp(x, f32::NEG_INFINITY, 89.0) - taken) * factor
+    }
+
+    #[inline(always)]
+    pub fn elu(self, x: f32) -> f32 {
+        let ExpParts { excess, scale } = self.exp_parts(clamp(x, -20.0, 0.0));
+        if x < 0.0 { self.mul_add(excess, scale, scale - 1.0) } else { x }
+    }
+
+    /// `ln(1 + x)` for `x` from -1/2 to 1, as `2 · atanh(x / (2 + x))`.
+    #[inline(always)]
+    fn short_ln_1p(self, x: f32) -> f32 {
+        const FIT: [f32; 5] = [0.00054710923, 0.0021876409, 0.012506727, 0.08333302, 1.0];
+        let ratio = x / self.mul_add(0.5, x, 1.0);
+        ratio * self.polynomial(ratio * ratio, FIT)
+    }
+
+    /// NaN also unless `1 + x` is positive and below 10³⁷.
+    #[inline(always)]
+    pub fn ln_1p(self, x: f32) -> f32 {
+        // `1 + x` is a power of two times about 1. Dividing both its terms by that power loses none of `x`.
+        let exponent = ((1.0 + x).to_bits().wrapping_sub(0.75f32.to_bits())).cast_signed() >> 23;
+        let inverse = f32::from_bits(1f32.to_bits().wrapping_sub(exponent.cast_unsigned() << 23));
+        let result = self.mul_add(exponent as f32, LN_2, self.short_ln_1p(self.mul_add(x, inverse, inverse - 1.0)));
+        if x > -1.0 && x < 1e37 { result.copysign(x) } else { f32::NAN }
+    }
+
+    #[inline(always)]
+    pub fn softplus(self, x: f32) -> f32 {
+        self.relu(x) + self.short_ln_1p(self.bounded_exp(-x.abs()))
     }
 
     #[inline(always)]
     pub fn sigmoid(self, x: f32) -> f32 {
         1.0 / (1.0 + self.exp(-x))
-    }
-
-    #[inline(always)]
-    fn swish(self, x: f32) -> f32 {
-        x * self.sigmoid(x)
     }
 
     /// An odd function that rises to 1 at `end`, as `x · P(x²) / Q(x²)`.
@@ -180,7 +212,7 @@ impl Math {
             0.2820629,
         ];
         let t = 1.0 / self.mul_add(0.5, x.abs(), 1.0);
-        let tail = self.exp(-x * x) * t * self.polynomial(t, FIT);
+        let tail = self.bounded_exp(-x * x) * t * self.polynomial(t, FIT);
         if x < 0.0 { 2.0 - tail } else { tail }
     }
 
@@ -243,7 +275,10 @@ mod tests {
     #[test]
     fn functions_are_close_to_their_double_precision_values() {
         type Pair = (fn(Math, f32) -> f32, fn(f64) -> f64);
-        let pairs: [Pair; 7] = [
+        let pairs: [Pair; 10] = [
+            (Math::elu, |x| if x < 0.0 { x.exp_m1() } else { x }),
+            (Math::softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
+            (Math::ln_1p, |x| if x > -1.0 { x.ln_1p() } else { f64::NAN }),
             (Math::exp, f64::exp),
             (Math::tanh, f64::tanh),
             (Math::sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
@@ -278,6 +313,9 @@ mod tests {
             assert_eq!([-infinity, infinity].map(|x| math.sigmoid(x)), [0.0, 1.0]);
             assert_eq!([math.tanh(-infinity), math.erf(infinity), math.atan(infinity)], [-1.0, 1.0, FRAC_PI_2]);
             let functions = [Math::exp, Math::sigmoid, Math::tanh, Math::erf, Math::atan, Math::asin, Math::acos];
+            assert!([Math::elu, Math::softplus, Math::ln_1p].iter().all(|function| function(math, f32::NAN).is_nan()));
+            assert_eq!([-infinity, infinity].map(|x| [math.elu(x), math.softplus(x)]), [[-1.0, 0.0], [infinity; 2]]);
+            assert!((math.ln_1p(3e30) - 70.176_16).abs() < 2e-5);
             assert!(functions.iter().all(|function| function(math, f32::NAN).is_nan()));
         }
     }

@@ -76,6 +76,18 @@ fn map_row(input: &[f32], out: &mut [f32], function: impl Fn(f32) -> f32) {
     }
 }
 
+/// Replaces each value of a short row. The compiler's own loop would leave much of it to a scalar remainder.
+#[inline(always)]
+pub fn map_in_place<T: Copy>(row: &mut [T], function: impl Fn(T) -> T) {
+    let (registers, rest) = row.as_chunks_mut::<8>();
+    for register in registers {
+        *register = std::array::from_fn(|lane| function(register[lane]));
+        // Keeps the compiler from vectorising across the steps, with gathers.
+        std::hint::black_box(());
+    }
+    rest.iter_mut().for_each(|value| *value = function(*value));
+}
+
 /// The sum of products of each row of `left` with `column`.
 pub(crate) fn dots(left: &[f32], column: &[f32], out: &mut [f32]) {
     const STEP: usize = 8;
@@ -103,6 +115,35 @@ pub(crate) fn dots(left: &[f32], column: &[f32], out: &mut [f32]) {
     );
 }
 
+/// The softmax of one row, or its logarithm.
+#[inline(always)]
+pub(crate) fn softmax_of_row(math: Math, input: &[f32], logarithm: bool, out: &mut [f32]) {
+    let most = fold(input, f32::NEG_INFINITY, |value| value, |a, b| if b > a { b } else { a });
+    map_row(
+        input,
+        out,
+        #[inline(always)]
+        |value| math.bounded_exp(value - most),
+    );
+    let total = sum_of(out, |value| value);
+    if logarithm {
+        let offset = total.ln();
+        map_row(
+            input,
+            out,
+            #[inline(always)]
+            |value| value - most - offset,
+        );
+    } else {
+        let scale = total.recip();
+        map_in_place(
+            out,
+            #[inline(always)]
+            |value| value * scale,
+        );
+    }
+}
+
 /// The softmax of each row, or its logarithm.
 pub fn softmax(input: &[f32], width: usize, logarithm: bool, out: &mut [f32]) {
     map_rows(
@@ -110,28 +151,7 @@ pub fn softmax(input: &[f32], width: usize, logarithm: bool, out: &mut [f32]) {
         width,
         out,
         #[inline(always)]
-        |math, input, out| {
-            let most = fold(input, f32::NEG_INFINITY, |value| value, |a, b| if b > a { b } else { a });
-            map_row(
-                input,
-                out,
-                #[inline(always)]
-                |value| math.exp(value - most),
-            );
-            let total = sum_of(out, |value| value);
-            if logarithm {
-                let offset = total.ln();
-                map_row(
-                    input,
-                    out,
-                    #[inline(always)]
-                    |value| value - most - offset,
-                );
-            } else {
-                let scale = total.recip();
-                out.iter_mut().for_each(|out| *out *= scale);
-            }
-        },
+        |math, input, out| softmax_of_row(math, input, logarithm, out),
     );
 }
 
@@ -196,7 +216,16 @@ fn transpose_block(block: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
 /// Adds `weight` times a row of little-endian floats, which need not be aligned, to `sums`.
 #[inline(always)]
 pub fn add_scaled(sums: &mut [f32], row: &[u8], weight: f32) {
-    for (sum, bytes) in sums.iter_mut().zip(row.as_chunks::<4>().0) {
+    let (registers, last_sums) = sums.as_chunks_mut::<8>();
+    let (terms, last_terms) = row.as_chunks::<32>();
+    for (sums, bytes) in registers.iter_mut().zip(terms) {
+        // Copies, which cannot overlap.
+        let (before, terms) = (*sums, bytemuck::cast::<_, [u32; 8]>(*bytes));
+        *sums = std::array::from_fn(|lane| before[lane] + weight * f32::from_bits(u32::from_le(terms[lane])));
+        // Keeps the compiler from vectorising across the steps, with gathers.
+        std::hint::black_box(());
+    }
+    for (sum, bytes) in last_sums.iter_mut().zip(last_terms.as_chunks::<4>().0) {
         *sum += weight * f32::from_le_bytes(*bytes);
     }
 }

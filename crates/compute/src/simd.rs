@@ -28,6 +28,13 @@ pub(crate) struct Shape {
     pub(crate) registers: usize,
 }
 
+impl Shape {
+    /// The rows of a tile that is three registers wide. They divide `rows`.
+    pub(crate) const fn rows_of_three(self) -> usize {
+        if self.registers >= 3 { self.rows } else { self.rows / 2 }
+    }
+}
+
 impl Level {
     /// What this processor runs, the best last.
     pub(crate) fn available() -> Vec<Self> {
@@ -168,6 +175,8 @@ pub(crate) trait Simd: Copy {
     unsafe fn add(self, other: Self) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
+    /// A NaN wins.
+    unsafe fn max(self, other: Self) -> Self;
     /// A NaN stays one.
     unsafe fn clamp(self, low: Self, high: Self) -> Self;
 }
@@ -247,6 +256,12 @@ impl<const LANES: usize, const MANY: bool> Simd for Plain<LANES, MANY> {
         Self(std::array::from_fn(|i| math.mul_add(a.0[i], b.0[i], self.0[i])))
     }
     #[inline(always)]
+    unsafe fn max(self, other: Self) -> Self {
+        Self(std::array::from_fn(
+            |i| if other.0[i] > self.0[i] || other.0[i].is_nan() { other.0[i] } else { self.0[i] },
+        ))
+    }
+    #[inline(always)]
     unsafe fn clamp(self, low: Self, high: Self) -> Self {
         Self(std::array::from_fn(|i| crate::math::clamp(self.0[i], low.0[i], high.0[i])))
     }
@@ -257,7 +272,7 @@ macro_rules! x86_register {
      $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $min:ident, $max:ident,
      |$count:ident| $mask:expr, $masked_load:expr, $masked_store:ident,
      $load_bytes:ident, $widen:ident,
-     $as_words:ident, $pair_products:ident, $add_words:ident, $as_floats:ident, $convert:ident) => {
+     $as_words:ident, $pair_products:ident, $add_words:ident, $as_floats:ident, $convert:ident, $or:ident) => {
         #[cfg(target_arch = "x86_64")]
         #[derive(Clone, Copy)]
         pub(crate) struct $name($register);
@@ -309,6 +324,11 @@ macro_rules! x86_register {
                 Self($fma(a.0, b.0, self.0))
             }
             #[inline(always)]
+            unsafe fn max(self, other: Self) -> Self {
+                // Each order keeps its second operand's NaN, and setting more bits of a NaN leaves it one.
+                Self($as_floats($or($as_words($max(self.0, other.0)), $as_words($max(other.0, self.0)))))
+            }
+            #[inline(always)]
             unsafe fn clamp(self, low: Self, high: Self) -> Self {
                 // These instructions return their second operand if either is a NaN.
                 Self($min(high.0, $max(low.0, self.0)))
@@ -323,7 +343,7 @@ x86_register! {
     |count| _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
     _mm256_maskload_ps, _mm256_maskstore_ps,
     _mm_loadu_si128, _mm256_cvtepi8_epi16,
-    _mm256_castps_si256, _mm256_madd_epi16, _mm256_add_epi32, _mm256_castsi256_ps, _mm256_cvtepi32_ps
+    _mm256_castps_si256, _mm256_madd_epi16, _mm256_add_epi32, _mm256_castsi256_ps, _mm256_cvtepi32_ps, _mm256_or_si256
 }
 x86_register! {
     Avx512(__m512), Shape { lanes: 16, rows: 8, registers: 3 },
@@ -331,7 +351,7 @@ x86_register! {
     |count| ((1u32 << count.min(16)) - 1) as __mmask16,
     masked_load_512, _mm512_mask_storeu_ps,
     _mm256_loadu_si256, _mm512_cvtepi8_epi16,
-    _mm512_castps_si512, _mm512_madd_epi16, _mm512_add_epi32, _mm512_castsi512_ps, _mm512_cvtepi32_ps
+    _mm512_castps_si512, _mm512_madd_epi16, _mm512_add_epi32, _mm512_castsi512_ps, _mm512_cvtepi32_ps, _mm512_or_si512
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -12,7 +12,7 @@ pub(crate) const MOST_ROWS: usize = 8;
 /// How far ahead, in floats, weights are requested. They often come straight from memory.
 const LOOKAHEAD: usize = 256;
 /// The floats in a line of the cache.
-const LINE: usize = 16;
+pub(crate) const LINE: usize = 16;
 
 /// Where each row of one tile continues at one tap.
 pub(crate) type Tap = [*const f32; MOST_ROWS];
@@ -56,16 +56,16 @@ impl Tiles<'_> {
     /// The pointers are as the fields describe them, with panels and sources that were laid out for `level`.
     pub(crate) unsafe fn run(&self, level: Level) {
         let Shape { lanes, rows: tile_rows, registers: widest } = level.shape();
-        let whole = self.rows / tile_rows * tile_rows;
         let mut column = self.columns.start;
         macro_rules! run {
             ($height:literal x $registers:literal, $rows:expr) => {{
                 // SAFETY: the strip lies inside the block.
                 unsafe { level.run(Strip::<$height, $registers> { block: self, rows: $rows, column }) }
             }};
-            (any x $registers:literal) => {
+            (up to $height:expr, x $registers:literal) => {{
+                let whole = self.rows / $height * $height;
                 for rows in [0..whole, whole..self.rows] {
-                    match rows.len().min(tile_rows) {
+                    match rows.len().min($height) {
                         0 => {}
                         1 => run!(1 x $registers, rows),
                         2 => run!(2 x $registers, rows),
@@ -77,7 +77,7 @@ impl Tiles<'_> {
                         _ => run!(8 x $registers, rows),
                     }
                 }
-            };
+            }};
         }
         // One or two rows have too few sums to keep the multipliers busy, so they take more columns at once.
         while self.rows == 1 && column + 8 * lanes <= self.columns.end {
@@ -89,13 +89,17 @@ impl Tiles<'_> {
             column += 4 * lanes;
         }
         while column < self.columns.end {
-            // A strip of one register is the least efficient, so four are taken as two and two.
+            // A strip of one register is the least efficient, so four are taken as two and two, and three at once.
             let left = (self.columns.end - column).div_ceil(lanes);
-            let registers = if left == 4 { 2 } else { left.min(widest) };
+            let registers = match left {
+                3 => 3,
+                4 => 2,
+                _ => left.min(widest),
+            };
             match registers {
-                1 => run!(any x 1),
-                2 => run!(any x 2),
-                _ => run!(any x 3),
+                1 => run!(up to tile_rows, x 1),
+                2 => run!(up to tile_rows, x 2),
+                _ => run!(up to level.shape().rows_of_three(), x 3),
             }
             column += registers * lanes;
         }
@@ -113,16 +117,28 @@ impl<const ROWS: usize, const REGISTERS: usize> Vectorized for Strip<'_, ROWS, R
     #[inline(always)]
     unsafe fn run<S: Simd>(self) {
         // The shapes that an instruction set never gets are not compiled for it.
-        if const { ROWS > S::SHAPE.rows || REGISTERS == 3 && S::SHAPE.registers < 3 } {
+        if const { ROWS > if REGISTERS == 3 { S::SHAPE.rows_of_three() } else { S::SHAPE.rows } } {
             return;
         }
-        let mut row = self.rows.start;
-        while row < self.rows.end {
+        let Self { block, rows, column } = self;
+        let steps = block.taps * block.depth;
+        // Weights often come straight from memory. So each tile asks for its share of those of the next strip.
+        let width = REGISTERS * S::SHAPE.lanes;
+        let mut ahead = Ahead {
+            next: block.panels.wrapping_add((column + width) * steps).cast(),
+            step: (width * size_of::<f32>()).div_ceil(rows.len() / ROWS),
+        };
+        for row in rows.step_by(ROWS) {
             // SAFETY: passed on from the caller.
-            unsafe { self.block.tile::<S, ROWS, REGISTERS>(row, self.column) };
-            row += ROWS;
+            unsafe { block.tile::<S, ROWS, REGISTERS>(row, column, &mut ahead) };
         }
     }
+}
+
+/// The weights to ask for next, and how many bytes further the request after that is.
+struct Ahead {
+    next: *const u8,
+    step: usize,
 }
 
 /// A loop over `0..$count`, at most 8, that is unrolled for certain. One that is not would put the sums in memory.
@@ -140,13 +156,25 @@ macro_rules! unrolled {
 
 impl Tiles<'_> {
     #[inline(always)]
-    unsafe fn tile<S: Simd, const ROWS: usize, const REGISTERS: usize>(&self, row: usize, column: usize) {
+    unsafe fn tile<S: Simd, const ROWS: usize, const REGISTERS: usize>(
+        &self,
+        row: usize,
+        column: usize,
+        ahead: &mut Ahead,
+    ) {
         let Self { taps, depth, bias, residual, out, stride, bounds: [low, high], .. } = *self;
         let lanes = S::SHAPE.lanes;
         // SAFETY: each register's panel holds `taps * depth` rows of `lanes`, and each source pointer `depth` floats.
         // Only the columns that the block has are read from the bias and the residual, and written.
         unsafe {
-            let mut sums = [[S::splat(0.0); REGISTERS]; ROWS];
+            let count = |register: usize| self.columns.end - column - register * lanes;
+            let mut biases = [S::splat(0.0); REGISTERS];
+            if let Some(bias) = bias {
+                unrolled!(register in REGISTERS => {
+                    biases[register] = load(bias.add(column + register * lanes), count(register));
+                });
+            }
+            let mut sums = [biases; ROWS];
             // The processor does not foresee two walks down a strip, so the lines of the next strip are asked for now.
             if let Some(residual) = residual.filter(|residual| residual.group == 1) {
                 let end = column + 2 * REGISTERS * lanes - 1;
@@ -159,12 +187,18 @@ impl Tiles<'_> {
             }
             let panel_length = taps * depth * lanes;
             let mut weights = self.panels.wrapping_add(column / lanes * panel_length);
-            for &sources in &self.sources[row / S::SHAPE.rows * taps..][..taps] {
+            for tap in &self.sources[row / S::SHAPE.rows * taps..][..taps] {
+                let sources: [_; ROWS] = std::array::from_fn(|r| tap[row % S::SHAPE.rows + r]);
                 for k in 0..depth {
+                    if REGISTERS <= 3 {
+                        prefetch(ahead.next);
+                        ahead.next = ahead.next.wrapping_add(ahead.step);
+                    }
                     let mut factors = [S::splat(0.0); REGISTERS];
                     unrolled!(register in REGISTERS => {
                         let at = weights.add(register * panel_length);
-                        if REGISTERS <= 3 {
+                        // A lone tile of few rows has nobody before it to ask.
+                        if REGISTERS <= 3 && const { ROWS < S::SHAPE.rows } {
                             prefetch(at.wrapping_add(LOOKAHEAD));
                         }
                         factors[register] = S::load(at);
@@ -179,32 +213,38 @@ impl Tiles<'_> {
                 }
             }
 
-            let (low, high) = (S::splat(low), S::splat(high));
-            let count = |register: usize| self.columns.end - column - register * lanes;
-            let mut biases = [S::splat(0.0); REGISTERS];
-            if let Some(bias) = bias {
-                unrolled!(register in REGISTERS => {
-                    biases[register] = load(bias.add(column + register * lanes), count(register));
+            if let Some(residual) = residual {
+                unrolled!(r in ROWS => {
+                    let terms = residual.row(row + r, stride).add(column);
+                    unrolled!(register in REGISTERS => {
+                        sums[r][register] = sums[r][register].add(load(terms.add(register * lanes), count(register)));
+                    });
                 });
             }
-            unrolled!(r in ROWS => {
-                let terms = residual.map(|residual| residual.row(row + r, stride));
-                unrolled!(register in REGISTERS => {
-                    let at = column + register * lanes;
-                    let mut sum = sums[r][register].add(biases[register]);
-                    if let Some(terms) = terms {
-                        sum = sum.add(load(terms.add(at), count(register)));
-                    }
-                    store(sum.clamp(low, high), out.add((row + r) * stride + at), count(register));
+            if low > f32::NEG_INFINITY {
+                let (low, high) = (S::splat(low), S::splat(high));
+                unrolled!(r in ROWS => {
+                    unrolled!(register in REGISTERS => { sums[r][register] = sums[r][register].clamp(low, high) });
                 });
+            }
+            // Only the last register can be cut short.
+            let last = REGISTERS - 1;
+            let out = out.add(row * stride + column);
+            unrolled!(r in ROWS => {
+                unrolled!(register in last => { sums[r][register].store(out.add(r * stride + register * lanes)) });
             });
+            if count(last) >= lanes {
+                unrolled!(r in ROWS => { sums[r][last].store(out.add(r * stride + last * lanes)) });
+            } else {
+                unrolled!(r in ROWS => { sums[r][last].store_first(out.add(r * stride + last * lanes), count(last)) });
+            }
         }
     }
 }
 
 /// A register, of which only the first `count` floats need exist.
 #[inline(always)]
-unsafe fn load<S: Simd>(from: *const f32, count: usize) -> S {
+pub(crate) unsafe fn load<S: Simd>(from: *const f32, count: usize) -> S {
     // SAFETY: passed on from the caller.
     unsafe { if count >= S::SHAPE.lanes { S::load(from) } else { S::load_first(from, count) } }
 }

@@ -5,29 +5,57 @@ use tfport_compute::vectorized;
 
 use crate::source::Rows;
 
-/// A row of the matrix, the row of the sums that it goes to, and its weight.
+/// The row of the sums that a row of the matrix goes to, and its weight.
 pub(crate) struct Term {
-    pub(crate) row: usize,
     pub(crate) bag: usize,
     pub(crate) weight: f32,
 }
 
-/// Adds `count` terms, whose rows exist, to `sums`. `None` is a term to leave out.
+/// Adds `count` terms, each of which has a `row` that exists, to `sums`. `None` is a term to leave out.
 #[inline]
-pub(crate) fn accumulate(matrix: Rows<'_>, count: usize, term: impl Fn(usize) -> Option<Term>, sums: &mut [f32]) {
-    let length = matrix.width / size_of::<f32>();
+pub(crate) fn accumulate(
+    matrix: Rows<'_>,
+    count: usize,
+    row: impl Fn(usize) -> usize,
+    term: impl Fn(usize) -> Option<Term>,
+    sums: &mut [f32],
+) {
+    // A short row of a length that the compiler knows needs no loop.
+    match matrix.width / size_of::<f32>() {
+        8 => accumulate_rows(matrix, || 8, count, row, term, sums),
+        16 => accumulate_rows(matrix, || 16, count, row, term, sums),
+        32 => accumulate_rows(matrix, || 32, count, row, term, sums),
+        length => accumulate_rows(matrix, || length, count, row, term, sums),
+    }
+}
+
+#[inline(always)]
+fn accumulate_rows(
+    matrix: Rows<'_>,
+    length: impl Fn() -> usize,
+    count: usize,
+    row: impl Fn(usize) -> usize,
+    term: impl Fn(usize) -> Option<Term>,
+    sums: &mut [f32],
+) {
     vectorized(
         #[inline(always)]
         || {
+            let mut matrix = matrix;
+            matrix.width = length() * size_of::<f32>();
             for index in 0..count {
                 matrix.look_ahead(
                     index,
                     count,
                     #[inline(always)]
-                    |later| term(later).map_or(0..0, |term| term.row..term.row + 1),
+                    |later| row(later)..row(later) + 1,
                 );
-                if let Some(Term { row, bag, weight }) = term(index) {
-                    add_scaled(&mut sums[bag * length..][..length], &matrix.get(row), weight);
+                if let Some(Term { bag, weight }) = term(index) {
+                    add_scaled(
+                        &mut sums[bag * length()..][..length()],
+                        &matrix.get(row(index))[..matrix.width],
+                        weight,
+                    );
                 }
             }
         },

@@ -212,14 +212,16 @@ impl Bound {
             self.sums[slot * columns..][..columns].fill(0.0);
         }
         let term = |index: usize| {
-            let Feature { slot, id, weight } = features[index];
-            (self.fillings[slot as usize] == Filling::Sum).then_some(Term {
-                row: id as usize,
-                bag: slot as usize,
-                weight,
-            })
+            let Feature { slot, weight, .. } = features[index];
+            (self.fillings[slot as usize] == Filling::Sum).then_some(Term { bag: slot as usize, weight })
         };
-        accumulate(Source::Tensor(matrix).rows(columns), features.len(), term, &mut self.sums);
+        accumulate(
+            Source::Tensor(matrix).rows(columns),
+            features.len(),
+            |index| features[index].id as usize,
+            term,
+            &mut self.sums,
+        );
         Ok(())
     }
 

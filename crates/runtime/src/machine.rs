@@ -9,6 +9,8 @@ use tfport_tensor::{Constant, DType, Tensor};
 
 use crate::error::{KernelError, Result, bail};
 use crate::fusion::Fusion;
+use crate::kernels::attention::Attention;
+use crate::kernels::chain::{Bound, Link};
 use crate::kernels::gathering::Part;
 use crate::kernels::{self, Cache, Call, scalar};
 use crate::list::List;
@@ -149,6 +151,8 @@ impl Machine {
                 call_kernel(&step.op, &step.operands, &step.cache, &self.slots, &mut self.memory, &mut self.results)?
             }
             Fusion::TopOfProduct { transposed } => self.top_of_product(step, *transposed)?,
+            Fusion::Attention { scale, transposed } => self.attention(step, *scale, *transposed)?,
+            Fusion::Chain(links) => self.chain(step, links)?,
             Fusion::Gathering(origins) => self.gathering(step, origins)?,
         }
         for &slot in step.results.iter().rev() {
@@ -164,6 +168,33 @@ impl Machine {
         let in_place = Some(constant(memory, &step.operands[1])?);
         let call = Call { inputs: &inputs, in_place, constant: &|operand| operand == 1, cache: &step.cache };
         self.results.extend(kernels::top_k::of_product(memory, call, transposed)?);
+        Ok(())
+    }
+
+    fn attention(&mut self, step: &Step, scale: f32, transposed: bool) -> Result<()> {
+        let operands = step.operands.iter().map(|operand| tensor(&self.slots, &mut self.memory, operand));
+        let x: SmallVec<[&Tensor; 4]> = operands.collect::<Result<_>>()?;
+        let attention =
+            Attention { queries: x[0], keys: x[1], values: x[2], mask: x.get(3).copied(), scale, transposed };
+        self.results.push(attention.run(&mut self.memory)?);
+        Ok(())
+    }
+
+    fn chain(&mut self, step: &Step, links: &[Link]) -> Result<()> {
+        let memory = &mut self.memory;
+        let mut operands = step.operands.iter();
+        let mut next = || operands.next().expect("each link has its operands");
+        let x = tensor(&self.slots, memory, next())?;
+        let mut bound = Vec::new();
+        for link in links {
+            let filter = constant(memory, next())?;
+            let mut inputs = vec![x];
+            for _ in 0..link.terms {
+                inputs.push(tensor(&self.slots, memory, next())?);
+            }
+            bound.push(Bound { link, filter, inputs });
+        }
+        self.results.push(kernels::chain::run(memory, x, &bound)?);
         Ok(())
     }
 

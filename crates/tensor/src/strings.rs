@@ -34,6 +34,20 @@ impl Strings {
         self.offsets.push(self.bytes.len());
     }
 
+    /// Appends the first `length` of `bytes` as one string. Copying a fixed number and dropping the excess is faster than
+    /// copying a short string exactly.
+    #[inline(always)]
+    pub fn push_front_of(&mut self, bytes: &[u8], length: usize) {
+        const FIXED: usize = 16;
+        let end = self.bytes.len() + length;
+        match bytes.first_chunk::<FIXED>() {
+            Some(fixed) if length <= FIXED => self.bytes.extend_from_slice(fixed),
+            _ => self.bytes.extend_from_slice(&bytes[..length]),
+        }
+        self.bytes.truncate(end);
+        self.offsets.push(end);
+    }
+
     /// Appends all of `other`.
     pub fn append(&mut self, other: &Self) {
         let before = self.bytes.len();

@@ -52,6 +52,24 @@ fn zip<T: Element, U: Pod + Send>(
     dtype: DType,
     line: Line<'_, T, U>,
 ) -> Result<Tensor> {
+    zip_at(memory, a, b, dtype, Cost::Low, line)
+}
+
+/// How long a function takes, in quarters of a nanosecond.
+#[derive(Clone, Copy)]
+enum Cost {
+    Low = 1,
+    High = 8,
+}
+
+fn zip_at<T: Element, U: Pod + Send>(
+    memory: &mut Memory,
+    a: &Tensor,
+    b: &Tensor,
+    dtype: DType,
+    cost: Cost,
+    line: Line<'_, T, U>,
+) -> Result<Tensor> {
     const SHORT: usize = 4096;
     let shape = common_shape(a.shape(), b.shape())?;
     let mut buffer = memory.buffer(dtype, &shape)?;
@@ -62,7 +80,7 @@ fn zip<T: Element, U: Pod + Send>(
     }
     let walk = Walk::broadcasting(&shape, [a.shape(), b.shape()]);
     let span = |at: isize, step: isize, length: usize| at as usize..at as usize + if step == 0 { 1 } else { length };
-    let ([left_step, right_step], nanoseconds) = (walk.steps(), out.len() / 4);
+    let ([left_step, right_step], nanoseconds) = (walk.steps(), out.len() / 4 * cost as usize);
     threads::for_rows(out, 64, nanoseconds, &|first, out| {
         walk.lines(first * 64, out.len(), |done, length, [i, j]| {
             line(&left[span(i, left_step, length)], &right[span(j, right_step, length)], &mut out[done..][..length]);
@@ -130,7 +148,7 @@ fn mended(
         let operand = |line: &[f32], at: usize| f64::from(line[at.min(line.len() - 1)]);
         mend(out, |at| exact(operand(a, at), operand(b, at)) as f32);
     };
-    zip(memory, a, b, DType::F32, &both)
+    zip_at(memory, a, b, DType::F32, Cost::High, &both)
 }
 
 pub(super) fn binary(memory: &mut Memory, binary: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -163,16 +181,17 @@ pub(super) fn binary(memory: &mut Memory, binary: Binary, a: &Tensor, b: &Tensor
 /// `dtype` is the operands' type before they were widened.
 fn any_binary<T: Number>(memory: &mut Memory, binary: Binary, a: &Tensor, b: &Tensor, dtype: DType) -> Result<Tensor> {
     let (zero, is_float) = (T::default(), T::DTYPE.is_float());
+    let divides = matches!(binary, Binary::Div | Binary::FloorDiv | Binary::FloorMod | Binary::TruncMod);
     if !is_float && !a.is_empty() {
-        let divides = matches!(binary, Binary::Div | Binary::FloorDiv | Binary::FloorMod | Binary::TruncMod);
         ensure!(!divides || !b.as_slice::<T>()?.contains(&zero), "integer division by zero");
         let negative_power = binary == Binary::Pow && b.as_slice::<T>()?.iter().any(|&power| power < zero);
         ensure!(!negative_power, "integers cannot be raised to negative powers");
     }
-    let mut run = |line: Line<'_, T, T>| zip(memory, a, b, T::DTYPE, line);
+    let cost = if divides { Cost::High } else { Cost::Low };
+    let mut run = |line: Line<'_, T, T>| zip_at(memory, a, b, T::DTYPE, cost, line);
     let on_floats =
         |function: fn(f64, f64) -> f64| line(move |a: T, b: T| T::from_f64(function(a.as_f64(), b.as_f64())));
-    let rounds_up = move |rest: T, divisor: T| rest != zero && (rest < zero) != (divisor < zero);
+    let rounds_up = move |rest: T, divisor: T| (rest != zero) & ((rest < zero) != (divisor < zero));
     let longest_shift = T::from_i64(8 * dtype.width().unwrap_or(8) as i64 - 1);
     let amount = move |b: T| b.most(zero).least(longest_shift).as_i64();
     match binary {
@@ -184,7 +203,10 @@ fn any_binary<T: Number>(memory: &mut Memory, binary: Binary, a: &Tensor, b: &Te
         Binary::Max => run(&line(T::most)),
         Binary::TruncMod => run(&line(T::remainder)),
         Binary::FloorDiv if is_float => run(&line(|a: T, b| T::from_f64(a.over(b).as_f64().floor()))),
-        Binary::FloorDiv => run(&line(|a: T, b| a.over(b).minus(T::from_i64(rounds_up(a.remainder(b), b).into())))),
+        Binary::FloorDiv => run(&line(|a: T, b| {
+            let quotient = a.over(b);
+            quotient.minus(T::from_i64(rounds_up(a.minus(quotient.times(b)), b).into()))
+        })),
         Binary::FloorMod => run(&line(|a: T, b| {
             let rest = a.remainder(b);
             if rounds_up(rest, b) { rest.plus(b) } else { rest }

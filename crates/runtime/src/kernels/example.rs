@@ -4,9 +4,9 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_compute::threads;
 use tfport_ir::op::{Feature, FeatureKind};
-use tfport_tensor::{DType, Strings, Tensor, element_count};
+use tfport_tensor::{Strings, Tensor, element_count};
 
-use super::example_wire::{self, Found, Values};
+use super::example_wire::{self, Found, Keys, Values};
 use super::joined;
 use super::sparse::{from_lengths, ragged_to_dense};
 use crate::error::{KernelError, Result, bail, ensure};
@@ -30,66 +30,68 @@ struct Column {
 }
 
 impl Column {
-    fn new(reading: &Reading<'_>, examples: usize) -> Self {
-        Self { values: Values::new(reading.feature.dtype), lengths: Vec::with_capacity(examples), steps: Vec::new() }
+    /// `most` bounds the room that is set aside for values before any is seen.
+    fn new(reading: &Reading<'_>, examples: usize, most: usize) -> Self {
+        let is_dense = matches!(reading.feature.kind, FeatureKind::Dense { .. });
+        let values = Values::new(reading.feature.dtype, most.min(if is_dense { examples } else { 4 * examples }));
+        Self { values, lengths: Vec::with_capacity(if is_dense { 0 } else { examples }), steps: Vec::new() }
     }
 
     /// Adds a row, which is empty for a missing feature, and gives its length.
-    #[inline]
-    fn add_row(&mut self, feature: Option<&[u8]>) -> Result<usize> {
+    #[inline(always)]
+    fn add_row(&mut self, feature: Option<&[u8]>, example: &[u8]) -> Result<usize> {
         let before = self.values.len();
-        feature.map(|feature| self.values.add_feature(feature)).transpose()?;
+        if let Some(feature) = feature {
+            self.values.add_feature(feature, example)?;
+        }
         let length = self.values.len() - before;
         self.lengths.push(length);
         Ok(length)
     }
 
-    #[inline]
-    fn add_dense(&mut self, feature: Option<&[u8]>, default: &Tensor, length: usize) -> Result<()> {
+    #[inline(always)]
+    fn add_dense(&mut self, feature: Option<&[u8]>, example: &[u8], default: &Tensor, length: usize) -> Result<()> {
         let values = &mut self.values;
         let before = values.len();
         // A feature of no kind counts as missing.
-        if feature.map(|feature| values.add_feature(feature)).transpose()? == Some(true) {
+        if let Some(feature) = feature
+            && values.add_feature(feature, example)?
+        {
             let found = values.len() - before;
             ensure!(found == length, "it has {found} values, but the model expects {length}");
             return Ok(());
         }
         ensure!(!default.is_empty(), "it is required, but missing");
         ensure!(default.len() == length, "its default has {} values, not {length}", default.len());
-        match values.dtype {
-            DType::F32 => values.floats.extend_from_slice(default.as_slice()?),
-            DType::I64 => values.integers.extend_from_slice(default.as_slice()?),
-            _ => values.strings.extend(default.as_strings()?.iter()),
-        }
-        Ok(())
+        values.extend(default)
     }
 
-    #[inline]
-    fn add_example(&mut self, reading: &Reading<'_>, found: &Found<'_>, has_lists: bool) -> Result<()> {
+    #[inline(always)]
+    fn add_example(&mut self, reading: &Reading<'_>, found: &Found<'_>, example: &[u8], has_lists: bool) -> Result<()> {
         // A dense feature of an Example passes over a repeat of its key that holds no list. All others take it as empty.
         let feature = if reading.dense.is_some() && !has_lists { found.last_with_list } else { found.last };
         match (&reading.feature.kind, reading.dense) {
-            (FeatureKind::Dense { .. }, Some((default, length))) => self.add_dense(feature, default, length)?,
+            (FeatureKind::Dense { .. }, Some((default, length))) => {
+                self.add_dense(feature, example, default, length)?
+            }
             (_, Some((_, stride))) => {
-                let length = self.add_row(feature)?;
+                let length = self.add_row(feature, example)?;
                 ensure!(length.is_multiple_of(stride), "it has {length} values, which is not a multiple of {stride}");
             }
             (FeatureKind::Steps, _) => {
                 let before = self.lengths.len();
                 example_wire::for_each_item(found.steps.unwrap_or_default(), |step| {
-                    self.add_row(Some(step)).map(drop)
+                    self.add_row(Some(step), example).map(drop)
                 })?;
                 self.steps.push(found.steps.map(|_| self.lengths.len() - before));
             }
-            _ => _ = self.add_row(feature)?,
+            _ => _ = self.add_row(feature, example)?,
         }
         Ok(())
     }
 
     fn append(&mut self, later: Self) {
-        self.values.floats.extend(later.values.floats);
-        self.values.integers.extend(later.values.integers);
-        self.values.strings.append(&later.values.strings);
+        self.values.append(later.values);
         self.lengths.extend(later.lengths);
         self.steps.extend(later.steps);
     }
@@ -121,15 +123,18 @@ impl<'a> Parser<'a> {
     }
 
     fn read(&self, all: &Strings, examples: std::ops::Range<usize>) -> Result<Vec<Column>> {
-        let mut columns = self.readings.iter().map(|reading| Column::new(reading, examples.len())).collect_vec();
+        let most = all.byte_len() / self.readings.len().max(1);
+        let mut columns = self.readings.iter().map(|reading| Column::new(reading, examples.len(), most)).collect_vec();
         let mut found = vec![Found::default(); self.places.len()];
+        let mut keys = Keys::new(&self.places);
         for index in examples {
+            let example = &all[index];
             found.fill(Found::default());
-            example_wire::find(&all[index], self.has_lists, &self.places, &mut found).map_err(|error| {
+            example_wire::find(example, self.has_lists, &mut keys, &mut found).map_err(|error| {
                 KernelError::Invalid(format!("example {index} is not a serialised tf.Example: {error}"))
             })?;
             for (column, reading) in columns.iter_mut().zip(&self.readings) {
-                column.add_example(reading, &found[reading.place], self.has_lists).map_err(|error| {
+                column.add_example(reading, &found[reading.place], example, self.has_lists).map_err(|error| {
                     let key = String::from_utf8_lossy(&reading.feature.key);
                     KernelError::Invalid(format!("feature {key:?} of example {index}: {error}"))
                 })?;
@@ -186,10 +191,10 @@ fn finish(
 ) -> Result<()> {
     let Column { values, lengths, steps } = column;
     let count = [values.len()];
-    let values = match values.dtype {
-        DType::F32 => memory.collect(&count, values.floats)?,
-        DType::I64 => memory.collect(&count, values.integers)?,
-        _ => Tensor::from_strings(&count, values.strings)?,
+    let values = match values {
+        Values::Floats(floats) => memory.collect(&count, floats)?,
+        Values::Integers(integers) => memory.collect(&count, integers)?,
+        Values::Strings(strings) => Tensor::from_strings(&count, strings)?,
     };
     match (&reading.feature.kind, reading.dense) {
         (FeatureKind::Dense { shape }, _) => out.push(values.reshape(&joined(&[&[examples], shape]))?),

@@ -1,10 +1,11 @@
 //! Walks a serialised `tf.Example` or `tf.SequenceExample`. Nothing is decoded until it is asked for.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tfport_proto::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-use tfport_tensor::{DType, Strings};
+use tfport_tensor::{DType, Strings, Tensor};
 
-use crate::error::{KernelError, Result, bail, ensure};
+use crate::error::{KernelError, Result, bail};
 
 /// The fields of both messages: an Example's features or a context, and the feature lists.
 const FEATURES: u32 = 1;
@@ -26,27 +27,80 @@ pub(super) struct Found<'a> {
     pub steps: Option<&'a [u8]>,
 }
 
-/// Fills the place in `found` that `places` gives for each key.
-pub(super) fn find<'a>(
-    example: &'a [u8],
-    has_lists: bool,
-    places: &FxHashMap<&[u8], usize>,
-    found: &mut [Found<'a>],
-) -> Result<()> {
+/// Says where each key's feature goes. A writer mostly keeps to one order, so a key is first compared with the one that
+/// stood at its position in the example before.
+pub(super) struct Keys<'a> {
+    places: &'a FxHashMap<&'a [u8], usize>,
+    last_order: Vec<(&'a [u8], Option<usize>)>,
+}
+
+impl<'a> Keys<'a> {
+    pub fn new(places: &'a FxHashMap<&'a [u8], usize>) -> Self {
+        Self { places, last_order: Vec::new() }
+    }
+
+    #[inline(always)]
+    fn place(&mut self, position: usize, key: &'a [u8]) -> Option<usize> {
+        match self.last_order.get_mut(position) {
+            Some((expected, place)) if are_same(expected, key) => *place,
+            Some(other) => {
+                *other = (key, self.places.get(key).copied());
+                other.1
+            }
+            None => self.place_of_new(key),
+        }
+    }
+
+    #[cold]
+    fn place_of_new(&mut self, key: &'a [u8]) -> Option<usize> {
+        /// An example of nothing but tiny entries must not take many times its size.
+        const MOST_REMEMBERED: usize = 1 << 14;
+        let place = self.places.get(key).copied();
+        if self.last_order.len() < MOST_REMEMBERED {
+            self.last_order.push((key, place));
+        }
+        place
+    }
+}
+
+/// As `==`, which would call the C library.
+#[inline(always)]
+fn are_same(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends_agree<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..=7 => ends_agree::<4>(a, b),
+            8..=16 => ends_agree::<8>(a, b),
+            17..=32 => ends_agree::<16>(a, b),
+            _ => a == b,
+        }
+}
+
+/// Fills each key's place in `found`.
+pub(super) fn find<'a>(example: &'a [u8], has_lists: bool, keys: &mut Keys<'a>, found: &mut [Found<'a>]) -> Result<()> {
+    let mut position = 0;
     for_each_message(example, |part, map| {
         if part != FEATURES && !(has_lists && part == FEATURE_LISTS) {
             return Ok(());
         }
-        for_each_item(map, |entry| {
-            let (key, value) = key_and_value(entry)?;
-            match places.get(key).map(|&place| &mut found[place]) {
-                Some(found) if part == FEATURE_LISTS => found.steps = Some(value),
-                Some(found) if value.is_empty() => found.last = Some(value),
-                Some(found) => (found.last, found.last_with_list) = (Some(value), Some(value)),
-                None => {}
-            }
-            Ok(())
-        })
+        for_each_item(
+            map,
+            #[inline(always)]
+            |entry| {
+                let (key, value) = key_and_value(entry)?;
+                match keys.place(position, key).map(|place| &mut found[place]) {
+                    Some(found) if part == FEATURE_LISTS => found.steps = Some(value),
+                    Some(found) if value.is_empty() => found.last = Some(value),
+                    Some(found) => (found.last, found.last_with_list) = (Some(value), Some(value)),
+                    None => {}
+                }
+                position += 1;
+                Ok(())
+            },
+        )
     })
 }
 
@@ -70,32 +124,64 @@ fn key_and_value(entry: &[u8]) -> Result<(&[u8], &[u8])> {
 }
 
 /// Values of one type, end to end.
-pub(super) struct Values {
-    pub dtype: DType,
-    pub floats: Vec<f32>,
-    pub integers: Vec<i64>,
-    pub strings: Strings,
+pub(super) enum Values {
+    Floats(Vec<f32>),
+    Integers(Vec<i64>),
+    Strings(Strings),
 }
 
 impl Values {
-    pub fn new(dtype: DType) -> Self {
-        Self { dtype, floats: Vec::new(), integers: Vec::new(), strings: Strings::new() }
+    /// With room for about `count`.
+    pub fn new(dtype: DType, count: usize) -> Self {
+        match dtype {
+            DType::F32 => Self::Floats(Vec::with_capacity(count)),
+            DType::I64 => Self::Integers(Vec::with_capacity(count)),
+            _ => Self::Strings(Strings::with_capacity(count, 8 * count)),
+        }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.floats.len() + self.integers.len() + self.strings.len()
+        match self {
+            Self::Floats(floats) => floats.len(),
+            Self::Integers(integers) => integers.len(),
+            Self::Strings(strings) => strings.len(),
+        }
     }
 
-    /// Adds the values of a serialised `Feature`, and says whether it holds a list at all.
-    #[inline]
-    pub fn add_feature(&mut self, feature: &[u8]) -> Result<bool> {
-        let mut rest = feature;
-        if let (Some((kind @ 1..=3, list)), []) = (short_message(&mut rest), rest) {
-            return self.add_list(kind, list).map(|()| true);
+    /// Adds the elements of a tensor of their type.
+    pub fn extend(&mut self, tensor: &Tensor) -> Result<()> {
+        match self {
+            Self::Floats(floats) => floats.extend_from_slice(tensor.as_slice()?),
+            Self::Integers(integers) => integers.extend_from_slice(tensor.as_slice()?),
+            Self::Strings(strings) => strings.append(tensor.as_strings()?),
         }
+        Ok(())
+    }
+
+    pub fn append(&mut self, later: Self) {
+        match (self, later) {
+            (Self::Floats(floats), Self::Floats(later)) => floats.extend(later),
+            (Self::Integers(integers), Self::Integers(later)) => integers.extend(later),
+            (Self::Strings(strings), Self::Strings(later)) => strings.append(&later),
+            _ => unreachable!("a feature has one type"),
+        }
+    }
+
+    /// Adds the values of a serialised `Feature`, which lies in `example`, and says whether it holds a list at all.
+    #[inline(always)]
+    pub fn add_feature(&mut self, feature: &[u8], example: &[u8]) -> Result<bool> {
+        let mut rest = feature;
+        match (short_message(&mut rest), rest) {
+            (Some((kind @ 1..=3, list)), []) => self.add_list(kind, list, example).map(|()| true),
+            _ => self.add_any_feature(feature, example),
+        }
+    }
+
+    #[inline(never)]
+    fn add_any_feature(&mut self, feature: &[u8], example: &[u8]) -> Result<bool> {
         // Of several lists the last kind counts, with those of its kind right before it.
-        let mut lists = Vec::new();
+        let mut lists = SmallVec::<[_; 1]>::new();
         for_each_field(feature, |field, content| {
             match (field, content) {
                 (1..=3, Field::Message(list)) => {
@@ -107,37 +193,89 @@ impl Values {
             }
             Ok(())
         })?;
-        lists.iter().try_for_each(|&(kind, list)| self.add_list(kind, list)).map(|()| !lists.is_empty())
+        lists.iter().try_for_each(|&(kind, list)| self.add_list(kind, list, example)).map(|()| !lists.is_empty())
     }
 
     #[inline(always)]
-    fn add_list(&mut self, kind: u32, list: &[u8]) -> Result<()> {
-        let (dtype, name) =
-            [(DType::String, "strings"), (DType::F32, "floats"), (DType::I64, "integers")][kind as usize - 1];
-        ensure!(dtype == self.dtype, "it holds {name}, but the model expects {}", self.dtype);
-        for_each_field(
-            list,
-            #[inline(always)]
-            |field, content| {
-                match (content, dtype) {
-                    _ if field != ITEM => {}
-                    (Field::Message(string), DType::String) => self.strings.push(string),
-                    (Field::Fixed32(bytes), DType::F32) => self.floats.push(f32::from_le_bytes(bytes)),
-                    (Field::Message(packed), DType::F32) if packed.len().is_multiple_of(4) => {
-                        self.floats.extend(packed.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)));
-                    }
-                    (Field::Varint(number), DType::I64) => self.integers.push(number.cast_signed()),
-                    (Field::Message(mut packed), DType::I64) => {
-                        while !packed.is_empty() {
-                            self.integers.push(decode_varint(&mut packed).map_err(invalid)?.cast_signed());
-                        }
-                    }
-                    _ => bail!("its list of {name} is malformed"),
-                }
-                Ok(())
-            },
-        )
+    fn add_list(&mut self, kind: u32, list: &[u8], example: &[u8]) -> Result<()> {
+        match (self, kind) {
+            (Self::Strings(strings), 1) => add_strings(strings, list, example),
+            (Self::Floats(floats), 2) => add_floats(floats, list),
+            (Self::Integers(integers), 3) => add_integers(integers, list),
+            (other, _) => Err(other.wrong_kind(kind)),
+        }
     }
+
+    #[cold]
+    fn wrong_kind(&self, kind: u32) -> KernelError {
+        let expected = match self {
+            Self::Floats(_) => DType::F32,
+            Self::Integers(_) => DType::I64,
+            Self::Strings(_) => DType::String,
+        };
+        let name = ["strings", "floats", "integers"][kind as usize - 1];
+        invalid(format_args!("it holds {name}, but the model expects {expected}"))
+    }
+}
+
+#[inline(always)]
+fn add_strings(strings: &mut Strings, list: &[u8], example: &[u8]) -> Result<()> {
+    for_each_field(
+        list,
+        #[inline(always)]
+        |field, content| {
+            match content {
+                _ if field != ITEM => {}
+                Field::Message(string) => {
+                    let start = string.as_ptr().addr() - example.as_ptr().addr();
+                    strings.push_front_of(&example[start..], string.len());
+                }
+                _ => return Err(invalid("its list of strings is malformed")),
+            }
+            Ok(())
+        },
+    )
+}
+
+#[inline(always)]
+fn add_floats(floats: &mut Vec<f32>, list: &[u8]) -> Result<()> {
+    for_each_field(
+        list,
+        #[inline(always)]
+        |field, content| {
+            match content {
+                _ if field != ITEM => {}
+                Field::Fixed32(bytes) => floats.push(f32::from_le_bytes(bytes)),
+                Field::Message(&[a, b, c, d]) => floats.push(f32::from_le_bytes([a, b, c, d])),
+                Field::Message(packed) if packed.len().is_multiple_of(4) => {
+                    floats.extend(packed.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)));
+                }
+                _ => return Err(invalid("its list of floats is malformed")),
+            }
+            Ok(())
+        },
+    )
+}
+
+#[inline(always)]
+fn add_integers(integers: &mut Vec<i64>, list: &[u8]) -> Result<()> {
+    for_each_field(
+        list,
+        #[inline(always)]
+        |field, content| {
+            match content {
+                _ if field != ITEM => {}
+                Field::Varint(number) => integers.push(number.cast_signed()),
+                Field::Message(mut packed) => {
+                    while !packed.is_empty() {
+                        integers.push(decode_varint(&mut packed).map_err(invalid)?.cast_signed());
+                    }
+                }
+                _ => return Err(invalid("its list of integers is malformed")),
+            }
+            Ok(())
+        },
+    )
 }
 
 enum Field<'a> {

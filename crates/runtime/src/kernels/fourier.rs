@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 use rustfft::num_complex::Complex64;
 use rustfft::{FftDirection, FftPlanner};
+use tfport_compute::threads;
 use tfport_tensor::{DType, Element, Tensor};
 
 use crate::error::{KernelError, Result, bail, ensure};
@@ -52,23 +53,31 @@ fn rows<T: Element + Pod>(
     if shape.contains(&0) {
         return Ok([real_out.finish(), imaginary_out.finish()]);
     }
-    memory.admit(period, SCRATCH_PER_POINT)?;
+    memory.admit(period, threads::limit().min(super::product(outer)) * SCRATCH_PER_POINT)?;
     let plan = FftPlanner::new().plan_fft(period, direction);
-    let mut points = vec![Complex64::ZERO; period];
-    let mut scratch = vec![Complex64::ZERO; plan.get_inplace_scratch_len()];
     let real = real.as_slice::<T>()?;
     let imaginary = imaginary.map(Tensor::as_slice::<T>).transpose()?;
     let results = real_out.slice::<T>().chunks_exact_mut(count).zip(imaginary_out.slice::<T>().chunks_exact_mut(count));
-    for (row, (real_row, imaginary_row)) in results.enumerate() {
-        for (point, at) in points[..width].iter_mut().zip(row * width..) {
-            *point = Complex64::new(real[at].as_f64(), imaginary.map_or(0.0, |part| part[at].as_f64()));
+    memory.admit(results.len(), 2 * size_of::<&[T]>())?;
+    let mut results: Vec<_> = results.collect();
+    let nanoseconds = results.len().saturating_mul(4 * period);
+    threads::for_rows(&mut results, 1, nanoseconds, &|first, results| {
+        let mut points = vec![Complex64::ZERO; period];
+        let mut scratch = vec![Complex64::ZERO; plan.get_inplace_scratch_len()];
+        for ((real_row, imaginary_row), row) in results.iter_mut().zip(first..) {
+            for (point, part) in points.iter_mut().zip(&real[row * width..][..width]) {
+                *point = Complex64::new(part.as_f64(), 0.0);
+            }
+            for (point, part) in points.iter_mut().zip(imaginary.map_or(&[][..], |all| &all[row * width..][..width])) {
+                point.im = part.as_f64();
+            }
+            points[width..].fill(Complex64::ZERO);
+            plan.process_with_scratch(&mut points, &mut scratch);
+            for (point, (real, imaginary)) in points.iter().zip(real_row.iter_mut().zip(imaginary_row.iter_mut())) {
+                *real = T::from_f64(point.re);
+                *imaginary = T::from_f64(point.im);
+            }
         }
-        points[width..].fill(Complex64::ZERO);
-        plan.process_with_scratch(&mut points, &mut scratch);
-        for (point, (real, imaginary)) in points.iter().zip(real_row.iter_mut().zip(imaginary_row)) {
-            *real = T::from_f64(point.re);
-            *imaginary = T::from_f64(point.im);
-        }
-    }
+    });
     Ok([real_out.finish(), imaginary_out.finish()])
 }

@@ -1,7 +1,7 @@
 //! Reading and writing by index. As in TensorFlow on CPU, an index that is negative or too large is an error.
 
 use itertools::Itertools;
-use tfport_compute::threads;
+use tfport_compute::{threads, vectorized};
 use tfport_ir::op::Reduce;
 use tfport_tensor::{DType, Tensor};
 
@@ -161,6 +161,7 @@ pub(super) fn place_rows(from: &[u8], targets: impl ExactSizeIterator<Item = Opt
         None | Some(0) => {}
         Some(4) => place(from, targets, 4, out),
         Some(8) => place(from, targets, 8, out),
+        Some(32) => place(from, targets, 32, out),
         Some(width) => place(from, targets, width, out),
     }
 }
@@ -261,6 +262,7 @@ pub(super) fn partition(memory: &mut Memory, x: &Tensor, partitions: &Tensor, co
 pub(super) fn stitch(memory: &mut Memory, indices: &[&Tensor], parts: &[&Tensor]) -> Result<Tensor> {
     let ids: Vec<_> = indices.iter().map(|indices| integers(indices)).try_collect()?;
     let rest = parts[0].shape().get(1..).unwrap_or_default();
+    let mut rows = 0;
     for (ids, part) in ids.iter().zip(parts) {
         ensure!(
             part.shape() == &joined(&[&[ids.len()], rest])[..],
@@ -268,9 +270,15 @@ pub(super) fn stitch(memory: &mut Memory, indices: &[&Tensor], parts: &[&Tensor]
             ids.len(),
             part.shape()
         );
-        ensure!(ids.iter().all(|&id| id >= 0), "an index to stitch by is negative");
+        // As an unsigned number, a negative index is the largest.
+        let mut last = 0;
+        vectorized(
+            #[inline(always)]
+            || last = ids.iter().fold(0, |last, &id| last.max(id.cast_unsigned())),
+        );
+        ensure!(last.cast_signed() >= 0, "an index to stitch by is negative");
+        rows = rows.max(if ids.is_empty() { 0 } else { last as usize + 1 });
     }
-    let rows = ids.iter().flat_map(|ids| ids.iter()).max().map_or(0, |&last| last as usize + 1);
     as_positions(memory, parts, &mut |memory, parts| {
         let mut buffer = memory.buffer(parts[0].dtype(), &joined(&[&[rows], rest]))?;
         buffer.slice::<u8>().fill(0);

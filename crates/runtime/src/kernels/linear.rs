@@ -28,36 +28,49 @@ pub(super) fn load<'a>(memory: &mut Memory, source: Source<'a>) -> Result<Cow<'a
     }
 }
 
-/// Calls `work` with the weights, which are operand 1, cut by columns into `groups` packed matrices of `shape`.
-/// Constant weights are packed only once.
-pub(super) fn with_packed(
-    memory: &mut Memory,
-    call: Call<'_>,
-    (shape, strides, groups): ([usize; 2], [usize; 2], usize),
-    work: &mut dyn FnMut(&[PackedMatrix]),
-) -> Result<()> {
-    let no_memory = || KernelError::OutOfMemory(product(&shape) * size_of::<f32>());
-    let weights = call.source(1).0;
-    if call.in_place.is_none() && groups == 1 {
-        let weights = load(memory, weights)?;
-        let matrix = Matrix { data: weights.as_slice()?, shape, strides };
-        let mut packed = SCRATCH.take();
-        packed.repack(matrix).ok_or_else(no_memory)?;
-        work(std::slice::from_ref(&packed));
-        SCRATCH.set(packed);
-        return Ok(());
+/// The weights of a product, cut by columns into `groups` matrices of `shape`.
+#[derive(Clone, Copy)]
+pub(super) struct Packing {
+    pub shape: [usize; 2],
+    pub strides: [usize; 2],
+    pub groups: usize,
+}
+
+impl Packing {
+    fn no_memory(self) -> KernelError {
+        KernelError::OutOfMemory(product(&self.shape) * size_of::<f32>())
     }
-    let mut pack = || {
+
+    fn pack(self, memory: &mut Memory, weights: Source<'_>) -> Result<Vec<PackedMatrix>> {
+        let Self { shape, strides, groups } = self;
         let weights = load(memory, weights)?;
         let data = weights.as_slice::<f32>()?;
         let matrix = |group: usize| Matrix { data: data.get(group * shape[1]..).unwrap_or_default(), shape, strides };
-        (0..groups).map(|group| PackedMatrix::new(matrix(group)).ok_or_else(no_memory)).collect::<Result<Vec<_>>>()
-    };
-    match call.in_place {
-        Some(_) => work(call.cache.packed.get_or_init(pack).as_ref().map_err(Clone::clone)?),
-        None => work(&pack()?),
+        (0..groups).map(|group| PackedMatrix::new(matrix(group)).ok_or_else(|| self.no_memory())).collect()
     }
-    Ok(())
+
+    /// Operand 1, which is constant, and so is packed only once.
+    pub(super) fn of_constant<'a>(self, memory: &mut Memory, call: Call<'a>) -> Result<&'a [PackedMatrix]> {
+        call.cache.packed.get_or_init(|| self.pack(memory, call.source(1).0)).as_deref().map_err(Clone::clone)
+    }
+
+    /// Calls `work` with operand 1, packed.
+    pub(super) fn with(self, memory: &mut Memory, call: Call<'_>, work: &mut dyn FnMut(&[PackedMatrix])) -> Result<()> {
+        let weights = call.source(1).0;
+        if call.in_place.is_some() {
+            work(self.of_constant(memory, call)?);
+        } else if self.groups > 1 {
+            work(&self.pack(memory, weights)?);
+        } else {
+            let weights = load(memory, weights)?;
+            let matrix = Matrix { data: weights.as_slice()?, shape: self.shape, strides: self.strides };
+            let mut packed = SCRATCH.take();
+            packed.repack(matrix).ok_or_else(|| self.no_memory())?;
+            work(std::slice::from_ref(&packed));
+            SCRATCH.set(packed);
+        }
+        Ok(())
+    }
 }
 
 /// The bias and the activation of a product.
@@ -140,7 +153,7 @@ fn rows_times_matrix(
     let mut buffer = memory.buffer(left.dtype(), &shape)?;
     if let Ok(left) = left.as_slice::<f32>() {
         let epilogue = finish.epilogue()?;
-        with_packed(memory, call, ([depth, columns], strides, 1), &mut |packed| {
+        Packing { shape: [depth, columns], strides, groups: 1 }.with(memory, call, &mut |packed| {
             tfport_compute::matmul(left, &packed[0], epilogue, buffer.slice());
         })?;
     } else {
@@ -195,7 +208,10 @@ fn tile<T: Number, const ROWS: usize, const COLUMNS: usize>(
         #[inline(always)]
         || {
             let mut sums = result;
-            for k in 0..left[0].len() {
+            // Rows of one known length need no checks inside the loop.
+            let depth = left[0].len();
+            let left: [_; ROWS] = std::array::from_fn(|row| &left[row][..depth]);
+            for k in 0..depth {
                 let weights = &right[k * stride + column..][..COLUMNS];
                 for (sums, row) in sums.iter_mut().zip(left) {
                     for (sum, &weight) in sums.iter_mut().zip(weights) {
@@ -225,7 +241,7 @@ pub(super) fn matmul(memory: &mut Memory, call: Call<'_>, [transpose_a, transpos
     narrow(memory, result, a.dtype())
 }
 
-fn batched(memory: &mut Memory, a: &Tensor, b: &Tensor, transposed: bool) -> Result<Tensor> {
+pub(super) fn batched(memory: &mut Memory, a: &Tensor, b: &Tensor, transposed: bool) -> Result<Tensor> {
     let split = |shape: &[usize]| shape.split_last_chunk::<2>().map(|(batch, matrix)| (joined(&[batch]), *matrix));
     let ((a_batch, [rows, depth]), (b_batch, [first, second])) =
         split(a.shape()).zip(split(b.shape())).expect("both are matrices");

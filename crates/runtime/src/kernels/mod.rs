@@ -1,7 +1,9 @@
 //! One kernel per primitive on tensors. Each checks what it is given, and takes its results' memory from [`Memory`].
 
+pub(crate) mod attention;
 mod broadcast;
 mod cast;
+pub(crate) mod chain;
 mod cross;
 mod csv;
 mod elementwise;
@@ -29,7 +31,7 @@ mod text;
 mod tokenize;
 mod tokens;
 pub(crate) mod top_k;
-mod unary;
+pub(crate) mod unary;
 mod unicode;
 mod window;
 

@@ -1,12 +1,13 @@
 //! Kernels that combine rows by a segment number.
 
+use tfport_compute::rows::map_in_place;
 use tfport_compute::{threads, vectorized};
-use tfport_ir::op::{Binary, Combiner, Reduce, Unary};
+use tfport_ir::op::{Binary, Combiner, Reduce};
 use tfport_tensor::{DType, Tensor};
 
 use super::indexing::{check_ids, combine_rows, gather};
-use super::number::{Number, identity, narrow, widen, with_wide};
-use super::{around, dims, elementwise, joined, size, strided, unary};
+use super::number::{Number, identity, narrow, wide, widen, with_wide};
+use super::{around, dims, elementwise, joined, size, strided};
 use crate::bag::{Term, accumulate};
 use crate::error::{Result, bail, ensure};
 use crate::memory::Memory;
@@ -92,70 +93,81 @@ pub(super) fn embedding_bag(
     check_segments(&segments, ids.len(), count)?;
 
     let (shape, dtype) = (joined(&[&[count], &table.shape()[1..]]), table.dtype());
-    let sums = if dtype == DType::F32 {
-        let (weights, matrix) = (weights.map(Tensor::as_slice::<f32>).transpose()?, table.rows(length));
+    let weights = weights.map(|weights| widen(memory, weights)).transpose()?;
+    let mut buffer = memory.buffer(wide(dtype), &shape)?;
+    if dtype == DType::F32 {
+        let weights = weights.as_deref().map(Tensor::as_slice::<f32>).transpose()?;
+        let matrix = table.rows(length);
         // Sorted segments tell each thread where its own terms are.
         let nanoseconds = if is_sorted(&segments) { ids.len() * (8 + length / 4) } else { 0 };
-        memory.filled(&shape, |out: &mut [f32]| {
-            threads::for_rows(out, length, nanoseconds, &|first, out| {
-                out.fill(0.0);
-                let bounds = [first, first + out.len() / length]
-                    .map(|bag| segments.partition_point(|&other| other < bag as i64));
-                let [start, end] = if nanoseconds > 0 { bounds } else { [0, ids.len()] };
-                let term = |at: usize| {
-                    let bag = usize::try_from(segments[start + at]).ok()? - first;
-                    Some(Term {
-                        row: ids[start + at] as usize,
-                        bag,
-                        weight: weights.map_or(1.0, |weights| weights[start + at]),
-                    })
-                };
-                accumulate(matrix, end - start, term, out);
-            });
-            Ok(())
-        })?
-    } else {
-        let terms = gather(memory, table, rest[0], 0, 0)?.reshape(&[ids.len(), length])?;
-        let mut terms = widen(memory, &terms)?.into_owned();
-        if let Some(weights) = weights {
-            let weights = widen(memory, weights)?.reshape(&[ids.len(), 1])?;
-            terms = elementwise::binary(memory, Binary::Mul, &terms, &weights)?;
-        }
-        segment(memory, &terms, rest[1], count, Reduce::Sum)?.reshape(&shape)?
-    };
-    let result = if combiner == Combiner::Sum { sums } else { normalise(memory, sums, rest[1], weights, combiner)? };
-    narrow(memory, result, dtype)
+        threads::for_rows(buffer.slice::<f32>(), length, nanoseconds, &|first, out| {
+            out.fill(0.0);
+            let bounds =
+                [first, first + out.len() / length].map(|bag| segments.partition_point(|&other| other < bag as i64));
+            let own = if nanoseconds > 0 { bounds[0]..bounds[1] } else { 0..ids.len() };
+            let (ids, segments) = (&ids[own.clone()], &segments[own.clone()]);
+            let weights = weights.map(|weights| &weights[own]);
+            let term = |at: usize| {
+                let bag = usize::try_from(segments[at]).ok()? - first;
+                Some(Term { bag, weight: weights.map_or(1.0, |weights| weights[at]) })
+            };
+            accumulate(matrix, ids.len(), |at| ids[at] as usize, term, out);
+            normalise(out, length, first, segments, weights, combiner);
+        });
+        return Ok(buffer.finish());
+    }
+    let terms = gather(memory, table, rest[0], 0, 0)?.reshape(&[ids.len(), length])?;
+    let mut terms = widen(memory, &terms)?.into_owned();
+    if let Some(weights) = &weights {
+        terms = elementwise::binary(memory, Binary::Mul, &terms, &weights.reshape(&[ids.len(), 1])?)?;
+    }
+    with_wide!(dtype, T => {
+        let out = buffer.slice::<T>();
+        out.fill(T::default());
+        combine_rows(Reduce::Sum, terms.as_slice()?, &segments, out);
+        normalise(out, length, 0, &segments, weights.as_deref().map(Tensor::as_slice).transpose()?, combiner);
+        Ok(())
+    })?;
+    narrow(memory, buffer.finish(), dtype)
 }
 
-/// Divides each bag by the sum of its weights, or the root of their summed squares.
-fn normalise(
-    memory: &mut Memory,
-    sums: Tensor,
-    segments: &Tensor,
-    weights: Option<&Tensor>,
+/// Divides each bag by the sum of its weights, or the root of their summed squares. `sums` are rows of `length`, for the
+/// bags from `first` on.
+fn normalise<T: Number>(
+    sums: &mut [T],
+    length: usize,
+    first: usize,
+    segments: &[i64],
+    weights: Option<&[T]>,
     combiner: Combiner,
-) -> Result<Tensor> {
-    let [_, count, length] = around(sums.shape(), 0)?;
-    let mut terms = match weights {
-        Some(weights) => widen(memory, weights)?.into_owned(),
-        None => strided::broadcast(memory, &Tensor::from_i64s(sums.dtype(), &[], &[1])?, segments.shape())?,
-    };
-    if combiner == Combiner::SqrtN {
-        terms = elementwise::binary(memory, Binary::Mul, &terms, &terms)?;
+) {
+    if combiner == Combiner::Sum || sums.is_empty() {
+        return;
     }
-    let mut divisors = segment(memory, &terms, segments, count, Reduce::Sum)?;
-    if combiner == Combiner::SqrtN {
-        divisors = unary::unary(memory, Unary::Sqrt, &divisors)?;
-    }
-    let result = with_wide!(sums.dtype(), T => memory.filled::<T>(sums.shape(), |out| {
-        let rows = out.chunks_exact_mut(length.max(1)).zip(sums.as_slice::<T>()?.chunks_exact(length.max(1)));
-        for ((out, sums), &divisor) in rows.zip(divisors.as_slice::<T>()?) {
-            out.iter_mut().zip(sums).for_each(|(out, sum)| *out = if divisor == T::default() { divisor } else { sum.over(divisor) });
+    let mut divisors = vec![T::default(); sums.len() / length];
+    for (at, &segment) in segments.iter().enumerate() {
+        let weight = weights.map_or(T::from_i64(1), |weights| weights[at]);
+        if let Some(divisor) = divisors.get_mut((segment as usize).wrapping_sub(first)) {
+            *divisor = divisor.plus(if combiner == Combiner::SqrtN { weight.times(weight) } else { weight });
         }
-        Ok(())
-    }));
-    [sums, terms, divisors].into_iter().for_each(|tensor| memory.recycle(tensor));
-    result
+    }
+    vectorized(
+        #[inline(always)]
+        || {
+            for (sums, &total) in sums.chunks_exact_mut(length).zip(&divisors) {
+                let divisor = if combiner == Combiner::SqrtN { T::from_f64(total.as_f64().sqrt()) } else { total };
+                if divisor == T::default() {
+                    sums.fill(divisor);
+                } else {
+                    map_in_place(
+                        sums,
+                        #[inline(always)]
+                        |sum| sum.over(divisor),
+                    );
+                }
+            }
+        },
+    );
 }
 
 pub(super) fn bincount(

@@ -1,5 +1,6 @@
 //! Sparse and ragged tensors, as their component tensors.
 
+use tfport_compute::threads;
 use tfport_tensor::{DType, Tensor};
 
 use super::indexing::{flat_positions, place_rows};
@@ -86,14 +87,18 @@ pub(super) fn reshape(memory: &mut Memory, indices: &Tensor, old: &[usize], new:
     }
     ensure!(count == 0 || !new.contains(&0), "a sparse tensor of shape {old:?} cannot have {count} entries");
     let moved = memory.filled(&[count, new.len()], |out: &mut [i64]| {
-        for (row, out) in out.chunks_exact_mut(new.len().max(1)).enumerate() {
-            let index = all[row * old.len()..].iter().zip(old);
-            let mut flat = index.fold(0i64, |flat, (&at, &size)| flat.wrapping_mul(size as i64).wrapping_add(at));
-            for (out, &size) in out[1..].iter_mut().zip(&new[1..]).rev() {
-                (*out, flat) = (flat.wrapping_rem(size as i64), flat.wrapping_div(size as i64));
+        threads::for_rows(out, new.len(), 3 * out.len(), &|first, out| {
+            for (out, row) in out.chunks_exact_mut(new.len()).zip(first..) {
+                let index = all[row * old.len()..].iter().zip(old);
+                let mut flat = index.fold(0i64, |flat, (&at, &size)| flat.wrapping_mul(size as i64).wrapping_add(at));
+                for (out, &size) in out[1..].iter_mut().zip(&new[1..]).rev() {
+                    let outer = flat.wrapping_div(size as i64);
+                    *out = flat - outer * size as i64;
+                    flat = outer;
+                }
+                out[0] = flat;
             }
-            out[0] = flat;
-        }
+        });
         Ok(())
     })?;
     Ok([moved, shape])
@@ -142,8 +147,13 @@ pub(super) fn from_lengths(memory: &mut Memory, lengths: &[usize]) -> Result<[Te
     let indices = memory.filled(&[lengths.iter().sum(), 2], |out: &mut [i64]| {
         let mut pairs = out.as_chunks_mut().0;
         for (&length, row) in lengths.iter().zip(0..) {
-            let own = pairs.split_off_mut(..length).expect("the lengths were added up");
-            own.iter_mut().zip(0..).for_each(|(pair, column)| *pair = [row, column]);
+            // A loop of a fixed length is never mispredicted. The next row overwrites what is too much.
+            let number = |pairs: &mut [[i64; 2]]| pairs.iter_mut().zip(0..).for_each(|(pair, at)| *pair = [row, at]);
+            match pairs.first_chunk_mut::<8>() {
+                Some(fixed) if length <= 8 => number(fixed),
+                _ => number(&mut pairs[..length]),
+            }
+            pairs = &mut pairs[length..];
         }
         Ok(())
     })?;

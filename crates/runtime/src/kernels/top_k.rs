@@ -187,7 +187,7 @@ pub(crate) fn of_product(memory: &mut Memory, call: Call<'_>, transposed: bool) 
         let rough = (is_memory_bound && k < columns / 64).then(|| call.cache.rough.get_or_init(&mut pack).as_deref());
         let mut found = rough.flatten().and_then(|rough| task.by_way_of(rough, items, k));
         if found.is_none() {
-            linear::with_packed(memory, call, (shape, strides, 1), &mut |packed| {
+            linear::Packing { shape, strides, groups: 1 }.with(memory, call, &mut |packed| {
                 found = Some(task.exactly(&packed[0], k));
             })?;
         }

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::memory::Memory;
 
 /// The function as a float32 product applies it, if it can.
-pub(super) fn activation(unary: Unary) -> Option<Activation> {
+pub(crate) fn activation(unary: Unary) -> Option<Activation> {
     Some(match unary {
         Unary::Relu => Activation::Relu,
         Unary::Relu6 => Activation::Relu6,
@@ -155,7 +155,7 @@ fn float_kernel(unary: Unary) -> Option<FloatKernel> {
         Unary::Atan => single!(atan),
         Unary::Expm1 => double!(exp_m1),
         Unary::Log => double!(ln),
-        Unary::Log1p => double!(ln_1p),
+        Unary::Log1p => FloatKernel::Partial(each!(|math, x| math.ln_1p(x))),
         Unary::Sin => double!(sin),
         Unary::Cos => double!(cos),
         Unary::Tan => double!(tan),
@@ -164,8 +164,8 @@ fn float_kernel(unary: Unary) -> Option<FloatKernel> {
         Unary::Asinh => double!(asinh),
         Unary::Acosh => double!(acosh),
         Unary::Atanh => double!(atanh),
-        Unary::Softplus => double!(softplus),
-        Unary::Elu => double!(elu),
+        Unary::Softplus => single!(softplus),
+        Unary::Elu => single!(elu),
         _ => return None,
     })
 }

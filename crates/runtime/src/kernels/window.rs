@@ -1,10 +1,12 @@
 //! Convolutions and pooling, over one to three spatial axes.
 
+use std::borrow::Cow;
+
 use tfport_compute::{self as compute, WindowAxis, WinogradFilter};
 use tfport_ir::op::{Padding, Pool, Reduce, Unary, Window};
 use tfport_tensor::{DType, Sizes, Tensor};
 
-use super::linear::{Finish, load, with_packed};
+use super::linear::{Finish, Packing, load};
 use super::number::{Number, identity, narrow, widen, with_wide};
 use super::{Cache, Call, joined, linear, product};
 use crate::error::{Result, bail, ensure};
@@ -50,6 +52,42 @@ fn slide(window: &Window, space: &[usize], sizes: &[usize]) -> Result<(compute::
     Ok((compute::Window(axes), outputs))
 }
 
+/// How a filter meets a batch of images.
+pub(super) struct Geometry {
+    pub window: compute::Window,
+    pub channels: usize,
+    pub outputs: usize,
+    groups: usize,
+    /// The result's.
+    pub shape: Sizes,
+}
+
+impl Geometry {
+    pub(super) fn new(x: &[usize], filter: &[usize], window: &Window, groups: usize) -> Result<Self> {
+        let (batch, space, channels) = image(x)?;
+        let (sizes, &[depth, outputs]) = filter.split_last_chunk().unwrap_or((&[], &[0, 0]));
+        let fits = groups > 0 && Some(channels) == depth.checked_mul(groups) && outputs % groups == 0;
+        ensure!(fits, "a filter of {filter:?} in {groups} groups does not fit shape {x:?}");
+        let (window, result_space) = slide(window, space, sizes)?;
+        Ok(Self { window, channels, outputs, groups, shape: joined(&[&[batch], &result_space, &[outputs]]) })
+    }
+
+    pub(super) fn is_depthwise(&self) -> bool {
+        self.channels == self.groups && self.outputs == self.groups
+    }
+
+    pub(super) fn packing(&self) -> Packing {
+        let Self { window, channels, outputs, groups, .. } = *self;
+        Packing { shape: [window.taps() * (channels / groups), outputs / groups], strides: [outputs, 1], groups }
+    }
+}
+
+/// A filter that is constant, and so is loaded only once.
+pub(super) fn constant_filter<'a>(memory: &mut Memory, call: Call<'a>) -> Result<&'a Tensor> {
+    let loaded = call.cache.filter.get_or_init(|| load(memory, call.source(1).0).map(|all| all.into_owned().into()));
+    loaded.as_deref().map_err(Clone::clone)
+}
+
 pub(super) fn convolve(
     memory: &mut Memory,
     call: Call<'_>,
@@ -58,25 +96,16 @@ pub(super) fn convolve(
     activation: Option<Unary>,
 ) -> Result<Tensor> {
     let (x, filter) = (call.inputs[0], call.source(1).0);
-    let (batch, space, channels) = image(x.shape())?;
-    let (sizes, &[depth, outputs]) = filter.shape().split_last_chunk().unwrap_or((&[], &[0, 0]));
-    let fits = groups > 0 && Some(channels) == depth.checked_mul(groups) && outputs % groups == 0;
-    ensure!(fits, "a filter of {:?} in {groups} groups does not fit shape {:?}", filter.shape(), x.shape());
-    let (window, result_space) = slide(window, space, sizes)?;
-    let shape = joined(&[&[batch], &result_space, &[outputs]]);
-    let (finish, input) = (Finish::new(memory, call, &shape, activation)?, widen(memory, x)?);
-    let mut buffer = memory.buffer(input.dtype(), &shape)?;
+    let geometry = Geometry::new(x.shape(), filter.shape(), window, groups)?;
+    let Geometry { window, channels, outputs, ref shape, .. } = geometry;
+    let depth = channels / groups;
+    let (finish, input) = (Finish::new(memory, call, shape, activation)?, widen(memory, x)?);
+    let mut buffer = memory.buffer(input.dtype(), shape)?;
     match input.as_slice::<f32>() {
-        Ok(input) if depth == 1 && outputs == channels => {
+        Ok(input) if geometry.is_depthwise() => {
             let filter = match call.in_place {
-                Some(_) => call
-                    .cache
-                    .filter
-                    .get_or_init(|| load(memory, filter).map(|f| f.into_owned().into()))
-                    .clone()?
-                    .as_ref()
-                    .clone(),
-                None => load(memory, filter)?.into_owned(),
+                Some(_) => Cow::Borrowed(constant_filter(memory, call)?),
+                None => load(memory, filter)?,
             };
             compute::convolve_depthwise(
                 &window,
@@ -95,8 +124,7 @@ pub(super) fn convolve(
                 || WinogradFilter::new(load(memory, filter).ok()?.as_slice().ok()?, depth, outputs).map(Box::new);
             let short_cut = has_short_cut.then(|| call.cache.winograd.get_or_init(prepare).as_deref()).flatten();
             if !short_cut.is_some_and(|filter| filter.convolve(&window, input, epilogue, buffer.slice())) {
-                let layout = ([window.taps() * depth, outputs / groups], [outputs, 1], groups);
-                with_packed(memory, call, layout, &mut |packed| {
+                geometry.packing().with(memory, call, &mut |packed| {
                     compute::convolve(&window, input, channels, packed, epilogue, buffer.slice());
                 })?;
             }

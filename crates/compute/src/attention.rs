@@ -1,0 +1,75 @@
+//! One head of attention, a few rows at a time, so that its scores never leave the first caches.
+
+use crate::rows::softmax_of_row;
+use crate::{Epilogue, Matrix, PackedMatrix, matmul, with_math};
+
+/// How many scores are worked on at a time, in whole tiles of rows.
+const SCORES: usize = 4096;
+const ROW_STEP: usize = 24;
+
+/// `softmax(queries × keys · scale + mask) × values`. No size is 0.
+pub struct Head<'a> {
+    /// By rows.
+    pub queries: &'a [f32],
+    /// A column for each key.
+    pub keys: Matrix<'a>,
+    /// A row for each key.
+    pub values: Matrix<'a>,
+    /// The factor of every score.
+    pub scale: f32,
+    /// A term for each key, and how far it is from one query's terms to the next one's.
+    pub mask: Option<(&'a [f32], usize)>,
+}
+
+/// The memory that one head after another uses.
+#[derive(Default)]
+pub struct HeadScratch {
+    keys: PackedMatrix,
+    values: PackedMatrix,
+    scores: Vec<f32>,
+    shares: Vec<f32>,
+}
+
+impl Head<'_> {
+    /// `out` says how many queries there are. `None` if there is no memory to pack the keys and the values.
+    pub fn attend(&self, scratch: &mut HeadScratch, out: &mut [f32]) -> Option<()> {
+        let HeadScratch { keys, values, scores, shares } = scratch;
+        let [depth, count] = self.keys.shape;
+        let width = self.values.shape[1];
+        keys.repack(self.keys)?;
+        values.repack(self.values)?;
+        let rows = (SCORES / count).max(1).next_multiple_of(ROW_STEP);
+        for (out, first) in out.chunks_mut(rows * width).zip((0..).step_by(rows)) {
+            scores.resize(out.len() / width * count, 0.0);
+            shares.resize(scores.len(), 0.0);
+            matmul(&self.queries[first * depth..], keys, Epilogue::default(), scores);
+            with_math(
+                #[inline(always)]
+                |math| {
+                    self.scale_and_mask(first, count, scores);
+                    for (scores, shares) in scores.chunks_exact(count).zip(shares.chunks_exact_mut(count)) {
+                        softmax_of_row(math, scores, false, shares);
+                    }
+                },
+            );
+            matmul(shares, values, Epilogue::default(), out);
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn scale_and_mask(&self, first_query: usize, count: usize, scores: &mut [f32]) {
+        let scale = self.scale;
+        let Some((terms, stride)) = self.mask else {
+            for score in scores {
+                *score *= scale;
+            }
+            return;
+        };
+        for (scores, query) in scores.chunks_exact_mut(count).zip(first_query..) {
+            for (score, term) in scores.iter_mut().zip(&terms[query * stride..]) {
+                *score = *score * scale + term;
+            }
+        }
+    }
+}
