@@ -2,6 +2,7 @@
 
 use tfport_ir::matcher::Matcher;
 use tfport_ir::op::{Combiner, Reduce};
+use tfport_tensor::Constant;
 use tfport_tensor::DType::I64;
 
 use super::ragged::opens_run;
@@ -45,14 +46,42 @@ pub fn embedding_bag<'n>(site: &Site<'_, 'n>, combiner: Combiner) -> Wire<'n> {
 
     let runs = Runs::of(bag.segments);
     let mut is_unfit = differ.into_iter().fold(runs.are_unfit(&bag), |a, b| a | b);
-    let multiplies = width >= WIDE && bag.ids.is_some() && site.ty(0).count().is_some_and(|count| count > 0);
-    if multiplies {
-        // Padding then reads row 0 with a weight of 0, which needs that row to be finite.
+    let padding = Padding::of(site, &bag, width);
+    if padding == Padding::ZeroWeights {
         is_unfit = is_unfit | (bag.table.at(0) * 0.0).is_nan().any();
     }
     site.net.branch(is_unfit, &[form(site.result())], &|is_unfit| {
-        vec![if is_unfit { bag.scattered(differ.is_some()) } else { bag.padded(&runs, width, multiplies) }]
+        vec![if is_unfit { bag.scattered(differ.is_some()) } else { bag.padded(&runs, width, padding) }]
     })[0]
+}
+
+/// How the places that a short bag leaves open come to add nothing.
+#[derive(Clone, Copy, PartialEq)]
+enum Padding {
+    /// They read row 0 with a weight of 0, which needs that row to be finite. A product then takes the sums.
+    ZeroWeights,
+    /// They read the table's last row, which holds zeros.
+    LastRow,
+    /// The entries' rows are gathered first, and zeros put beside them.
+    ZeroTerm,
+}
+
+impl Padding {
+    fn of(site: &Site<'_, '_>, bag: &Bag<'_>, width: usize) -> Self {
+        let ends_with_zeros = |table: &Constant| {
+            let last_row = table.picked([table.shape()[0] - 1].into()).load();
+            last_row.is_ok_and(|row| row.bytes().iter().all(|&byte| byte == 0))
+        };
+        if bag.ids.is_none() || site.ty(0).count().is_none_or(|count| count == 0) {
+            Self::ZeroTerm
+        } else if width >= WIDE {
+            Self::ZeroWeights
+        } else if bag.weights.is_none() && site.scope.graph.constant(site.node.inputs[0]).is_some_and(ends_with_zeros) {
+            Self::LastRow
+        } else {
+            Self::ZeroTerm
+        }
+    }
 }
 
 /// The runs of equal segments.
@@ -70,7 +99,7 @@ impl<'n> Runs<'n> {
         let starts = entries.iota().compress(opens);
         let lengths = net.join(&[starts, entries]).slice(0, 1, i64::MAX) - starts;
         Self {
-            segments: segments.compress(opens),
+            segments: segments.take(1, starts),
             starts,
             lengths,
             longest: lengths.reduce("ReduceMax", &[0], false).max(1),
@@ -110,35 +139,43 @@ impl<'n> Bag<'n> {
             Combiner::Sum => return sums,
             Combiner::Mean => total(weights),
             Combiner::SqrtN => total(weights * weights).apply("Sqrt"),
-        }
-        .as_column(self.rank);
+        };
         // Without weights, only an empty bag has nothing to divide by, and its sums are 0 already.
-        if self.weights.is_some() { (sums / divisor).unless(divisor.equals(0), 0) } else { sums / divisor.max(1) }
+        if self.weights.is_none() {
+            return sums / divisor.max(1).as_column(self.rank);
+        }
+        let divisor = divisor.as_column(self.rank);
+        (sums / divisor).unless(divisor.equals(0), 0)
     }
 
     /// For runs that fit, and a table of `width` columns.
-    fn padded(&self, runs: &Runs<'n>, width: usize, multiplies: bool) -> Wire<'n> {
+    fn padded(&self, runs: &Runs<'n>, width: usize, padding: Padding) -> Wire<'n> {
         let net = self.table.net;
         let of_each_bag = |x: Wire<'n>| scatter::placed(net.int(0), self.count, runs.segments, x);
         let lengths = of_each_bag(runs.lengths);
         // Bags lie along the rows for a product, and along the columns for a sum.
-        let along = usize::from(multiplies);
+        let along = usize::from(padding == Padding::ZeroWeights);
         let places = runs.longest.iota().unsqueeze(1 - along);
-        let is_padding = lengths.unsqueeze(along).less_equal(places);
-        let entries = (of_each_bag(runs.starts).unsqueeze(along) + places).unless(is_padding, -1);
-        // Padding reads a last entry of zeros.
-        let padded =
-            |x: Wire<'n>, sizes: &[usize]| net.concat(&[x, x.like(0).expand(net.sizes(sizes))], 0).gather(entries, 0);
+        let is_taken = places.less(lengths.unsqueeze(along));
+        // Entries count from 1, and open places read an entry 0 that is put in front. `Where` would be slower.
+        let entries = ((of_each_bag(runs.starts) + 1).unsqueeze(along) + places) * is_taken.cast(I64);
+        let padded = |x: Wire<'n>, filler: i64| {
+            net.join(&[x.like(filler), x]).take(1, entries.flatten()).reshape(entries.shape())
+        };
 
-        let sums = match self.ids.filter(|_| multiplies) {
-            Some(ids) => {
-                let factors = self.weights.map_or_else(|| (!is_padding).cast(self.table.dtype), |x| padded(x, &[1]));
-                factors.unsqueeze(1).matmul(self.table.gather(padded(ids, &[1]), 0)).squeeze(1)
+        let sums = match (padding, self.ids) {
+            (Padding::ZeroWeights, Some(ids)) => {
+                let factors = self.weights.map_or_else(|| is_taken.cast(self.table.dtype), |x| padded(x, 0));
+                factors.unsqueeze(1).matmul(self.table.gather(padded(ids, 0), 0)).squeeze(1)
             }
-            None => padded(self.terms(), &[1, width]).reduce("ReduceSum", &[0], false),
+            (Padding::LastRow, Some(ids)) => self.table.gather(padded(ids, -1), 0).reduce("ReduceSum", &[0], false),
+            _ => {
+                let zeros = self.table.like(0).expand(net.sizes(&[1, width]));
+                net.concat(&[zeros, self.terms()], 0).gather(entries, 0).reduce("ReduceSum", &[0], false)
+            }
         };
         match self.weights {
-            Some(weights) => self.divided(sums, weights, |x| padded(x, &[1]).reduce("ReduceSum", &[along], false)),
+            Some(weights) => self.divided(sums, weights, |x| padded(x, 0).reduce("ReduceSum", &[along], false)),
             None => self.divided(sums, self.table.like(1), |_| lengths.cast(self.table.dtype)),
         }
     }

@@ -62,13 +62,16 @@ fn guarded_at_input<'n>(scope: &Scope<'_, 'n>, value: Value) -> Option<Wire<'n>>
 }
 
 pub fn gather<'n>(site: &Site<'_, 'n>, axis: usize) -> Wire<'n> {
-    // `x[..., 0]` of a single column, which onnxruntime would copy a number at a time.
-    let index = site.ty(1);
-    let takes_first = index.rank() == Some(0) && index.contents.as_deref() == Some(&[Dim::Known(0)]);
-    if takes_first && site.ty(0).shape.as_ref().and_then(|dims| dims.get(axis)) == Some(&Dim::Known(1)) {
-        return site.wire(0).squeeze(axis);
+    let (x, index) = (site.wire(0), site.ty(1));
+    let position = index.contents.as_deref().filter(|_| index.rank() == Some(0)).and_then(|only| only[0].known());
+    // onnxruntime would gather a column a number at a time.
+    match (position, site.ty(0).shape.as_deref()) {
+        (Some(0), Some(dims)) if dims.get(axis) == Some(&Dim::Known(1)) => x.squeeze(axis),
+        (Some(column), Some(&[_, Dim::Known(width)])) if axis == 1 && (0..width).contains(&column) => {
+            x.flatten().stepped(0, site.net.int(column), site.net.int(i64::MAX), width)
+        }
+        _ => x.gather(checked(site, 1), axis),
     }
-    site.wire(0).gather(checked(site, 1), axis)
 }
 
 /// The batch axes and `axis` become one, so that a plain gather serves.

@@ -1,10 +1,12 @@
 //! A ranker concatenates a bag for each of its features. ONNX needs some fifty operators to spell one, and an engine pays
 //! for each however small its tensors are. So narrow bags that stand side by side become one, with a run of rows for each.
 
+use itertools::Itertools;
+use tfport_ir::facts::ranges::{Assumptions, Ranges};
 use tfport_ir::matcher::{Match, Matcher, require};
 use tfport_ir::op::{Binary, Combiner};
 use tfport_ir::{Builder, Dim, Op, Result, Site, Value};
-use tfport_tensor::DType;
+use tfport_tensor::{Constant, DType, Tensor};
 
 use super::sparse::are_parsed_indices;
 use crate::pattern::Attempt;
@@ -66,19 +68,14 @@ pub(super) fn join(b: &mut Builder, site: &Site<'_>) -> Attempt {
 /// The results of `bags`, as `[bag, count, width]`.
 fn stacked(b: &mut Builder, site: &Site<'_>, kind: &Kind, bags: &[Bag]) -> Result<Value> {
     let count = b.to_i64(bags[0].count)?;
-    let mut rows = Vec::new();
     let mut own_segments = Vec::new();
     let mut moved_segments = Vec::new();
     for (bag, index) in bags.iter().zip(0..) {
-        // A bad id is still blamed on its own lookup.
-        b.set_origin(b.producer(site.inputs[bag.part]).origin.clone());
         let segments = b.to_i64(bag.segments)?;
         let first = b.with_number(Binary::Mul, count, index)?;
-        rows.push(b.gather(bag.table, bag.ids, 0)?);
         own_segments.push(segments);
         moved_segments.push(b.add(segments, first)?);
     }
-    b.set_origin(site.node.origin.clone());
     let how_many = b.int(bags.len() as i64);
     let total = b.mul(count, how_many)?;
     let mut segments = b.concat(&moved_segments, 0)?;
@@ -90,11 +87,58 @@ fn stacked(b: &mut Builder, site: &Site<'_>, kind: &Kind, bags: &[Bag]) -> Resul
         segments = b.select(is_inside, segments, total)?;
         segments = b.select(is_before, own, segments)?;
     }
-    let rows = b.concat(&rows, 0)?;
-    let each = b.size(rows, 0).and_then(|entries| b.iota(entries))?;
-    let sums = b.emit(Op::EmbeddingBag(kind.combiner), &[rows, each, segments, total])?;
+    let Lookup { table, ids } =
+        if can_share_a_table(site, bags) { in_one_table(b, kind, bags)? } else { gathered_apart(b, site, bags)? };
+    let sums = b.emit(Op::EmbeddingBag(kind.combiner), &[table, ids, segments, total])?;
     let width = b.int(kind.width);
     b.reshape_from(sums, &[how_many, count, width])
+}
+
+/// Where the joined bag finds its rows.
+struct Lookup {
+    table: Value,
+    ids: Value,
+}
+
+/// Whether the tables are weights that nothing else reads, and no id can point past its own into a neighbour.
+fn can_share_a_table(site: &Site<'_>, bags: &[Bag]) -> bool {
+    let graph = site.graph;
+    let nodes = bags.iter().map(|bag| site.node.inputs[bag.part].node).collect_vec();
+    let ranges = Ranges::new(graph, &Assumptions::default());
+    nodes.iter().map(|&id| graph.node(id)).all(|node| {
+        let (Op::EmbeddingBag(_), &[table, ids, ..]) = (&node.op, &node.inputs[..]) else { return false };
+        let holds_all_ids = graph.constant(table).is_some_and(|rows| ranges.of(ids).indexes(rows.shape()[0]));
+        holds_all_ids && !graph.is_output(table.node) && graph.users(table.node).all(|user| nodes.contains(&user))
+    })
+}
+
+/// The tables one below the other. A last row of zeros lets a target pad the bags without copying their rows first.
+fn in_one_table(b: &mut Builder, kind: &Kind, bags: &[Bag]) -> Result<Lookup> {
+    let tables = bags.iter().map(|bag| bag.table).unique().collect_vec();
+    let mut parts: Vec<Constant> =
+        tables.iter().map(|&table| b.constant_of(table).expect("a weight").clone()).collect();
+    let mut moved = Vec::new();
+    for bag in bags {
+        let before = tables.iter().zip(&parts).take_while(|(table, _)| **table != bag.table);
+        let first_row: usize = before.map(|(_, part)| part.shape()[0]).sum();
+        let ids = b.to_i64(bag.ids)?;
+        let first_row = b.int(first_row as i64);
+        moved.push(b.add(ids, first_row)?);
+    }
+    parts.push(Tensor::zeros(DType::F32, &[1, kind.width as usize])?.into());
+    Ok(Lookup { table: b.constant(Constant::stacked(&parts)?), ids: b.concat(&moved, 0)? })
+}
+
+/// A row for each entry. A bad id is still blamed on its own lookup.
+fn gathered_apart(b: &mut Builder, site: &Site<'_>, bags: &[Bag]) -> Result<Lookup> {
+    let mut rows = Vec::new();
+    for bag in bags {
+        b.set_origin(b.producer(site.inputs[bag.part]).origin.clone());
+        rows.push(b.gather(bag.table, bag.ids, 0)?);
+    }
+    b.set_origin(site.node.origin.clone());
+    let table = b.concat(&rows, 0)?;
+    Ok(Lookup { table, ids: b.size(table, 0).and_then(|entries| b.iota(entries))? })
 }
 
 /// Whether `segments` say which of `count` parsed Examples each entry is from.

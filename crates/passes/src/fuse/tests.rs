@@ -302,3 +302,19 @@ fn rows_that_are_filled_and_then_cleared_stay_empty() -> Result<()> {
     })?);
     Ok(())
 }
+
+#[test]
+fn tables_become_one_only_if_no_id_can_leave_its_own() -> Result<()> {
+    for (largest_id, tables) in [(5, 1), (6, 3)] {
+        let plain = features(|b, [table, indices, ids]| {
+            let [first, count, largest_id] = [0, 3, largest_id].map(|number| b.int(number));
+            let rows = b.gather(indices, first, 1)?;
+            let ids = b.max(ids, first).and_then(|ids| b.min(ids, largest_id))?;
+            b.emit(Op::EmbeddingBag(Combiner::Mean), &[table, ids, rows, count])
+        })?;
+        assert_one_bag_does_as_well(&plain);
+        let is_table = |op: &Op| matches!(op, Op::Const(constant) if constant.dtype() == DType::F32);
+        assert_eq!(count(&fuse(&plain, &folder())?, is_table), tables);
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+"""Layers that tfport runs or converts as one, and their neighbours that it must not."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from families.examples import example
+from recorder import Family, loose
+
+
+def attend(queries: Any, keys: Any, values: Any, mask: Any = None) -> Any:
+    scores = tf.matmul(queries, keys, transpose_b=True) / 1.5
+    return tf.nn.softmax(scores if mask is None else mask + scores) @ values
+
+
+def attention(family: Family) -> None:
+    floats = family.floats
+    case = partial(family.case, tolerance=2e-5)
+    heads = [floats(2, 3, 5, 4), floats(2, 3, 19, 4), floats(2, 3, 19, 2)]
+    padding = np.where(floats(2, 1, 1, 19) > 0, -1e9, 0).astype(np.float32)
+    case("attention", attend, *heads)
+    case("attention_padded", attend, *heads, padding)
+    case("attention_causal", attend, *heads, np.triu(np.full((5, 19), -np.inf, np.float32), 1))
+    case("attention_term_per_key", attend, *heads, floats(19))
+    case("attention_term_per_query", attend, *heads, floats(3, 5, 1))
+    case("attention_term_adds_heads", attend, *(each[:1] for each in heads), padding)
+    case("attention_shared_keys", attend, heads[0], floats(2, 1, 19, 4), floats(2, 1, 19, 2))
+    case("attention_to_nothing", attend, heads[0], floats(2, 3, 0, 4), floats(2, 3, 0, 2))
+    case("attention_keys_as_columns", lambda q, k, v: tf.nn.softmax(0.5 * (q @ k)) @ v, *[floats(4, 3, 3)] * 3)
+    case("attention_values_differ", attend, *map(loose, heads[:2]), loose(floats(2, 3, 18, 2)), error="18")
+    weights, bias = floats(4, 19), floats(19)
+    case("attention_learnt_term", lambda q, k, v: attend(q, k, v, tf.nn.bias_add(q @ weights, bias)), *heads)
+
+    def long(queries: Any, keys: Any, values: Any) -> Any:
+        positions = tf.range(200, dtype=tf.float32)
+        nearness = -tf.abs(positions[:60, None] - positions) / 8
+        return attend(tf.tile(queries, [1, 12, 1]), *(tf.tile(x, [1, 40, 1]) for x in (keys, values)), nearness)
+
+    case("attention_long", long, floats(2, 5, 3), floats(2, 5, 3), floats(2, 5, 1))
+
+
+def separable(family: Family) -> None:
+    floats = family.floats
+    expand, project = floats(1, 1, 3, 70) / 2, floats(1, 1, 70, 3) / 8
+    each, biases = floats(3, 3, 70, 1) / 3, [floats(70), floats(70), floats(3)]
+
+    def block(x: Any, stride: int, repeats: int) -> Any:
+        x = tf.tile(x, [1, repeats, repeats, 1])
+        wide = tf.nn.relu6(tf.nn.conv2d(x, expand, 1, "SAME") + biases[0])
+        wide = tf.nn.relu6(tf.nn.depthwise_conv2d(wide, each, [1, stride, stride, 1], "SAME") + biases[1])
+        narrow = tf.nn.conv2d(wide, project, 1, "SAME") + biases[2]
+        return (tf.nn.relu(narrow + x) if stride == 1 else narrow)[:, :, -1]
+
+    for size, repeats in [("small", 1), ("large", 10)]:
+        for stride in [1, 2]:
+            function = partial(block, stride=stride, repeats=repeats)
+            family.case(f"separable_{size}_stride_{stride}", function, floats(2, 5, 5, 3), tolerance=1e-4)
+
+
+def bags(family: Family) -> None:
+    tables = [family.floats(rows, 3) for rows in (7, 5, 9)]
+
+    def pooled(pool: Any, *features: Any) -> Any:
+        lookups = zip([*tables, tables[0]], features, strict=True)
+        return tf.concat([pool(rows, pairs[:, 0] % len(rows), pairs[:, 1], num_segments=4) for rows, pairs in lookups], 1)
+
+    for name, segments in [
+        ("even", [[0, 0, 1, 3, 3], [0, 1, 2, 2], [1, 1, 2, 3], [0, 0, 3]]),
+        ("uneven", [[2] * 12, [], [], [0]]),
+        ("empty", [[], [], [], []]),
+    ]:
+        for pool in ["sum", "mean", "sqrt_n"]:
+            features = [np.stack([family.ints(1000, len(at)) - 500, np.array(at, np.int64)], 1) for at in segments]
+            family.case(f"bags_{name}_{pool}", partial(pooled, getattr(tf.sparse, f"segment_{pool}")), *features)
+
+
+def orders(family: Family) -> None:
+    """Keys that differ in one byte, at every length that is compared in another way, and in another order each time."""
+    keys = [
+        "k" * at + mark + "k" * (length - at - 1)
+        for length in (3, 4, 7, 8, 16, 17, 32, 33)
+        for at, mark in [(0, "a"), (length // 2, "a"), (length // 2, "b"), (length - 1, "a")]
+    ]
+
+    def written(order: Any) -> bytes:
+        return b"".join(example(**{keys[at]: [b"%d" % at * (at % 11), b"x"]}) for at in order)
+
+    plain = np.arange(len(keys))
+    batch = [written(order) for order in [plain, plain, plain ^ 1, plain ^ 3, plain[::-1], plain[5:], plain]]
+    features = {key: tf.io.FixedLenFeature([2], tf.string, ["", ""]) for key in keys[1::2] + keys[::4]}
+    family.case("keys_in_any_order", lambda x: tf.stack(tf.nest.flatten(tf.io.parse_example(x, features))), batch)
+
+
+def record(family: Family) -> None:
+    for add in [attention, separable, bags, orders]:
+        add(family)
