@@ -51,6 +51,14 @@ impl Pool {
         pool
     }
 
+    /// Says that steps are about to come, so that the threads wake while the caller prepares. It starts none.
+    #[doc(hidden)]
+    pub fn wake(&self) {
+        if self.workers.get().is_some() {
+            self.call_helpers(self.threads - 1);
+        }
+    }
+
     /// Sees to it that `wanted` helpers are at the board, or on their way.
     fn call_helpers(&self, wanted: usize) {
         let Some(workers) = self.workers.get_or_init(|| Workers::start(self.threads - 1)) else { return };

@@ -1,5 +1,7 @@
 //! A loaded model, and the workers that answer a server's requests with it.
 
+use std::collections::HashSet;
+use std::ffi::{CStr, CString};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -8,16 +10,26 @@ use tfport_model::batches::{Batches, Joint, Layout};
 use tfport_model::{Feed, Model, Options, Outputs, Result, Session};
 use tfport_tensor::Tensor;
 
-use crate::{Recipe, contained};
+use crate::{Recipe, c_text, contained};
 
 /// One version of a model in a server.
 pub struct Served {
     model: Model,
     recipe: Recipe,
+    inputs: Vec<Input>,
     /// The most examples in a run that answers several requests.
     most_examples: usize,
     /// The only session of a model that writes variables or tables, so that every request sees those before it.
     stateful: Option<Mutex<Session>>,
+}
+
+struct Input {
+    /// The server's name.
+    port: CString,
+    /// The model's.
+    name: String,
+    /// In the server it then has an axis, of size 1.
+    is_scalar: bool,
 }
 
 /// A request's inputs, under the model's names.
@@ -43,7 +55,13 @@ impl Served {
         let model = recipe.load(folder, host)?;
         model.prepare()?;
         let stateful = model.may_have_state().then(|| Mutex::new(model.session()));
-        Ok(Arc::new(Self { model, recipe, most_examples, stateful }))
+        let scalars = model.inputs().iter().filter(|input| input.shape() == Some(&[]));
+        let scalars: HashSet<_> = scalars.map(|input| input.name()).collect();
+        let input = |(port, name): (&String, &String)| {
+            Input { port: c_text(port), name: name.clone(), is_scalar: scalars.contains(name.as_str()) }
+        };
+        let inputs = recipe.inputs.iter().map(input).collect();
+        Ok(Arc::new(Self { model, recipe, inputs, most_examples, stateful }))
     }
 
     pub fn joins_requests(&self) -> bool {
@@ -59,14 +77,13 @@ impl Served {
         Worker { served: self.clone(), session: Some(self.model.session()), checks }
     }
 
-    /// The request for tensors that come under the server's names. There a scalar has an axis, of size 1.
-    pub fn request(&self, tensors: impl IntoIterator<Item = (String, Tensor)>) -> Result<Request> {
+    /// The request whose tensors `read` gives by the server's names, if it has them.
+    pub fn request(&self, read: impl Fn(&CStr) -> Result<Option<Tensor>>) -> Result<Request> {
         let mut feed = Feed::new();
-        for (port, tensor) in tensors {
-            let Some(name) = self.recipe.inputs.get(&port) else { continue };
-            let is_scalar =
-                || self.model.inputs().iter().any(|input| input.name() == name && input.shape() == Some(&[]));
-            feed.insert(name, if tensor.shape() == [1] && is_scalar() { tensor.reshape(&[])? } else { tensor });
+        for Input { port, name, is_scalar } in &self.inputs {
+            if let Some(tensor) = read(port)? {
+                feed.insert(name, if *is_scalar && tensor.shape() == [1] { tensor.reshape(&[])? } else { tensor });
+            }
         }
         Ok(Request { feed, layout: None })
     }

@@ -67,8 +67,7 @@ unsafe extern "C" {
         end: u64,
     ) -> Handle;
 
-    pub fn TRITONBACKEND_RequestInputCount(request: Handle, count: *mut u32) -> Handle;
-    pub fn TRITONBACKEND_RequestInputByIndex(request: Handle, index: u32, input: *mut Handle) -> Handle;
+    pub fn TRITONBACKEND_RequestInput(request: Handle, name: *const c_char, input: *mut Handle) -> Handle;
     pub fn TRITONBACKEND_RequestOutputCount(request: Handle, count: *mut u32) -> Handle;
     pub fn TRITONBACKEND_RequestOutputName(request: Handle, index: u32, name: *mut *const c_char) -> Handle;
     pub fn TRITONBACKEND_RequestRelease(request: Handle, flags: u32) -> Handle;

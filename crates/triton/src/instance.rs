@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use tfport_model::{Error, Result};
+use tfport_runtime::Pool;
 use tfport_serving::{Served, Worker, contained};
 
 use crate::api::{self, Handle, call};
@@ -20,7 +21,7 @@ pub enum Instance {
 
 impl Instance {
     pub fn start(instance: Handle, model: Arc<Model>) -> Result<Self> {
-        let mut runner = Runner { instance, served: model.served.clone(), worker: model.served.worker() };
+        let mut runner = Runner { instance, served: model.served.clone(), pool: model.pool.clone(), worker: model.served.worker() };
         if !model.served.joins_requests() {
             return Ok(Self::Direct(Box::new(runner)));
         }
@@ -68,6 +69,7 @@ impl Drop for Instance {
 pub struct Runner {
     instance: Handle,
     served: Arc<Served>,
+    pool: Arc<Pool>,
     worker: Worker,
 }
 
@@ -76,11 +78,12 @@ unsafe impl Send for Runner {}
 
 impl Runner {
     fn answer(&mut self, arrived: Vec<Pending>) {
+        self.pool.wake();
         let mut pending = Vec::new();
         let mut requests = Vec::new();
         let mut start = api::now();
         for request in arrived {
-            match contained(|| self.served.request(request.inputs()?)) {
+            match contained(|| self.served.request(|name| request.input(name))) {
                 Ok(read) => {
                     pending.push(Some(request));
                     requests.push(read);

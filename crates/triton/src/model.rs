@@ -16,6 +16,7 @@ use crate::queue::Queue;
 
 pub struct Model {
     pub served: Arc<Served>,
+    pub pool: Arc<Pool>,
     /// Where requests wait for any of the instances, if they are joined.
     pub queue: Queue,
 }
@@ -30,10 +31,11 @@ impl Model {
         let threads = parameter(&config, "threads")?.unwrap_or((cores + 1).saturating_sub(instances));
         let most_examples = parameter(&config, "max_batch_size")?.unwrap_or(0);
         let memory = parameter(&config, "memory_limit")?;
+        let pool = Arc::new(Pool::new(threads));
         let served = Served::load(&folder(model)?, most_examples, |options| {
-            memory.into_iter().fold(options.executor(Arc::new(Pool::new(threads))), tfport_model::Options::memory_limit)
+            memory.into_iter().fold(options.executor(pool.clone()), tfport_model::Options::memory_limit)
         })?;
-        Ok(Self { served, queue: Queue::default() })
+        Ok(Self { served, pool, queue: Queue::default() })
     }
 }
 

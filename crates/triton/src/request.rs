@@ -1,12 +1,13 @@
 //! A request that the backend owns: reading its inputs, and sending its one response.
 
 use std::borrow::Cow;
+use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 
 use tfport_ir::{bail, ensure};
 use tfport_model::{Error, Outputs, Result};
 use tfport_serving::{Served, c_text};
-use tfport_tensor::{DType, Strings, Tensor, element_count};
+use tfport_tensor::{DType, Sizes, Strings, Tensor, element_count};
 
 use crate::api::{self, Handle, call};
 
@@ -26,15 +27,13 @@ impl Pending {
         Self { request, has_response: false }
     }
 
-    pub fn inputs(&self) -> Result<Named> {
-        let mut count = 0;
-        call!(api::TRITONBACKEND_RequestInputCount(self.request, &mut count))?;
-        let input = |index| {
-            let mut input = null_mut();
-            call!(api::TRITONBACKEND_RequestInputByIndex(self.request, index, &mut input))?;
-            read_input(input)
-        };
-        (0..count).map(input).collect()
+    /// `None` if the request has no input of this name.
+    pub fn input(&self, name: &CStr) -> Result<Option<Tensor>> {
+        let mut input = null_mut();
+        if call!(api::TRITONBACKEND_RequestInput(self.request, name.as_ptr(), &mut input)).is_err() {
+            return Ok(None);
+        }
+        read_input(input).map(Some).map_err(|error| error.context(format_args!("input `{}`", name.to_string_lossy())))
     }
 
     /// Those of `outputs` that the request asks for.
@@ -91,31 +90,20 @@ impl Drop for Pending {
     }
 }
 
-fn read_input(input: Handle) -> Result<(String, Tensor)> {
-    let mut name = null();
+fn read_input(input: Handle) -> Result<Tensor> {
     let mut dtype = 0;
     let mut sizes = null();
     let mut rank = 0;
     let mut buffers = 0;
-    call!(api::TRITONBACKEND_InputProperties(
-        input,
-        &mut name,
-        &mut dtype,
-        &mut sizes,
-        &mut rank,
-        null_mut(),
-        &mut buffers
-    ))?;
-    // SAFETY: Triton gave a C string, and that many sizes.
-    let (name, sizes) = unsafe { (api::text(name), api::slice(sizes, rank as usize)) };
-    let read = || {
-        let Some(dtype) = api::dtype(dtype) else { bail!("its type is not known") };
-        let shape = sizes.iter().map(|&size| usize::try_from(size).map_err(Error::new)).collect::<Result<Vec<_>>>()?;
-        let pieces = (0..buffers).map(|index| input_buffer(input, index)).collect::<Result<Vec<_>>>()?;
-        tensor(dtype, &shape, &pieces)
-    };
-    let tensor = read().map_err(|error: Error| error.context(format_args!("input `{name}`")))?;
-    Ok((name, tensor))
+    call!(api::TRITONBACKEND_InputProperties(input, null_mut(), &mut dtype, &mut sizes, &mut rank, null_mut(), &mut buffers))?;
+    let Some(dtype) = api::dtype(dtype) else { bail!("its type is not known") };
+    // SAFETY: Triton gave that many sizes.
+    let sizes = unsafe { api::slice(sizes, rank as usize) };
+    let shape = sizes.iter().map(|&size| usize::try_from(size).map_err(Error::new)).collect::<Result<Sizes>>()?;
+    if buffers == 1 {
+        return tensor(dtype, &shape, &[input_buffer(input, 0)?]);
+    }
+    tensor(dtype, &shape, &(0..buffers).map(|index| input_buffer(input, index)).collect::<Result<Vec<_>>>()?)
 }
 
 /// The bytes last until the request is released.
@@ -147,12 +135,12 @@ fn tensor(dtype: DType, shape: &[usize], pieces: &[&[u8]]) -> Result<Tensor> {
 fn read_strings(mut rest: &[u8], expected: usize) -> Result<Strings> {
     let mut strings = Strings::with_capacity(expected.min(rest.len()), rest.len());
     while !rest.is_empty() {
-        let next = rest
-            .split_first_chunk()
-            .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
-        let Some((string, after)) = next else { bail!("string {} is cut short", strings.len()) };
-        strings.push(string);
-        rest = after;
+        let next = rest.split_first_chunk().map(|(length, after)| (u32::from_le_bytes(*length) as usize, after));
+        let Some((length, after)) = next.filter(|(length, after)| *length <= after.len()) else {
+            bail!("string {} is cut short", strings.len());
+        };
+        strings.push_front_of(after, length);
+        rest = &after[length..];
     }
     Ok(strings)
 }

@@ -1,5 +1,6 @@
 //! A model of a Triton repository that is on tfport's backend, wholly or in part. Its steps run here as they do there.
 
+use std::ffi::CStr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -39,7 +40,8 @@ impl Step {
     fn run(&mut self, tensors: &Outputs) -> Result<Vec<(String, Tensor)>> {
         match self {
             Self::Tfport(served) => {
-                let request = served.request(tensors.to_vec())?;
+                let tensor_of = |port: &CStr| tensors.iter().find(|(name, _)| name.as_bytes() == port.to_bytes());
+                let request = served.request(|port| Ok(tensor_of(port).map(|(_, tensor)| tensor.clone())))?;
                 let outputs =
                     served.worker().answer(&[&request]).pop().ok_or_else(|| Error::new("there is no answer"))??;
                 served
