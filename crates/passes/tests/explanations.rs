@@ -42,6 +42,7 @@ fn patterns_say_why_they_did_not_fire() {
     let expected = [
         "dense fired at `layer`",
         "activation missed at `relu`: the operand has another user",
+        "behind_reshape missed at `relu`: no operand is reshaped",
         "leaky_relu missed at `relu`: wanted Select, but `relu` gives Relu",
     ];
     assert_eq!(*LINES.0.lock().unwrap(), expected);

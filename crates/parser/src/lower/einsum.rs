@@ -129,8 +129,10 @@ impl<'a> Labelled<'a> {
             other.matrices(&batch, &inner, &columns)
         };
         let product = self.matrices(outer, merged, &inner).op(Op::MatMul { transpose_a: false, transpose_b }, &[b]);
-        let sizes =
-            [vec![product.shape().part(0, outer.len() as i64)], self.sizes(merged), other.sizes(&columns)].concat();
+        // Only a batch may broadcast. A product whose shape nobody reads can take in what follows it.
+        let leading =
+            if batch.is_empty() { self.sizes(outer) } else { vec![product.shape().part(0, outer.len() as i64)] };
+        let sizes = [leading, self.sizes(merged), other.sizes(&columns)].concat();
         Self { term: product.reshape(&sizes), labels: [batch.clone(), rows.clone(), columns].concat() }
     }
 }

@@ -77,6 +77,65 @@ pub(super) fn affine(b: &mut Builder, site: &Site<'_>) -> Attempt {
     Ok(b.emit(op, &operands)?)
 }
 
+/// The bias of a sum of two products, as a recurrent cell has it, goes into the second, which can then add the first too.
+pub(super) fn bias_of_sum(b: &mut Builder, site: &Site<'_>) -> Attempt {
+    const PLAIN: Op = Op::Dense { activation: None };
+    require_wide_floats(site)?;
+    let [sum, bias] = site.operands()?;
+    let [first, second] = b.sides_of(sum, Binary::Add)?;
+    let [x, weights] = b.operands(second, &PLAIN)?;
+    require(
+        b.node(first).op == PLAIN && b.shape_of(second)?.last() == b.shape_of(sum)?.last(),
+        "the terms are unlike",
+    )?;
+    require(is_per_channel(b, bias, second), "the other operand is no constant per channel")?;
+    site.require_sole_use(0)?;
+    let original = site.graph.producer(site.node.inputs[0]);
+    require(original.inputs.iter().all(|term| site.graph.is_used_once(term.node)), "a product has another user")?;
+    let bias = as_vector(b, bias, second)?;
+    let biased = b.emit(PLAIN, &[x, weights, bias])?;
+    Ok(b.add(first, biased)?)
+}
+
+/// A bias or an activation goes before the reshape that follows a product, as it does in Keras's `Conv1D` and `EinsumDense`.
+pub(super) fn behind_reshape(b: &mut Builder, site: &Site<'_>) -> Attempt {
+    use Unary::{Gelu, GeluTanh, Relu, Relu6, Sigmoid, Tanh};
+    require_wide_floats(site)?;
+    let is_reshape = |op: &Op| matches!(op, Op::Reshape | Op::Squeeze(_));
+    let side = site.inputs.iter().position(|&x| is_reshape(&b.node(x).op)).ok_or("no operand is reshaped")?;
+    site.require_sole_use(side)?;
+    let original = site.graph.producer(site.node.inputs[side]);
+    require(!is_reshape(&original.op) || site.graph.is_used_once(original.inputs[0].node), "the product is shared")?;
+    let mut reshape = b.node(site.inputs[side]).clone();
+    let Node { mut op, inputs: mut operands, .. } = b.node(reshape.inputs[0]).clone();
+    let is_open = matches!(op, Op::Dense { activation: None } | Op::Conv { activation: None, .. });
+    require(is_open, "the operand is no product without an activation")?;
+    if let Op::Unary(unary @ (Relu | Relu6 | Sigmoid | Tanh | Gelu | GeluTanh)) = site.node.op {
+        op = op.with_activation(unary).ok_or("no product applies this function")?;
+    } else {
+        require(site.node.op == Op::Binary(Binary::Add) && operands.len() == 2, "it adds no first bias")?;
+        let bias = site.inputs[1 - side];
+        let count = b.constant_of(bias)?.len();
+        let spans_a_row = b.shape_of(reshape.inputs[0])?.last() == Some(&count.into());
+        require(spans_a_row && b.shape_of(site.inputs[side])?.ends_with(b.shape_of(bias)?), "the term is no bias")?;
+        operands.push(b.flatten(bias)?);
+    }
+    reshape.inputs[0] = b.emit(op, &operands)?;
+    Ok(b.emit(reshape.op, &reshape.inputs)?)
+}
+
+/// `(a × bᵀ)ᵀ` is `b × aᵀ`. The `einsum` in Keras's attention has the first form.
+pub(super) fn transposed(b: &mut Builder, site: &Site<'_>) -> Attempt {
+    const PRODUCT: Op = Op::MatMul { transpose_a: false, transpose_b: true };
+    let Op::Transpose(order) = &site.node.op else { return Err("the node is no transpose".into()) };
+    let [left, right] = b.operands(site.inputs[0], &PRODUCT)?;
+    let rank = order.len();
+    require(rank > 2 && order.iter().copied().eq((0..rank - 2).chain([rank - 1, rank - 2])), "other axes move")?;
+    require(b.as_constant(right).is_none(), "weights are read fastest on the right")?;
+    site.require_sole_use(0)?;
+    Ok(b.emit(PRODUCT, &[right, left])?)
+}
+
 /// `tf.tensordot` flattens all but the last axis before its product, and restores them after it.
 pub(super) fn tensordot(b: &mut Builder, site: &Site<'_>) -> Attempt {
     require_wide_floats(site)?;

@@ -39,6 +39,36 @@ pub(super) fn rewrite(b: &mut Builder, site: &Site<'_>) -> Attempt {
     Ok(b.emit(Op::LayerNorm { epsilon: Float(norm.epsilon as f32) }, &operands)?)
 }
 
+/// Keras 2 by default makes each row a channel of one image, and has `FusedBatchNorm` normalise those.
+pub(super) fn rows_as_channels(b: &mut Builder, site: &Site<'_>) -> Attempt {
+    let [normalised] = b.operands(site.inputs[0], &Op::Transpose(vec![0, 3, 1, 2]))?;
+    let [scaled, zeros] = b.sides_of(normalised, Binary::Add)?;
+    let [centred, factor] = b.sides_of(scaled, Binary::Mul)?;
+    let [inverse, ones] = b.sides_of(factor, Binary::Mul)?;
+    let (epsilon, variance) = plus_number(b, b.operand_of(inverse, Unary::Rsqrt)?)?;
+    let of_each_channel = Op::Reduce { reduce: Reduce::Mean, axes: vec![0, 1, 2], keep_dims: false };
+    let [squares] = b.operands(variance, &of_each_channel)?;
+    let [image, mean] = b.sides_of(centred, Binary::Sub)?;
+    let are_own = b.sides_of(squares, Binary::Mul)? == [centred; 2] && b.operands(mean, &of_each_channel)? == [image];
+    require(are_own, "the statistics are of another tensor")?;
+    let repeats = |x: Value, number: f64| {
+        let filler = b.operands(x, &Op::Broadcast).map_or(x, |[filler, _]| filler);
+        b.number_of(filler) == Some(number) && b.shape_of(x).ok() == b.shape_of(mean).ok()
+    };
+    require(repeats(ones, 1.0) && repeats(zeros, 0.0), "the rows have scales or offsets of their own")?;
+
+    let [rows] = b.operands(image, &Op::Transpose(vec![0, 2, 3, 1]))?;
+    let [x, _] = b.operands(rows, &Op::Reshape)?;
+    let [Dim::Known(1), _, width @ Dim::Known(1..), Dim::Known(1)] = b.shape_of(rows)? else {
+        return Err("the image is not one row in each channel".into());
+    };
+    require(b.shape_of(x)?.last() == Some(width) && b.dtype(x) == DType::F32, "the rows are no last axis of float32")?;
+    let mut vector = |neutral: i32| b.scalar_like(x, neutral).and_then(|number| as_vector(b, number, x));
+    let operands = [x, vector(1)?, vector(0)?];
+    let result = b.emit(Op::LayerNorm { epsilon: Float(epsilon as f32) }, &operands)?;
+    Ok(b.emit(Op::Reshape, &[result, site.inputs[1]])?)
+}
+
 fn recognise(b: &Builder, value: Value) -> Match<LayerNorm> {
     if !matches!(b.node(value).op, Op::Binary(Binary::Add | Binary::Sub)) {
         let Normalised { norm, coefficient, subject } = normalised(b, value)?;

@@ -26,6 +26,7 @@ const FUNCTIONS: &[Pattern] = &[
     Pattern { name: "shifted_softmax", ends_at: |op| matches!(op, Op::Softmax { .. }), rewrite: unshifted_softmax },
     Pattern { name: "gelu", ends_at: is_sum_or_product, rewrite: gelu::rewrite },
     Pattern { name: "layer_norm", ends_at: is_sum_or_product, rewrite: layer_norm::rewrite },
+    Pattern { name: "rows_as_channels", ends_at: |op| *op == Op::Reshape, rewrite: layer_norm::rows_as_channels },
 ];
 
 const PRODUCTS: &[Pattern] = &[
@@ -34,6 +35,13 @@ const PRODUCTS: &[Pattern] = &[
     Pattern { name: "tensordot", ends_at: |op| *op == Op::Reshape, rewrite: absorb::tensordot },
     Pattern { name: "activation", ends_at: |op| matches!(op, Op::Unary(_)), rewrite: absorb::activation },
     Pattern { name: "bias_or_scale", ends_at: is_sum_or_product, rewrite: absorb::affine },
+    Pattern {
+        name: "behind_reshape",
+        ends_at: |op| matches!(op, Op::Unary(_) | Op::Binary(Binary::Add)),
+        rewrite: absorb::behind_reshape,
+    },
+    Pattern { name: "bias_of_sum", ends_at: |op| *op == Op::Binary(Binary::Add), rewrite: absorb::bias_of_sum },
+    Pattern { name: "transposed_product", ends_at: |op| matches!(op, Op::Transpose(_)), rewrite: absorb::transposed },
 ];
 
 const SPLITS: &[Pattern] = &[Pattern { name: "split_layer", ends_at: is_dense, rewrite: repeated::split_layer }];

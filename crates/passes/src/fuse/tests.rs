@@ -318,3 +318,37 @@ fn tables_become_one_only_if_no_id_can_leave_its_own() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_bias_and_an_activation_go_before_a_reshape() {
+    let layer = |bias: &'static [usize]| {
+        move |b: &mut Builder, x| {
+            let weights = b.constant(random(&[3, 6]));
+            let y = b.matmul(x, weights).and_then(|y| b.reshape_to(y, &[-1, 16, 2, 3]))?;
+            let y = with_weights(b, y, Binary::Add, bias)?;
+            b.unary(Unary::Relu, y)
+        }
+    };
+    check("Dense Reshape", layer(&[2, 3]));
+    check("Dense Reshape Add Relu", layer(&[3]));
+    check("Dense Reshape Add Relu", layer(&[2, 1]));
+}
+
+#[test]
+fn the_second_of_two_products_takes_their_bias() {
+    check("Dense Dense Add", |b, x| {
+        let weights = [random(&[3, 5]), random(&[3, 1, 5]).reshape(&[3, 5])?].map(|weights| b.constant(weights));
+        let terms = [b.matmul(x, weights[0])?, b.matmul(x, weights[1])?];
+        let sum = b.add(terms[0], terms[1])?;
+        with_weights(b, sum, Binary::Add, &[5])
+    });
+}
+
+#[test]
+fn a_transposed_product_swaps_its_operands() {
+    check("Abs MatMul", |b, x| {
+        let sizes = b.unary(Unary::Abs, x)?;
+        let y = b.emit(Op::MatMul { transpose_a: false, transpose_b: true }, &[x, sizes])?;
+        b.emit(Op::Transpose(vec![0, 1, 3, 2]), &[y])
+    });
+}
