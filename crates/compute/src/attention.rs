@@ -1,6 +1,6 @@
 //! One head of attention, a few rows at a time, so that its scores never leave the first caches.
 
-use crate::rows::softmax_of_row;
+use crate::rows::softmax_in_place;
 use crate::{Epilogue, Matrix, PackedMatrix, matmul, with_math};
 
 /// How many scores are worked on at a time, in whole tiles of rows.
@@ -27,13 +27,12 @@ pub struct HeadScratch {
     keys: PackedMatrix,
     values: PackedMatrix,
     scores: Vec<f32>,
-    shares: Vec<f32>,
 }
 
 impl Head<'_> {
     /// `out` says how many queries there are. `None` if there is no memory to pack the keys and the values.
     pub fn attend(&self, scratch: &mut HeadScratch, out: &mut [f32]) -> Option<()> {
-        let HeadScratch { keys, values, scores, shares } = scratch;
+        let HeadScratch { keys, values, scores } = scratch;
         let [depth, count] = self.keys.shape;
         let width = self.values.shape[1];
         keys.repack(self.keys)?;
@@ -41,18 +40,15 @@ impl Head<'_> {
         let rows = (SCORES / count).max(1).next_multiple_of(ROW_STEP);
         for (out, first) in out.chunks_mut(rows * width).zip((0..).step_by(rows)) {
             scores.resize(out.len() / width * count, 0.0);
-            shares.resize(scores.len(), 0.0);
             matmul(&self.queries[first * depth..], keys, Epilogue::default(), scores);
             with_math(
                 #[inline(always)]
                 |math| {
                     self.scale_and_mask(first, count, scores);
-                    for (scores, shares) in scores.chunks_exact(count).zip(shares.chunks_exact_mut(count)) {
-                        softmax_of_row(math, scores, false, shares);
-                    }
+                    softmax_in_place(math, scores, count);
                 },
             );
-            matmul(shares, values, Epilogue::default(), out);
+            matmul(scores, values, Epilogue::default(), out);
         }
         Some(())
     }

@@ -8,6 +8,9 @@ pub enum Arithmetic {
     Sub,
     Mul,
     Div,
+    /// A NaN wins this and the next.
+    Min,
+    Max,
 }
 
 /// How an operand is read. A line of the result takes as many floats, or one float that repeats.
@@ -19,13 +22,57 @@ pub struct Lines<'a> {
     pub stride: usize,
 }
 
+/// Evaluates `$body` with `$function` standing for `$arithmetic`.
+macro_rules! with_function {
+    ($arithmetic:expr, $function:ident => $body:expr) => {
+        with_function!(@arms $arithmetic, $function, $body, |a, b|
+            Add: a + b, Sub: a - b, Mul: a * b, Div: a / b,
+            Min: if (b < a) | b.is_nan() { b } else { a },
+            Max: if (b > a) | b.is_nan() { b } else { a })
+    };
+    (@arms $arithmetic:expr, $function:ident, $body:expr, |$a:ident, $b:ident| $($name:ident: $result:expr),*) => {
+        match $arithmetic {
+            $(Arithmetic::$name => {
+                let $function = |$a: f32, $b: f32| $result;
+                $body
+            })*
+        }
+    };
+}
+
 /// Fills `out`, whose lines have `length`.
 pub fn combine(arithmetic: Arithmetic, a: Lines<'_>, b: Lines<'_>, length: usize, out: &mut [f32]) {
-    match arithmetic {
-        Arithmetic::Add => each(a, b, length, out, |a, b| a + b),
-        Arithmetic::Sub => each(a, b, length, out, |a, b| a - b),
-        Arithmetic::Mul => each(a, b, length, out, |a, b| a * b),
-        Arithmetic::Div => each(a, b, length, out, |a, b| a / b),
+    with_function!(arithmetic, function => each(a, b, length, out, function));
+}
+
+/// Fills one long line. An operand is as long, or is one float that repeats.
+pub fn combine_line(arithmetic: Arithmetic, a: &[f32], b: &[f32], out: &mut [f32]) {
+    with_function!(arithmetic, function => vectorized(
+        #[inline(always)]
+        || fill_line(a, b, out, function)
+    ));
+}
+
+/// Fills a line of results. An operand that is shorter than the line is one element, which repeats.
+#[inline(always)]
+pub fn fill_line<T: Copy, U>(a: &[T], b: &[T], out: &mut [U], function: impl Fn(T, T) -> U) {
+    match (a, b) {
+        (_, &[b]) if a.len() == out.len() => {
+            for (out, &a) in out.iter_mut().zip(a) {
+                *out = function(a, b);
+            }
+        }
+        (&[a], &[b]) => out.fill_with(|| function(a, b)),
+        (&[a], _) => {
+            for (out, &b) in out.iter_mut().zip(b) {
+                *out = function(a, b);
+            }
+        }
+        _ => {
+            for (out, (&a, &b)) in out.iter_mut().zip(a.iter().zip(b)) {
+                *out = function(a, b);
+            }
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Loops over the rows of a matrix.
 
 use crate::math::Math;
-use crate::{threads, with_math};
+use crate::{threads, vectorized, with_math};
 
 /// How many values these loops take at a time.
 pub const LANES: usize = 16;
@@ -10,19 +10,30 @@ pub const LANES: usize = 16;
 /// nothing that it is joined with.
 #[inline(always)]
 pub fn fold<T: Copy>(values: &[T], start: T, term: impl Fn(T) -> T, join: impl Fn(T, T) -> T) -> T {
-    let (chunks, rest) = values.as_chunks::<LANES>();
+    let (chunks, mut rest) = values.as_chunks::<LANES>();
     let mut lanes = [start; LANES];
     for chunk in chunks {
         for (lane, &value) in lanes.iter_mut().zip(chunk) {
             *lane = join(*lane, term(value));
         }
     }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = join(lanes[lane], lanes[lane + half]);
-        }
+    // As the lanes become fewer, they take in what was too short for them before.
+    macro_rules! halve {
+        ($($half:literal)*) => {$(
+            for lane in 0..$half {
+                lanes[lane] = join(lanes[lane], lanes[lane + $half]);
+            }
+            if let Some((part, after)) = rest.split_first_chunk::<$half>() {
+                for lane in 0..$half {
+                    lanes[lane] = join(lanes[lane], term(part[lane]));
+                }
+                rest = after;
+            }
+        )*};
     }
-    rest.iter().fold(lanes[0], |total, &value| join(total, term(value)))
+    halve!(8 4 2 1);
+    debug_assert!(rest.is_empty());
+    lanes[0]
 }
 
 #[inline(always)]
@@ -39,43 +50,6 @@ pub fn sum(values: &[f32]) -> f32 {
     sum_of(values, |value| value)
 }
 
-/// Calls `row` with each row of `input` and of `out`, on several threads if there are enough.
-#[inline(always)]
-fn map_rows(input: &[f32], width: usize, out: &mut [f32], row: impl Fn(Math, &[f32], &mut [f32]) + Sync) {
-    threads::for_rows(out, width, input.len(), &|first, out| {
-        with_math(
-            #[inline(always)]
-            |math| {
-                for (input, out) in input[first * width..].chunks_exact(width).zip(out.chunks_exact_mut(width)) {
-                    row(math, input, out);
-                }
-            },
-        );
-    });
-}
-
-/// In whole registers, of which the last may overlap the one before. The compiler's own loop would leave much of a short
-/// row to its scalar remainder.
-#[inline(always)]
-fn map_row(input: &[f32], out: &mut [f32], function: impl Fn(f32) -> f32) {
-    let Some(last) = out.len().checked_sub(LANES) else {
-        for (out, &value) in out.iter_mut().zip(input) {
-            *out = function(value);
-        }
-        return;
-    };
-    let mut next = 0;
-    while next < out.len() {
-        let start = next.min(last);
-        let mut lanes: [f32; LANES] = *input[start..].first_chunk().expect("the input is as long");
-        for lane in &mut lanes {
-            *lane = function(*lane);
-        }
-        out[start..][..LANES].copy_from_slice(&lanes);
-        next += LANES;
-    }
-}
-
 /// Replaces each value of a short row. The compiler's own loop would leave much of it to a scalar remainder.
 #[inline(always)]
 pub fn map_in_place<T: Copy>(row: &mut [T], function: impl Fn(T) -> T) {
@@ -84,6 +58,10 @@ pub fn map_in_place<T: Copy>(row: &mut [T], function: impl Fn(T) -> T) {
         *register = std::array::from_fn(|lane| function(register[lane]));
         // Keeps the compiler from vectorising across the steps, with gathers.
         std::hint::black_box(());
+    }
+    let (halves, rest) = rest.as_chunks_mut::<4>();
+    if let [half] = halves {
+        *half = std::array::from_fn(|lane| function(half[lane]));
     }
     rest.iter_mut().for_each(|value| *value = function(*value));
 }
@@ -115,63 +93,90 @@ pub(crate) fn dots(left: &[f32], column: &[f32], out: &mut [f32]) {
     );
 }
 
-/// The softmax of one row, or its logarithm.
+/// Replaces each row by its softmax.
 #[inline(always)]
-pub(crate) fn softmax_of_row(math: Math, input: &[f32], logarithm: bool, out: &mut [f32]) {
-    let most = fold(input, f32::NEG_INFINITY, |value| value, |a, b| if b > a { b } else { a });
-    map_row(
-        input,
-        out,
-        #[inline(always)]
-        |value| math.bounded_exp(value - most),
-    );
-    let total = sum_of(out, |value| value);
-    if logarithm {
-        let offset = total.ln();
-        map_row(
-            input,
-            out,
-            #[inline(always)]
-            |value| value - most - offset,
-        );
-    } else {
-        let scale = total.recip();
+pub(crate) fn softmax_in_place(math: Math, rows: &mut [f32], width: usize) {
+    for row in rows.chunks_exact_mut(width) {
+        let most = largest(row);
         map_in_place(
-            out,
+            row,
+            #[inline(always)]
+            |value| value - most,
+        );
+    }
+    // In one loop for all rows, none of which need fill its last register.
+    for value in &mut *rows {
+        *value = math.bounded_exp(*value);
+    }
+    for row in rows.chunks_exact_mut(width) {
+        let scale = sum_of(row, |value| value).recip();
+        map_in_place(
+            row,
             #[inline(always)]
             |value| value * scale,
         );
     }
 }
 
+#[inline(always)]
+fn largest(values: &[f32]) -> f32 {
+    fold(values, f32::NEG_INFINITY, |value| value, |a, b| if b > a { b } else { a })
+}
+
 /// The softmax of each row, or its logarithm.
 pub fn softmax(input: &[f32], width: usize, logarithm: bool, out: &mut [f32]) {
-    map_rows(
-        input,
-        width,
-        out,
-        #[inline(always)]
-        |math, input, out| softmax_of_row(math, input, logarithm, out),
-    );
+    /// About as many floats as stay in the first cache.
+    const BLOCK: usize = 2048;
+    let block = BLOCK.next_multiple_of(width.max(1));
+    threads::for_rows(out, width, input.len(), &|first, out| {
+        with_math(
+            #[inline(always)]
+            |math| {
+                for (out, input) in out.chunks_mut(block).zip(input[first * width..].chunks(block)) {
+                    out.copy_from_slice(&input[..out.len()]);
+                    if !logarithm {
+                        softmax_in_place(math, out, width);
+                        continue;
+                    }
+                    for row in out.chunks_exact_mut(width) {
+                        let most = largest(row);
+                        let offset = sum_of(
+                            row,
+                            #[inline(always)]
+                            |value| math.bounded_exp(value - most),
+                        )
+                        .ln();
+                        map_in_place(
+                            row,
+                            #[inline(always)]
+                            |value| value - most - offset,
+                        );
+                    }
+                }
+            },
+        );
+    });
 }
 
 /// Gives each row mean 0 and variance 1, then multiplies by `scale` and adds `offset`, which are one row long.
 pub fn layer_norm(input: &[f32], scale: &[f32], offset: &[f32], epsilon: f32, out: &mut [f32]) {
     let count = scale.len() as f32;
-    map_rows(
-        input,
-        scale.len(),
-        out,
-        #[inline(always)]
-        |_, input, out| {
-            let mean = sum_of(input, |value| value) / count;
-            let variance = sum_of(input, |value| (value - mean) * (value - mean)) / count;
-            let factor = (variance + epsilon).sqrt().recip();
-            for (((out, value), scale), offset) in out.iter_mut().zip(input).zip(scale).zip(offset) {
-                *out = (value - mean) * factor * scale + offset;
-            }
-        },
-    );
+    let width = scale.len();
+    threads::for_rows(out, width, input.len(), &|first, out| {
+        vectorized(
+            #[inline(always)]
+            || {
+                for (input, out) in input[first * width..].chunks_exact(width).zip(out.chunks_exact_mut(width)) {
+                    let mean = sum_of(input, |value| value) / count;
+                    let variance = sum_of(input, |value| (value - mean) * (value - mean)) / count;
+                    let factor = (variance + epsilon).sqrt().recip();
+                    for (((out, value), scale), offset) in out.iter_mut().zip(input).zip(scale).zip(offset) {
+                        *out = (value - mean) * factor * scale + offset;
+                    }
+                }
+            },
+        );
+    });
 }
 
 /// Writes the transpose of a matrix of `shape`. The strides are the distances between rows on each side.

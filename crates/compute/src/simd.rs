@@ -113,15 +113,10 @@ pub(crate) trait Vectorized {
 /// Runs a plain loop with the widest registers at hand. Mark the closure `#[inline(always)]`.
 #[inline]
 pub fn vectorized(work: impl FnOnce()) {
-    struct Closure<F>(F);
-    impl<F: FnOnce()> Vectorized for Closure<F> {
+    with_math(
         #[inline(always)]
-        unsafe fn run<S: Simd>(self) {
-            self.0();
-        }
-    }
-    // SAFETY: a safe closure asks for nothing.
-    unsafe { Level::best().run(Closure(work)) }
+        |_| work(),
+    );
 }
 
 /// As [`vectorized`], for a loop over elementary functions.

@@ -55,6 +55,18 @@ impl Tiles<'_> {
     /// # Safety
     /// The pointers are as the fields describe them, with panels and sources that were laid out for `level`.
     pub(crate) unsafe fn run(&self, level: Level) {
+        let tile_rows = level.shape().rows;
+        // One or two rows that are left over from a few tiles are a large part of the work, and are better taken apart.
+        let is_few = self.rows % tile_rows <= 2 && self.rows < 3 * tile_rows;
+        let first_apart = if is_few { self.rows / tile_rows * tile_rows } else { self.rows };
+        for rows in [0..first_apart, first_apart..self.rows].into_iter().filter(|rows| !rows.is_empty()) {
+            // SAFETY: passed on from the caller.
+            unsafe { self.run_rows(level, rows) };
+        }
+    }
+
+    /// `rows` start a tile.
+    unsafe fn run_rows(&self, level: Level, rows: Range<usize>) {
         let Shape { lanes, rows: tile_rows, registers: widest } = level.shape();
         let mut column = self.columns.start;
         macro_rules! run {
@@ -63,8 +75,8 @@ impl Tiles<'_> {
                 unsafe { level.run(Strip::<$height, $registers> { block: self, rows: $rows, column }) }
             }};
             (up to $height:expr, x $registers:literal) => {{
-                let whole = self.rows / $height * $height;
-                for rows in [0..whole, whole..self.rows] {
+                let end_of_whole = rows.end - rows.len() % $height;
+                for rows in [rows.start..end_of_whole, end_of_whole..rows.end] {
                     match rows.len().min($height) {
                         0 => {}
                         1 => run!(1 x $registers, rows),
@@ -80,12 +92,12 @@ impl Tiles<'_> {
             }};
         }
         // One or two rows have too few sums to keep the multipliers busy, so they take more columns at once.
-        while self.rows == 1 && column + 8 * lanes <= self.columns.end {
-            run!(1 x 8, 0..1);
+        while rows.len() == 1 && column + 8 * lanes <= self.columns.end {
+            run!(1 x 8, rows.clone());
             column += 8 * lanes;
         }
-        while self.rows == 2 && column + 4 * lanes <= self.columns.end {
-            run!(2 x 4, 0..2);
+        while rows.len() == 2 && column + 4 * lanes <= self.columns.end {
+            run!(2 x 4, rows.clone());
             column += 4 * lanes;
         }
         while column < self.columns.end {

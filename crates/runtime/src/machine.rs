@@ -53,6 +53,11 @@ pub(crate) fn tensor<'a>(slots: &'a [Value], memory: &mut Memory, operand: &'a O
     }
 }
 
+#[inline]
+fn tensors<'a>(slots: &'a [Value], memory: &mut Memory, operands: &'a [Operand]) -> Result<SmallVec<[&'a Tensor; 8]>> {
+    operands.iter().map(|operand| tensor(slots, memory, operand)).collect()
+}
+
 fn constant<'a>(memory: &mut Memory, operand: &'a Operand) -> Result<&'a Constant> {
     let Operand::Constant(weight) = operand else { return Err(wrong_kind("a constant")) };
     weight.constant(memory)
@@ -153,6 +158,10 @@ impl Machine {
             Fusion::TopOfProduct { transposed } => self.top_of_product(step, *transposed)?,
             Fusion::Attention { scale, transposed } => self.attention(step, *scale, *transposed)?,
             Fusion::Chain(links) => self.chain(step, links)?,
+            Fusion::Formula { formula, .. } => {
+                let operands = tensors(&self.slots, &mut self.memory, &step.operands)?;
+                formula.run(&mut self.memory, &operands, &mut self.results)?;
+            }
             Fusion::Gathering(origins) => self.gathering(step, origins)?,
         }
         for &slot in step.results.iter().rev() {
@@ -172,8 +181,7 @@ impl Machine {
     }
 
     fn attention(&mut self, step: &Step, scale: f32, transposed: bool) -> Result<()> {
-        let operands = step.operands.iter().map(|operand| tensor(&self.slots, &mut self.memory, operand));
-        let x: SmallVec<[&Tensor; 4]> = operands.collect::<Result<_>>()?;
+        let x = tensors(&self.slots, &mut self.memory, &step.operands)?;
         let attention =
             Attention { queries: x[0], keys: x[1], values: x[2], mask: x.get(3).copied(), scale, transposed };
         self.results.push(attention.run(&mut self.memory)?);
@@ -220,8 +228,7 @@ impl Machine {
     fn container(&mut self, step: &Step) -> Result<Value> {
         let container = self.take(&step.operands[0])?;
         let memory = &mut self.memory;
-        let rest = step.operands[1..].iter().map(|operand| tensor(&self.slots, memory, operand));
-        let rest: SmallVec<[&Tensor; 2]> = rest.collect::<Result<_>>()?;
+        let rest = tensors(&self.slots, memory, &step.operands[1..])?;
         let result = match (&step.op, container) {
             (Op::ListSet { grow }, Value::List(mut list)) => {
                 return Arc::make_mut(&mut list).set(memory, rest[0], rest[1], *grow).map(|()| Value::List(list));

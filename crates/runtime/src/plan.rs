@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
-use tfport_ir::{Diagnostic, Graph, Node, Op, Origin, Port, Table};
+use tfport_ir::{Diagnostic, Graph, Node, NodeId, Op, Origin, Port, Table};
 
 use crate::Limits;
 use crate::error::Result;
@@ -153,7 +153,12 @@ impl Compiler {
             if fixed.is_none() && !matches!(op, Op::Input(_)) && !fusions.absorbed.contains(&id) {
                 let step = self.step(op, &node.origin, operands);
                 let fusion = fused.map(|fused| fused.fusion).unwrap_or_default();
-                steps.push(Step { fusion, results: slots.clone().map(Some).collect(), ..step });
+                let slot_of = |node: &NodeId| firsts.get(node.index()).map_or(Some(slots.start), Operand::slot);
+                let results = match &fusion {
+                    Fusion::Formula { results, .. } => results.iter().map(slot_of).collect(),
+                    _ => slots.clone().map(Some).collect(),
+                };
+                steps.push(Step { fusion, results, ..step });
             }
             firsts.push(fixed.unwrap_or(Operand::Slot { index: slots.start, last: false }));
         }

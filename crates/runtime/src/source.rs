@@ -155,8 +155,19 @@ pub(crate) fn copy_bytes(from: &[u8], to: &mut [u8]) {
         32 => to[..32].copy_from_slice(&from[..32]),
         128 => to[..128].copy_from_slice(&from[..128]),
         64 => to[..64].copy_from_slice(&from[..64]),
+        9..16 => copy_ends::<8>(from, to),
+        17..32 => copy_ends::<16>(from, to),
+        33..64 => copy_ends::<32>(from, to),
         _ => to.copy_from_slice(from),
     }
+}
+
+/// Copies from `N` to twice as many bytes.
+#[inline(always)]
+fn copy_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+    let last = to.len() - N;
+    to[..N].copy_from_slice(&from[..N]);
+    to[last..].copy_from_slice(&from[last..][..N]);
 }
 
 /// Integers of any type as `i64`s, which are borrowed.

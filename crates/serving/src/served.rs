@@ -57,8 +57,10 @@ impl Served {
         let stateful = model.may_have_state().then(|| Mutex::new(model.session()));
         let scalars = model.inputs().iter().filter(|input| input.shape() == Some(&[]));
         let scalars: HashSet<_> = scalars.map(|input| input.name()).collect();
-        let input = |(port, name): (&String, &String)| {
-            Input { port: c_text(port), name: name.clone(), is_scalar: scalars.contains(name.as_str()) }
+        let input = |(port, name): (&String, &String)| Input {
+            port: c_text(port),
+            name: name.clone(),
+            is_scalar: scalars.contains(name.as_str()),
         };
         let inputs = recipe.inputs.iter().map(input).collect();
         Ok(Arc::new(Self { model, recipe, inputs, most_examples, stateful }))

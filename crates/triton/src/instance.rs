@@ -21,7 +21,8 @@ pub enum Instance {
 
 impl Instance {
     pub fn start(instance: Handle, model: Arc<Model>) -> Result<Self> {
-        let mut runner = Runner { instance, served: model.served.clone(), pool: model.pool.clone(), worker: model.served.worker() };
+        let mut runner =
+            Runner { instance, served: model.served.clone(), pool: model.pool.clone(), worker: model.served.worker() };
         if !model.served.joins_requests() {
             return Ok(Self::Direct(Box::new(runner)));
         }

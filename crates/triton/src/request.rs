@@ -95,7 +95,15 @@ fn read_input(input: Handle) -> Result<Tensor> {
     let mut sizes = null();
     let mut rank = 0;
     let mut buffers = 0;
-    call!(api::TRITONBACKEND_InputProperties(input, null_mut(), &mut dtype, &mut sizes, &mut rank, null_mut(), &mut buffers))?;
+    call!(api::TRITONBACKEND_InputProperties(
+        input,
+        null_mut(),
+        &mut dtype,
+        &mut sizes,
+        &mut rank,
+        null_mut(),
+        &mut buffers
+    ))?;
     let Some(dtype) = api::dtype(dtype) else { bail!("its type is not known") };
     // SAFETY: Triton gave that many sizes.
     let sizes = unsafe { api::slice(sizes, rank as usize) };

@@ -59,6 +59,20 @@ def separable(family: Family) -> None:
             family.case(f"separable_{size}_stride_{stride}", function, floats(2, 5, 5, 3), tolerance=1e-4)
 
 
+def rows_as_channels(family: Family) -> None:
+    """Keras 2's `LayerNormalization`."""
+    gamma = family.floats(6)
+
+    def normalised(x: Any, scale: float = 1.0, width: int = 6) -> Any:
+        image = tf.reshape(x, [1, -1, width, 1])
+        ones = tf.fill(tf.shape(image)[1:2], scale)
+        rows = tf.compat.v1.nn.fused_batch_norm(image, ones, tf.zeros_like(ones), epsilon=1e-3, data_format="NCHW")[0]
+        return tf.reshape(rows, tf.shape(x)) * gamma
+
+    for name, options in [("rows", {}), ("scaled_rows", {"scale": 2.0}), ("half_rows", {"width": 3})]:
+        family.case(f"normalised_{name}", partial(normalised, **options), family.floats(2, 3, 6), tolerance=2e-5)
+
+
 def bags(family: Family) -> None:
     tables = [family.floats(rows, 3) for rows in (7, 5, 9)]
 
@@ -94,5 +108,5 @@ def orders(family: Family) -> None:
 
 
 def record(family: Family) -> None:
-    for add in [attention, separable, bags, orders]:
+    for add in [attention, separable, rows_as_channels, bags, orders]:
         add(family)

@@ -1,7 +1,10 @@
 //! Finds the nodes that run as one step, so that what passes between them is never stored.
 
+mod attention;
+mod chains;
+mod formulas;
+
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use tfport_ir::matcher::{Match, Matcher, require};
 use tfport_ir::op::{Binary, Unary};
@@ -9,7 +12,7 @@ use tfport_ir::{Dim, Graph, NodeId, Op, Origin, Value, Values};
 use tfport_tensor::DType;
 
 use crate::kernels::chain::Link;
-use crate::kernels::unary;
+use crate::kernels::formula::Formula;
 
 /// How a step does more than its primitive.
 #[derive(Default)]
@@ -27,6 +30,8 @@ pub(crate) enum Fusion {
     Attention { scale: f32, transposed: bool },
     /// Convolutions around a depthwise one. The first operand is the input, and then come each one's other operands.
     Chain(Vec<Link>),
+    /// Functions of elements. The step gives the results of these nodes.
+    Formula { formula: Formula, results: Vec<NodeId> },
 }
 
 pub(crate) struct Fused {
@@ -62,6 +67,7 @@ impl Fusions {
         for (id, _) in graph.nodes() {
             _ = found.chain(graph, id);
         }
+        found.formulas(graph);
         found
     }
 
@@ -102,69 +108,6 @@ impl Fusions {
         Ok(())
     }
 
-    fn attention(&mut self, graph: &Graph, product: NodeId) -> Match<()> {
-        let [shares, values] = graph.operands(Value::new(product, 0), &PLAIN_PRODUCT)?;
-        let [logits] = graph.operands(shares, &Op::Softmax { log: false })?;
-        let masked = graph.either_way(logits, Binary::Add, |mask, scaled| Ok((Some(mask), Scores::of(graph, scaled)?)));
-        let (mask, scores) = masked.or_else(|_| Scores::of(graph, logits).map(|scores| (None, scores)))?;
-        let inner = [shares.node, logits.node, scores.scaled, scores.product];
-        require(inner.iter().all(|&id| graph.is_used_once(id)), "the scores are needed")?;
-        require(inner.iter().all(|id| !self.fused.contains_key(id)), "another step makes the scores")?;
-        let mut operands = graph.node(scores.product).inputs.clone();
-        operands.push(values);
-        let is_batch = |&x: &Value| graph.ty(x).dtype == DType::F32 && graph.ty(x).rank().is_some_and(|rank| rank > 2);
-        require(operands.iter().all(is_batch), "the operands are no batches of float32 matrices")?;
-        operands.extend(mask);
-        self.absorbed.extend(inner);
-        let fusion = Fusion::Attention { scale: scores.scale, transposed: scores.transposed };
-        self.fused.insert(product, Fused { op: PLAIN_PRODUCT, operands, fusion });
-        Ok(())
-    }
-
-    /// Adds the convolution that ends at `id` to the one that gives its input, or to the chain that does.
-    fn chain(&mut self, graph: &Graph, id: NodeId) -> Match<()> {
-        let (link, own) = self.link(graph, id)?;
-        let before = own[0].node;
-        require(graph.is_used_once(before), "the input has another user")?;
-        let (mut links, mut operands) = match self.fused.get(&before) {
-            Some(Fused { fusion: Fusion::Chain(links), operands, .. }) => (links.clone(), operands.clone()),
-            _ => self.link(graph, before).map(|(link, operands)| (vec![link], operands))?,
-        };
-        let previous = &links[links.len() - 1];
-        require(previous.groups.max(link.groups) > 1, "neither is depthwise")?;
-        require(links.len() < LONGEST_CHAIN && previous.terms < 2, "the chain has ended")?;
-        links.push(link);
-        operands.extend_from_slice(&own[1..]);
-        self.fused.remove(&before);
-        self.absorbed.insert(before);
-        let op = self.fused.get(&id).map_or(&graph.node(id).op, |fused| &fused.op).clone();
-        self.fused.insert(id, Fused { op, operands, fusion: Fusion::Chain(links) });
-        Ok(())
-    }
-
-    /// The convolution that ends at `id`, and its operands.
-    fn link(&self, graph: &Graph, id: NodeId) -> Match<(Link, Values)> {
-        let node = graph.node(id);
-        let (op, operands) = self.fused.get(&id).map_or((&node.op, &node.inputs), |fused| (&fused.op, &fused.operands));
-        let Op::Conv { window, groups, activation } = op else { return Err("it is no convolution".into()) };
-        require(!self.absorbed.contains(&id) && graph.constant(operands[0]).is_none(), "it is no step")?;
-        require(node.types[0].dtype == DType::F32, "it is not float32")?;
-        require(activation.is_none_or(|unary| unary::activation(unary).is_some()), "its activation is a step")?;
-        let &[height, width, depth, _] = graph.constant_of(operands[1])?.shape() else {
-            return Err("it is not over two axes".into());
-        };
-        require(height * width == 1 || depth < DEEP, "it is faster by Winograd's method")?;
-        let link = Link {
-            window: window.clone(),
-            groups: *groups,
-            activation: *activation,
-            terms: operands.len() - 2,
-            origin: node.origin.clone(),
-            cache: Arc::default(),
-        };
-        Ok((link, operands.clone()))
-    }
-
     fn gathering(&mut self, graph: &Graph, concat: NodeId, axis: usize) {
         let lookup = |part: Value| {
             let [table, ids] = graph.gathered_rows(part).ok()?;
@@ -192,36 +135,7 @@ impl Fusions {
 }
 
 const MANY_ITEMS: usize = 2048;
-/// A band is as high as the largest layer allows, which is too low for layers much later.
-const LONGEST_CHAIN: usize = 3;
-const DEEP: usize = 16;
 const PLAIN_PRODUCT: Op = Op::MatMul { transpose_a: false, transpose_b: false };
-
-/// A product, perhaps times or over a number.
-struct Scores {
-    /// The last node.
-    scaled: NodeId,
-    product: NodeId,
-    scale: f32,
-    transposed: bool,
-}
-
-impl Scores {
-    fn of(graph: &Graph, scaled: Value) -> Match<Self> {
-        let scalar = |x: Value| graph.scalar_of(x).ok_or("it is no scalar");
-        let (product, scale) = match graph.operands(scaled, &Op::Binary(Binary::Div)) {
-            Ok([product, divisor]) => (product, scalar(divisor)?.recip()),
-            Err(_) => {
-                graph.either_way(scaled, Binary::Mul, |x, factor| Ok((x, scalar(factor)?))).unwrap_or((scaled, 1.0))
-            }
-        };
-        let Op::MatMul { transpose_a: false, transpose_b } = graph.producer(product).op else {
-            return Err("the scores are no product".into());
-        };
-        require((scale as f32).is_normal(), "the scale is out of range")?;
-        Ok(Self { scaled: scaled.node, product: product.node, scale: scale as f32, transposed: transpose_b })
-    }
-}
 
 /// The product that can add the other term of `sum` itself, and that term.
 fn connection(graph: &Graph, sum: Value) -> Match<[Value; 2]> {

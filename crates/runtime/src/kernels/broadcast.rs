@@ -67,7 +67,7 @@ impl<const N: usize> Walk<N> {
     }
 
     /// Covers `count` elements from `first` on. `line` gets a line's offset among them, its length, and its positions.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lines(&self, first: usize, count: usize, mut line: impl FnMut(usize, usize, [isize; N])) {
         if count == 0 {
             return;

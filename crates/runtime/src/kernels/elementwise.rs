@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use itertools::izip;
 use tfport_compute::math::Math;
-use tfport_compute::pairs::{self, Arithmetic, Lines};
+use tfport_compute::pairs::{self, Arithmetic, Lines, fill_line};
 use tfport_compute::{doubles, threads, with_math};
 use tfport_ir::op::{Binary, Compare};
 use tfport_tensor::{DType, Element, Tensor};
@@ -22,27 +22,6 @@ type Line<'a, T, U> = &'a (dyn Fn(&[T], &[T], &mut [U]) + Sync);
 #[inline(always)]
 fn line<T: Copy, U>(function: impl Fn(T, T) -> U + Sync) -> impl Fn(&[T], &[T], &mut [U]) + Sync {
     move |a, b, out| fill_line(a, b, out, &function)
-}
-
-#[inline(always)]
-fn fill_line<T: Copy, U>(a: &[T], b: &[T], out: &mut [U], function: impl Fn(T, T) -> U) {
-    match (a, b) {
-        (_, &[b]) if a.len() == out.len() => {
-            for (out, &a) in out.iter_mut().zip(a) {
-                *out = function(a, b);
-            }
-        }
-        (&[a], _) => {
-            for (out, &b) in out.iter_mut().zip(b) {
-                *out = function(a, b);
-            }
-        }
-        _ => {
-            for (out, (&a, &b)) in out.iter_mut().zip(a.iter().zip(b)) {
-                *out = function(a, b);
-            }
-        }
-    }
 }
 
 fn zip<T: Element, U: Pod + Send>(
@@ -87,6 +66,19 @@ fn zip_at<T: Element, U: Pod + Send>(
         });
     });
     Ok(buffer.finish())
+}
+
+/// What `binary` is on float32, if it is one of the commonest functions.
+pub(crate) fn arithmetic_of(binary: Binary) -> Option<Arithmetic> {
+    Some(match binary {
+        Binary::Add => Arithmetic::Add,
+        Binary::Sub => Arithmetic::Sub,
+        Binary::Mul => Arithmetic::Mul,
+        Binary::Div => Arithmetic::Div,
+        Binary::Min => Arithmetic::Min,
+        Binary::Max => Arithmetic::Max,
+        _ => return None,
+    })
 }
 
 /// The commonest case of [`zip`], which takes many lines in one call.
@@ -154,10 +146,7 @@ fn mended(
 pub(super) fn binary(memory: &mut Memory, binary: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dtype = a.dtype();
     match (dtype, binary) {
-        (DType::F32, Binary::Add) => return arithmetic(memory, Arithmetic::Add, a, b),
-        (DType::F32, Binary::Sub) => return arithmetic(memory, Arithmetic::Sub, a, b),
-        (DType::F32, Binary::Mul) => return arithmetic(memory, Arithmetic::Mul, a, b),
-        (DType::F32, Binary::Div) => return arithmetic(memory, Arithmetic::Div, a, b),
+        (DType::F32, _) if let Some(kind) = arithmetic_of(binary) => return arithmetic(memory, kind, a, b),
         (DType::F32, Binary::Pow) if !is_square_or_cube(b) => {
             return mended(
                 memory,

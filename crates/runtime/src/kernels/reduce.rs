@@ -77,33 +77,43 @@ fn reduce_blocks<T: Number>(reduce: Reduce, input: &[T], count: usize, inner: us
     }
 }
 
-/// Combines each row of `block` into `out`. A few columns at a time stay in registers.
+/// Combines each row of `block` into `out`.
 #[inline(always)]
 fn fold_columns<T: Number>(block: &[T], out: &mut [T], combine: impl Fn(T, T) -> T) {
-    const LANES: usize = 16;
-    /// Wider rows are better read one after the other.
-    const NARROW: usize = 64;
-    let width = out.len();
-    let done = if width <= NARROW { width / LANES * LANES } else { 0 };
     vectorized(
         #[inline(always)]
-        || {
-            for (out, first) in out[..done].as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
-                let mut lanes = *out;
+        || match out.len() {
+            4..8 => fold_narrow::<T, 4>(block, out, combine),
+            8..16 => fold_narrow::<T, 8>(block, out, combine),
+            16..=64 => fold_narrow::<T, 16>(block, out, combine),
+            // Wider rows are better read one after the other.
+            width => {
                 for row in block.chunks_exact(width) {
-                    for (lane, &value) in lanes.iter_mut().zip(&row[first..][..LANES]) {
-                        *lane = combine(*lane, value);
+                    for (out, &value) in out.iter_mut().zip(row) {
+                        *out = combine(*out, value);
                     }
-                }
-                *out = lanes;
-            }
-            for row in block.chunks_exact(width).take(if done < width { usize::MAX } else { 0 }) {
-                for (out, &value) in out[done..].iter_mut().zip(&row[done..]) {
-                    *out = combine(*out, value);
                 }
             }
         },
     );
+}
+
+/// `LANES` columns at a time stay in registers. The last of them may overlap those before.
+#[inline(always)]
+fn fold_narrow<T: Number, const LANES: usize>(block: &[T], out: &mut [T], combine: impl Fn(T, T) -> T) {
+    let width = out.len();
+    let last = width - LANES;
+    let last_start: [T; LANES] = *out.last_chunk().expect("a row fills the lanes");
+    for first in (0..width).step_by(LANES).map(|first| first.min(last)) {
+        let mut lanes =
+            if first == last { last_start } else { *out[first..].first_chunk().expect("it is not the last") };
+        for row in block.chunks_exact(width) {
+            for (lane, &value) in lanes.iter_mut().zip(&row[first..][..LANES]) {
+                *lane = combine(*lane, value);
+            }
+        }
+        out[first..][..LANES].copy_from_slice(&lanes);
+    }
 }
 
 /// [`rows::fold`] in the widest registers, unless the values are too few to fill its lanes.

@@ -67,25 +67,17 @@ pub(super) fn unary(memory: &mut Memory, unary: Unary, x: &Tensor) -> Result<Ten
     let result = match (unary, float_kernel(unary).filter(|_| x.dtype() == DType::F32)) {
         (Unary::IsNan, _) => return with_wide!(dtype, T => test(memory, x, T::is_nan)),
         (Unary::IsInf, _) => return with_wide!(dtype, T => test(memory, x, |value: T| value.as_f64().is_infinite())),
-        (_, Some(kernel)) => of_floats(memory, x, unary, kernel),
+        (_, Some(kernel)) => of_floats(memory, x, kernel),
         (_, None) => with_wide!(dtype, T => any_unary::<T>(memory, unary, x)),
     };
     narrow(memory, result?, dtype)
 }
 
-fn of_floats(memory: &mut Memory, x: &Tensor, unary: Unary, kernel: FloatKernel) -> Result<Tensor> {
+fn of_floats(memory: &mut Memory, x: &Tensor, kernel: FloatKernel) -> Result<Tensor> {
     let input = x.as_slice::<f32>()?;
-    let nanoseconds = input.len() / if matches!(unary, Unary::Relu | Unary::Relu6) { 16 } else { 2 };
     memory.filled(x.shape(), |out| {
-        threads::for_rows(out, 16, nanoseconds, &|first, out| {
-            let input = &input[first * 16..][..out.len()];
-            match kernel {
-                FloatKernel::Total(kernel) => kernel(input, out),
-                FloatKernel::Partial(kernel) => {
-                    kernel(input, out);
-                    mend(out, |at| exact(unary)(input[at].into()) as f32);
-                }
-            }
+        threads::for_rows(out, 16, input.len() / kernel.per_nanosecond(), &|first, out| {
+            kernel.apply(&input[first * 16..][..out.len()], out);
         });
         Ok(())
     })
@@ -104,13 +96,33 @@ pub(super) fn mend(results: &mut [f32], exact: impl Fn(usize) -> f32) {
 
 /// A vectorised function of float32.
 #[derive(Clone, Copy)]
-enum FloatKernel {
+pub(crate) enum FloatKernel {
+    /// It takes about as long as a copy.
+    Quick(fn(&[f32], &mut [f32])),
     Total(fn(&[f32], &mut [f32])),
     /// It leaves NaN where its method does not hold.
-    Partial(fn(&[f32], &mut [f32])),
+    Partial(fn(&[f32], &mut [f32]), Unary),
 }
 
-fn float_kernel(unary: Unary) -> Option<FloatKernel> {
+impl FloatKernel {
+    /// Roughly, in elements.
+    pub(super) fn per_nanosecond(self) -> usize {
+        if matches!(self, Self::Quick(_)) { 16 } else { 2 }
+    }
+
+    #[inline]
+    pub(super) fn apply(self, input: &[f32], out: &mut [f32]) {
+        match self {
+            Self::Quick(kernel) | Self::Total(kernel) => kernel(input, out),
+            Self::Partial(kernel, unary) => {
+                kernel(input, out);
+                mend(out, |at| exact(unary)(input[at].into()) as f32);
+            }
+        }
+    }
+}
+
+pub(crate) fn float_kernel(unary: Unary) -> Option<FloatKernel> {
     macro_rules! each {
         (|$math:pat_param, $x:ident| $result:expr) => {
             |input, out| {
@@ -132,7 +144,7 @@ fn float_kernel(unary: Unary) -> Option<FloatKernel> {
     }
     macro_rules! double {
         ($function:ident) => {
-            FloatKernel::Partial(each!(|_, x| doubles::$function(x.into()) as f32))
+            FloatKernel::Partial(each!(|_, x| doubles::$function(x.into()) as f32), unary)
         };
     }
     Some(match unary {
@@ -141,8 +153,12 @@ fn float_kernel(unary: Unary) -> Option<FloatKernel> {
         Unary::Round => FloatKernel::Total(each!(|_, x| x.round_ties_even())),
         Unary::Sqrt => FloatKernel::Total(each!(|_, x| x.sqrt())),
         Unary::Rsqrt => FloatKernel::Total(each!(|_, x| x.sqrt().recip())),
-        Unary::Relu => single!(relu),
-        Unary::Relu6 => single!(relu6),
+        Unary::Reciprocal => FloatKernel::Total(each!(|_, x| x.recip())),
+        Unary::Abs => FloatKernel::Quick(each!(|_, x| x.abs())),
+        Unary::Neg => FloatKernel::Quick(each!(|_, x| -x)),
+        Unary::Sign => FloatKernel::Quick(each!(|_, x| if x.abs() > 0.0 { 1f32.copysign(x) } else { x })),
+        Unary::Relu => FloatKernel::Quick(each!(|math, x| math.relu(x))),
+        Unary::Relu6 => FloatKernel::Quick(each!(|math, x| math.relu6(x))),
         Unary::Exp => single!(exp),
         Unary::Sigmoid => single!(sigmoid),
         Unary::Tanh => single!(tanh),
@@ -155,7 +171,7 @@ fn float_kernel(unary: Unary) -> Option<FloatKernel> {
         Unary::Atan => single!(atan),
         Unary::Expm1 => double!(exp_m1),
         Unary::Log => double!(ln),
-        Unary::Log1p => FloatKernel::Partial(each!(|math, x| math.ln_1p(x))),
+        Unary::Log1p => FloatKernel::Partial(each!(|math, x| math.ln_1p(x)), unary),
         Unary::Sin => double!(sin),
         Unary::Cos => double!(cos),
         Unary::Tan => double!(tan),

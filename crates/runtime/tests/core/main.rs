@@ -2,6 +2,7 @@
 
 mod embeddings;
 mod facts;
+mod formulas;
 mod plans;
 mod ragged;
 mod ranges;
