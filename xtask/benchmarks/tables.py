@@ -87,7 +87,7 @@ def with_operators(work: Workload, scratch: Path) -> Callable[[], Any]:
 
 
 def serving(name: str, scratch: Path) -> Row:
-    """The backend's time is Triton's own account, from reading the inputs until the response is handed over."""
+    """The backend's times are Triton's own account."""
     work = Workload(name)
     tfport("convert", work.model, "--to=triton", "--engine=tfport", "--name=m", "-o", scratch / "repository")
     inputs = {name: np.array(x.tolist(), object) if x.dtype.kind == "S" else x for name, x in work.feed.items()}
@@ -102,18 +102,16 @@ def serving(name: str, scratch: Path) -> Row:
         def spent() -> Any:
             counters = server.statistics("m")["inference_stats"]
             return np.array(
-                [
-                    sum(counters[f"compute_{part}"]["ns"] for part in ["input", "infer", "output"]),
-                    counters["success"]["count"],
-                ]
+                [counters["compute_input"]["ns"], counters["compute_infer"]["ns"], counters["success"]["count"]]
             )
 
         median_ms(ask, 0)
         before = spent()
         whole = median_ms(ask)
-        nanoseconds, count = spent() - before
+        *nanoseconds, count = spent() - before
+    reading, running = np.array(nanoseconds) / count / 1e6
     operators = work.time(partial(with_operators, work, scratch))
-    return [name, work.time(work.tensorflow), operators, work.time_tfport(), nanoseconds / count / 1e6, whole]
+    return [name, work.time(work.tensorflow), operators, work.time_tfport(), reading, running, whole]
 
 
 def scaling(name: str, _: Path) -> Row:
@@ -143,7 +141,7 @@ TABLES: dict[str, tuple[Callable[[str, Path], Row], list[str], list[str]]] = {
     "serving": (
         serving,
         ["examples", "features"],
-        ["TensorFlow", "`--ops-library`", "`tfport bench`", "The backend", "With Triton and HTTP"],
+        ["TensorFlow", "`--ops-library`", "`tfport bench`", "Reading inputs", "Running", "With Triton and HTTP"],
     ),
     "scaling": (
         scaling,

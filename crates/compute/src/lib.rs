@@ -9,6 +9,7 @@ mod bands;
 mod convolution;
 mod depthwise;
 pub mod doubles;
+pub mod gates;
 mod gemm;
 pub mod math;
 mod packed;

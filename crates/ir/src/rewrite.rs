@@ -137,7 +137,8 @@ impl Builder {
         Ok(wanted.iter().map(|&value| find(&copies, value).expect("a wanted value needs only given ones")).collect())
     }
 
-    fn copy_node(&mut self, site: &Site<'_>, rule: &mut Rule<'_>) -> Result<Values> {
+    /// Adds the node at `site` as it is, unless `rule` has something else for it, or for a node in its bodies.
+    pub fn copy_node(&mut self, site: &Site<'_>, rule: &mut Rule<'_>) -> Result<Values> {
         if let Some(results) = rule(self, site)? {
             return Ok(results);
         }

@@ -130,7 +130,7 @@ fn problem(graph: &Graph, node: &Node, options: &Options) -> Option<Diagnostic> 
         Op::Stitch | Op::Unique | Op::SearchSorted { .. } | Op::Bucketize | Op::TopK | Op::NonMaxSuppression => None,
         Op::Reduce { .. } | Op::ArgReduce { .. } | Op::Cumulative { .. } | Op::Softmax { .. } => None,
         Op::MatMul { .. } | Op::Dense { .. } | Op::LayerNorm { .. } | Op::Fourier { .. } | Op::Forest(_) => None,
-        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => None,
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } | Op::Recur { .. } => None,
         Op::Segment(_) | Op::SegmentCount | Op::SegmentIds | Op::EmbeddingBag(_) | Op::Bincount { .. } => None,
         Op::RaggedGather { .. } | Op::RaggedRange | Op::RaggedToDense | Op::Cross(_) => None,
         Op::SparseToDense { .. } | Op::SparseReshape | Op::SparseFillEmptyRows => None,

@@ -78,7 +78,9 @@ def bags(family: Family) -> None:
 
     def pooled(pool: Any, *features: Any) -> Any:
         lookups = zip([*tables, tables[0]], features, strict=True)
-        return tf.concat([pool(rows, pairs[:, 0] % len(rows), pairs[:, 1], num_segments=4) for rows, pairs in lookups], 1)
+        return tf.concat(
+            [pool(rows, pairs[:, 0] % len(rows), pairs[:, 1], num_segments=4) for rows, pairs in lookups], 1
+        )
 
     for name, segments in [
         ("even", [[0, 0, 1, 3, 3], [0, 1, 2, 2], [1, 1, 2, 3], [0, 0, 3]]),

@@ -73,6 +73,7 @@ impl Graph {
             | Op::Stitch
             | Op::SearchSorted { .. }
             | Op::NonMaxSuppression
+            | Op::Recur { .. }
             | Op::Segment(_)
             | Op::SegmentCount
             | Op::EmbeddingBag(_)

@@ -134,7 +134,7 @@ impl Op {
             Op::Reduce { axes, .. } => along(axes.first().copied().unwrap_or(0), Flow::Computed),
             Op::ArgReduce { axis, .. } | Op::Cumulative { axis, .. } => along(*axis, Flow::Computed),
 
-            Op::MatMul { .. } | Op::Dense { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } => {
+            Op::MatMul { .. } | Op::Dense { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Recur { .. } => {
                 Facts { role: Role::Layer, ..plain }
             }
             Op::Forest(_) => Facts { role: Role::Layer, ..along(1, Flow::Computed) },

@@ -260,6 +260,7 @@ impl<'a> Ranges<'a> {
             | Op::Softmax { .. }
             | Op::Dense { .. }
             | Op::LayerNorm { .. }
+            | Op::Recur { .. }
             | Op::Conv { .. }
             | Op::ConvTranspose { .. }
             | Op::Pool { .. }

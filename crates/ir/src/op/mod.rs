@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub use elementwise::{Binary, Compare, Reduce, Unary};
 pub use example::{Feature, FeatureKind};
 pub use forest::{Forest, Test, Tree, TreeNode, WeightedFeature};
-pub use nn::{Padding, Pool, Window};
+pub use nn::{CellKind, Padding, Pool, Window};
 pub use proto::{ProtoEncoding, ProtoField};
 pub use text::{Csv, Malformed, NGrams, NumberFormat, StringHash, Text};
 use tfport_tensor::{Constant, DType};
@@ -162,6 +162,14 @@ pub enum Op {
     /// `(x, scale [n], offset [n]) -> y`, normalised over the last axis
     LayerNorm {
         epsilon: Float,
+    },
+    /// `(x [steps, b, n], real [steps, b, 1], state [b, u], memory [b, u], weights of x [gates·u, n], weights of the state
+    /// [gates·u, u], biases of both [2, gates·u]) -> (states [steps, b, u], state, memory)`, in float32. An example's state
+    /// changes only in the steps that are real. Without `keeps_all`, `states` has only the last step. There is a step, and
+    /// an example. Only the runtime is given this.
+    Recur {
+        cell: CellKind,
+        keeps_all: bool,
     },
     /// `(x [b, space.., c], filter [space.., c / groups, n], optional bias [n]) -> activation([b, space.., n])`
     Conv {

@@ -47,3 +47,12 @@ impl Window {
         }
     }
 }
+
+/// A recurrent cell, and the order of its gates.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum CellKind {
+    /// Input, output, forget and candidate.
+    Lstm,
+    /// Update, reset and candidate. The reset gate scales the state's product if `resets_after`, and else the state.
+    Gru { resets_after: bool },
+}

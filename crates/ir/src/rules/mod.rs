@@ -9,6 +9,7 @@ mod layout;
 mod lists;
 mod math;
 mod operands;
+mod recurrent;
 mod strings;
 
 pub(crate) use contents::{constant_type, with_contents};
@@ -87,6 +88,7 @@ fn shapes(op: &Op, x: &mut Operands<'_>) -> Result<Types> {
         Op::MatMul { transpose_a, transpose_b } => math::matmul(x, *transpose_a, *transpose_b)?,
         Op::Dense { .. } => math::dense(x)?,
         Op::LayerNorm { .. } => math::layer_norm(x)?,
+        Op::Recur { keeps_all, .. } => return recurrent::recur(x, *keeps_all),
         Op::Conv { window, groups, .. } => math::conv(x, window, *groups)?,
         Op::ConvTranspose { window } => math::conv_transpose(x, window)?,
         Op::Pool { sizes, window, .. } => math::pool(x, sizes, window)?,

@@ -1,8 +1,9 @@
 //! Branches and loops.
 
 use itertools::Itertools;
-use tfport_ir::op::{Binary, Shared};
+use tfport_ir::op::Shared;
 use tfport_ir::{Graph, Kind, Op, Type, Value};
+use tfport_passes::recurrent::Loop;
 use tfport_tensor::DType::{Bool, I32};
 
 use super::lists::{self, List};
@@ -88,78 +89,30 @@ enum Role {
     Carried,
 }
 
-/// The parts of a `While`.
-pub struct Loop<'a, 'n> {
-    pub site: &'a Site<'a, 'n>,
-    pub condition: &'a Graph,
-    pub body: &'a Graph,
-}
-
-impl Loop<'_, '_> {
-    pub fn input(&self, index: usize) -> Value {
-        self.body.inputs()[index].1
-    }
-
-    pub fn output(&self, index: usize) -> Value {
-        self.body.outputs()[index].1
-    }
-
-    /// Whether `value` is the number of the turn, in `graph`, which is the condition or the body.
-    pub fn is_turn(&self, graph: &Graph, value: Value) -> bool {
-        let node = graph.node(value.node);
-        if matches!(node.op, Op::Cast(dtype) if dtype.is_integer() && dtype.width() >= Some(4)) {
-            return self.is_turn(graph, node.inputs[0]);
-        }
-        let Some(index) = node.op.as_input().filter(|&index| index < self.body.outputs().len()) else { return false };
-        let next = self.body.node(self.output(index).node);
-        self.site.known(index) == Some(0)
-            && next.op == Op::Binary(Binary::Add)
-            && next.inputs[0] == self.input(index)
-            && self.body.ty(next.inputs[1]).known_contents() == Some(vec![1])
-    }
-
-    fn role(&self, index: usize) -> Role {
-        let (input, output) = (self.input(index), self.output(index));
-        let writer = self.body.node(output.node);
-        if input == output {
-            Role::Unchanged
-        } else if let Op::ListSet { grow } = writer.op
-            && self.is_turn(self.body, writer.inputs[1])
-            && self.body.ty(writer.inputs[2]).shape.is_some()
-            && self.fills_new_list(index)
-        {
-            Role::Scanned { element: writer.inputs[2], grow }
-        } else {
-            Role::Carried
-        }
-    }
-
-    /// Whether a list, which each turn gives from a `ListSet`, starts empty and is not read in the loop. After it, the
-    /// list must only be stacked, which needs elements of one shape.
-    pub fn fills_new_list(&self, index: usize) -> bool {
-        let (outer, output) = (self.site.scope.graph, self.output(index));
-        let result = Value::new(self.site.id, index);
-        let mut readers =
-            outer.users(self.site.id).map(|user| outer.node(user)).filter(|user| user.inputs.contains(&result));
-        matches!(outer.node(self.site.node.inputs[index].node).op, Op::ListReserve(_))
-            && self.body.node(output.node).inputs[0] == self.input(index)
-            && self.body.is_used_once(self.input(index).node)
-            && self.body.users(output.node).next().is_none()
-            && self.body.outputs().iter().filter(|(_, value)| *value == output).count() == 1
-            && !self.condition.is_used(self.condition.inputs()[index].1.node)
-            && readers.all(|reader| matches!(reader.op, Op::ListStack | Op::ListLength))
-            && !outer.output_values().contains(&result)
+fn role(cycle: &Loop<'_>, index: usize) -> Role {
+    let (input, output) = (cycle.input(index), cycle.output(index));
+    let writer = cycle.body.node(output.node);
+    if input == output {
+        Role::Unchanged
+    } else if let Op::ListSet { grow } = writer.op
+        && cycle.is_turn(cycle.body, writer.inputs[1])
+        && cycle.body.ty(writer.inputs[2]).shape.is_some()
+        && cycle.fills_new_list(index)
+    {
+        Role::Scanned { element: writer.inputs[2], grow }
+    } else {
+        Role::Carried
     }
 }
 
 pub fn while_loop<'n>(site: &Site<'_, 'n>, condition: &Graph, body: &Graph) -> Vec<Held<'n>> {
-    let cycle = Loop { site, condition, body };
+    let cycle = Loop { outer: site.scope.graph, id: site.id, condition, body };
     if !is_guarded(site)
-        && let Some(results) = recurrent::fused(&cycle)
+        && let Some(results) = recurrent::fused(site, &cycle)
     {
         return results;
     }
-    let roles = (0..body.outputs().len()).map(|index| cycle.role(index)).collect_vec();
+    let roles = (0..body.outputs().len()).map(|index| role(&cycle, index)).collect_vec();
     let carried = roles.iter().positions(|role| *role == Role::Carried).collect_vec();
     let elements = roles.iter().filter_map(|role| match role {
         Role::Scanned { element, .. } => Some(*element),

@@ -114,6 +114,7 @@ pub fn operands(site: &Site<'_, '_>) {
         Op::Unary(_) | Op::Cast(_) | Op::Bitcast(_) | Op::Unsqueeze(_) | Op::Transpose(_) | Op::Slice { .. } => {}
         Op::Shape | Op::Where | Op::Unique | Op::Bucketize | Op::SegmentIds => {}
         Op::Reduce { .. } | Op::Cumulative { .. } | Op::Softmax { .. } | Op::LayerNorm { .. } | Op::Fourier { .. } => {}
+        Op::Recur { .. } => {}
         Op::TableSize | Op::ListFromTensor | Op::ListLength => {}
         // These are refused.
         Op::ParseExample(_) | Op::TableInsert | Op::TableRemove | Op::Commit(_) => {}

@@ -246,6 +246,7 @@ fn translate_node<'n>(site: &Site<'_, 'n>) -> Vec<Held<'n>> {
         Op::Forest(forest) => forest::sums(site.wire(0), forest),
         Op::MatMul { transpose_a, transpose_b } => linear::matmul(site, *transpose_a, *transpose_b),
         Op::Dense { activation } => linear::dense(site, *activation),
+        Op::Recur { .. } => unreachable!("only the runtime is given this"),
         Op::LayerNorm { epsilon } => linear::layer_norm(site, epsilon.0),
         Op::Conv { window, groups, activation } => windows::conv(site, window, *groups, *activation),
         Op::ConvTranspose { window } => windows::conv_transpose(site, window),

@@ -60,7 +60,8 @@ pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
 
 /// As [`fuse`], for tfport's own runtime.
 pub fn fuse_for_runtime(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    symmetry::fold_symmetry(position::keep_one_position(layers(graph, folder)?, folder)?, folder)
+    let narrowed = position::keep_one_position(layers(graph, folder)?, folder)?;
+    crate::recurrent::fuse_loops(symmetry::fold_symmetry(narrowed, folder)?, folder)
 }
 
 /// What pays everywhere.

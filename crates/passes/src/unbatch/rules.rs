@@ -264,6 +264,7 @@ impl<'a> Site<'a> {
             | Op::Stitch
             | Op::Unique
             | Op::NonMaxSuppression
+            | Op::Recur { .. }
             | Op::TableSize
             | Op::TableInsert
             | Op::TableRemove

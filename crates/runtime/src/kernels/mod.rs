@@ -22,6 +22,7 @@ mod number;
 mod pattern;
 mod proto;
 mod range;
+mod recurrent;
 mod reduce;
 mod search;
 mod segment;
@@ -145,6 +146,9 @@ pub(crate) fn evaluate(op: &Op, call: Call<'_>, memory: &mut Memory, out: &mut V
 
         Op::MatMul { transpose_a, transpose_b } => linear::matmul(memory, call, [*transpose_a, *transpose_b]),
         Op::Dense { activation } => linear::dense(memory, call, *activation),
+        Op::Recur { cell, keeps_all } => {
+            return recurrent::recur(memory, call, *cell, *keeps_all).map(|results| out.extend(results));
+        }
         Op::LayerNorm { epsilon } => reduce::layer_norm(memory, [x[0], x[1], x[2]], epsilon.0),
         Op::Conv { window, groups, activation } => window::convolve(memory, call, window, *groups, *activation),
         Op::ConvTranspose { window } => window::convolve_transposed(memory, x[0], x[1], &sizes(x[2])?, window),

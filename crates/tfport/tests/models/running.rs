@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use tfport::{Feed, Model, Options, Size, Tensor};
 use tfport_ir::Op;
-use tfport_runtime::{Limits, Plan, Session};
+use tfport_runtime::{Limits, Plan, Profile, Session};
 
 use crate::text_graph::{FLOAT, GraphFile, call, floats, function, ints, node, placeholder};
 use crate::{assert_recorded_answers, feed, load, recorded_feed, testdata};
@@ -22,6 +22,14 @@ fn a_long_fourier_transform_needs_no_table() {
     let ones = tfport::Feed::from_iter([("x", tfport::Tensor::vector(vec![1f32; LENGTH]))]);
     let outputs = model.session().run(&ones).unwrap();
     assert_eq!(outputs.get("y").unwrap().as_slice::<f32>().unwrap()[..2], [LENGTH as f32, 0.0]);
+}
+
+#[test]
+fn a_recurrent_layer_runs_as_one_step() {
+    let mut profile = Profile::default();
+    load("recurrent").session().run_with(&recorded_feed("recurrent"), Some(&mut profile)).unwrap();
+    let has = |primitive: &str| profile.steps().iter().any(|step| step.primitive == primitive);
+    assert!(has("Recur") && !has("While"));
 }
 
 #[test]

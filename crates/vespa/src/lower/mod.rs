@@ -420,7 +420,9 @@ impl Lowering<'_> {
                     .with_help(phrase!("choose {} that only read", Setting::Outputs)));
             }
             Op::Random { .. } | Op::Bitcast(_) | Op::Partition(_) | Op::Stitch | Op::Unique => return lacking(),
-            Op::Fourier { .. } | Op::NonMaxSuppression | Op::Shape | Op::SegmentCount => return lacking(),
+            Op::Fourier { .. } | Op::Recur { .. } | Op::NonMaxSuppression | Op::Shape | Op::SegmentCount => {
+                return lacking();
+            }
             Op::RaggedGather { .. } | Op::RaggedRange | Op::SparseReshape => return lacking(),
             Op::ListReserve(_) | Op::ListFromTensor | Op::ListGet | Op::ListSet { .. } => return lacking(),
             Op::ListResize | Op::ListLength | Op::ListStack | Op::ListConcat => return lacking(),

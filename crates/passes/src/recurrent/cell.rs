@@ -36,14 +36,14 @@ pub struct Cell {
 }
 
 /// The number of columns of a matrix, if it is known and not 0.
-pub fn width(graph: &Graph, value: Value) -> Option<usize> {
+pub(super) fn width(graph: &Graph, value: Value) -> Option<usize> {
     let [_, columns] = graph.ty(value).shape.as_deref()? else { return None };
     columns.size().filter(|&columns| columns > 0)
 }
 
 impl Cell {
     /// The cell that makes `next` of `state`, which are values of a loop's `body`.
-    pub fn find(body: &Graph, state: Value, next: Value) -> Option<Self> {
+    pub(super) fn find(body: &Graph, state: Value, next: Value) -> Option<Self> {
         let units = width(body, state).filter(|_| body.ty(state).dtype == DType::F32)?;
         let step = Step { body, state, units };
         let at = &body.producer(next).origin;
