@@ -41,6 +41,7 @@ impl Fusions {
 
 fn is_function(graph: &Graph, id: NodeId) -> bool {
     let node = graph.node(id);
+    #[expect(clippy::wildcard_enum_match_arm, reason = "a step of its own is only slower")]
     let has_kernel = match node.op {
         Op::Unary(unary) => float_kernel(unary).is_some(),
         Op::Binary(binary) => arithmetic_of(binary).is_some(),
@@ -112,6 +113,7 @@ impl Group {
                     operands.len() - 1
                 }))
             };
+            #[expect(clippy::wildcard_enum_match_arm, reason = "only functions belong")]
             let function = match node.op {
                 Op::Unary(unary) if let Some(kernel) = float_kernel(unary) => {
                     Function::Unary(kernel, argument(node.inputs[0]))
