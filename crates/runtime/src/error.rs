@@ -24,6 +24,13 @@ pub(crate) enum KernelError {
     Located(Diagnostic),
 }
 
+impl KernelError {
+    /// Blames a node other than the step's own.
+    pub(crate) fn at(self, origin: &tfport_ir::Origin) -> Self {
+        Self::Located(Diagnostic::from(self).at(origin))
+    }
+}
+
 impl From<TensorError> for KernelError {
     fn from(error: TensorError) -> Self {
         Self::Invalid(error.to_string())

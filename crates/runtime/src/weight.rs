@@ -2,10 +2,10 @@
 
 use std::sync::OnceLock;
 
-use tfport_ir::{Diagnostic, Node, Op, Origin};
+use tfport_ir::{Node, Op, Origin};
 use tfport_tensor::{Constant, DType, Tensor};
 
-use crate::error::{KernelError, Result};
+use crate::error::Result;
 use crate::kernels::Cache;
 use crate::machine::call_kernel;
 use crate::memory::Memory;
@@ -68,8 +68,7 @@ impl Weight {
         }
         let Recipe { op, operands, origin, .. } = self.recipe.as_deref().expect("a weight is stored or has a recipe");
         let mut results = Vec::new();
-        call_kernel(op, operands, &Cache::default(), &[], memory, &mut results)
-            .map_err(|error| KernelError::Located(Diagnostic::from(error).at(origin)))?;
+        call_kernel(op, operands, &Cache::default(), &[], memory, &mut results).map_err(|error| error.at(origin))?;
         Ok(self.constant.get_or_init(|| results.remove(0).into()))
     }
 

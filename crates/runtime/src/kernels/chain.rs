@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use itertools::izip;
 use tfport_compute::{Filter, Layer, convolve_in_bands, is_worth_bands};
+use tfport_ir::Origin;
 use tfport_ir::op::{Unary, Window};
-use tfport_ir::{Diagnostic, Origin};
 use tfport_tensor::{Constant, Sizes, Tensor};
 
 use super::linear::Finish;
@@ -41,7 +41,7 @@ impl Bound<'_> {
     }
 
     fn blamed(&self, error: KernelError) -> KernelError {
-        KernelError::Located(Diagnostic::from(error).at(&self.link.origin))
+        error.at(&self.link.origin)
     }
 }
 

@@ -220,18 +220,13 @@ impl Values {
 
 #[inline(always)]
 fn add_strings(strings: &mut Strings, list: &[u8], example: &[u8]) -> Result<()> {
-    for_each_field(
+    for_each_value(
         list,
         #[inline(always)]
-        |field, content| {
-            match content {
-                _ if field != ITEM => {}
-                Field::Message(string) => {
-                    let start = string.as_ptr().addr() - example.as_ptr().addr();
-                    strings.push_front_of(&example[start..], string.len());
-                }
-                _ => return Err(invalid("its list of strings is malformed")),
-            }
+        |content| {
+            let Field::Message(string) = content else { return Err(invalid("its list of strings is malformed")) };
+            let start = string.as_ptr().addr() - example.as_ptr().addr();
+            strings.push_front_of(&example[start..], string.len());
             Ok(())
         },
     )
@@ -239,12 +234,11 @@ fn add_strings(strings: &mut Strings, list: &[u8], example: &[u8]) -> Result<()>
 
 #[inline(always)]
 fn add_floats(floats: &mut Vec<f32>, list: &[u8]) -> Result<()> {
-    for_each_field(
+    for_each_value(
         list,
         #[inline(always)]
-        |field, content| {
+        |content| {
             match content {
-                _ if field != ITEM => {}
                 Field::Fixed32(bytes) => floats.push(f32::from_le_bytes(bytes)),
                 Field::Message(&[a, b, c, d]) => floats.push(f32::from_le_bytes([a, b, c, d])),
                 Field::Message(packed) if packed.len().is_multiple_of(4) => {
@@ -259,12 +253,11 @@ fn add_floats(floats: &mut Vec<f32>, list: &[u8]) -> Result<()> {
 
 #[inline(always)]
 fn add_integers(integers: &mut Vec<i64>, list: &[u8]) -> Result<()> {
-    for_each_field(
+    for_each_value(
         list,
         #[inline(always)]
-        |field, content| {
+        |content| {
             match content {
-                _ if field != ITEM => {}
                 Field::Varint(number) => integers.push(number.cast_signed()),
                 Field::Message(mut packed) => {
                     while !packed.is_empty() {
@@ -275,6 +268,16 @@ fn add_integers(integers: &mut Vec<i64>, list: &[u8]) -> Result<()> {
             }
             Ok(())
         },
+    )
+}
+
+/// Visits each value of a list, or each packed run of them, and passes over other fields.
+#[inline(always)]
+fn for_each_value<'a>(list: &'a [u8], mut visit: impl FnMut(Field<'a>) -> Result<()>) -> Result<()> {
+    for_each_field(
+        list,
+        #[inline(always)]
+        |field, content| if field == ITEM { visit(content) } else { Ok(()) },
     )
 }
 

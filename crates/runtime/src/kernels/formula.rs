@@ -6,7 +6,7 @@ use std::cell::Cell;
 use smallvec::SmallVec;
 use tfport_compute::pairs::{self, Arithmetic};
 use tfport_compute::{threads, vectorized};
-use tfport_ir::{Diagnostic, Origin};
+use tfport_ir::Origin;
 use tfport_tensor::{Block, DType, Sizes, Tensor};
 
 use super::broadcast::{Walk, common_shape, strides};
@@ -113,7 +113,7 @@ impl Formula {
                 continue;
             }
             let both = operand.shape(tensor).and_then(|own| common_shape(&shape, &own));
-            shape = both.map_err(|error| KernelError::Located(Diagnostic::from(error).at(&operand.reader)))?;
+            shape = both.map_err(|error| error.at(&operand.reader))?;
         }
         let buffers = (0..self.results).map(|_| memory.buffer(DType::F32, &shape));
         let mut buffers = buffers.collect::<Result<SmallVec<[_; 2]>>>()?;
@@ -132,7 +132,7 @@ impl Formula {
     fn share(&self, supplies: &[Supply<'_>], width: usize, mut results: Places<'_>) -> Result<()> {
         let count = results[0].len();
         // Whole rows, if they fit, and then whole registers, if those do.
-        let unit = [width * 8, width, STRETCH].into_iter().find(|&unit| unit <= STRETCH).unwrap_or(STRETCH);
+        let unit = [width * 8, width].into_iter().find(|&unit| unit <= STRETCH).unwrap_or(STRETCH);
         let stretch = Stretch { length: STRETCH / unit * unit, has_whole_rows: width <= STRETCH };
         let nanoseconds = self.instructions.iter().map(|instruction| match instruction.function {
             Function::Unary(kernel, _) => count / kernel.per_nanosecond(),

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use tfport_compute::threads;
-use tfport_ir::{Diagnostic, Origin};
+use tfport_ir::Origin;
 use tfport_tensor::{Constant, Sizes, Tensor};
 
 use super::indexing::check_ids;
 use super::{around, joined, layout, product};
-use crate::error::{KernelError, Result};
+use crate::error::Result;
 use crate::memory::Memory;
 use crate::source::{Rows, Source, copy_bytes, integers};
 
@@ -36,7 +36,7 @@ impl<'a> Part<'a> {
             Self::Tensor(tensor) => return Ok(Supply::Bytes(tensor.bytes())),
             Self::Lookup { table, ids, origin } => (table, integers(ids)?, origin),
         };
-        check_ids(&ids, table.shape()[0]).map_err(|error| KernelError::Located(Diagnostic::from(error).at(origin)))?;
+        check_ids(&ids, table.shape()[0]).map_err(|error| error.at(origin))?;
         let table = Source::Constant(table);
         Ok(Supply::Table { rows: table.rows(product(&table.shape()[1..])), ids, is_far: table.is_far() })
     }
