@@ -4,11 +4,13 @@ use std::fmt;
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::{self, JoinHandle};
 
 /// Small enough to be still in the processor's cache when it is written, after it was summed.
 const STEP: usize = 256 << 10;
-/// How much is written before the disk is asked to start on it, so that little is left for the sync at the end.
-const WRITE_BACK: u64 = 8 << 20;
+/// How much is written before the disk is asked to start on it.
+const FLUSH_STEP: u64 = 4 << 20;
 
 /// The length and the CRC-32C of a file. It shows an edit, and is no defence against a forgery.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -61,18 +63,22 @@ struct Summed {
     file: File,
     digest: Digest,
     failure: Option<io::Error>,
+    flusher: Option<Flusher>,
 }
 
 impl Sink {
     pub(super) fn new(file: File) -> Self {
-        Self(BufWriter::with_capacity(64 << 10, Summed { file, digest: Digest::default(), failure: None }))
+        Self(BufWriter::with_capacity(
+            64 << 10,
+            Summed { file, digest: Digest::default(), failure: None, flusher: None },
+        ))
     }
 
     /// Fails if any write did.
     pub(super) fn finish(self) -> io::Result<Digest> {
-        let Summed { file, digest, failure } = self.0.into_inner()?;
-        start_write_back(&file);
-        failure.map_or(Ok(digest), Err)
+        let Summed { digest, failure, flusher, .. } = self.0.into_inner()?;
+        let flushed = flusher.map_or(Ok(()), Flusher::finish);
+        failure.map_or(flushed.map(|()| digest), Err)
     }
 }
 
@@ -96,8 +102,9 @@ impl Write for Summed {
             self.failure.get_or_insert(error);
             return Err(kind.into());
         }
-        if before / WRITE_BACK != self.digest.length / WRITE_BACK {
-            start_write_back(&self.file);
+        if before / FLUSH_STEP != self.digest.length / FLUSH_STEP {
+            self.flusher = self.flusher.take().or_else(|| Flusher::start(&self.file));
+            self.flusher.iter().for_each(Flusher::wake);
         }
         Ok(bytes.len())
     }
@@ -107,15 +114,32 @@ impl Write for Summed {
     }
 }
 
-#[cfg(target_os = "linux")]
-fn start_write_back(file: &File) {
-    use std::os::fd::AsRawFd;
-    // SAFETY: the descriptor is open, and no memory is passed. A refusal, as for a pipe, does no harm.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+/// Syncs a file while it is being written, so that little is left for the sync at the end.
+struct Flusher {
+    wakes: SyncSender<()>,
+    thread: JoinHandle<io::Result<()>>,
 }
 
-#[cfg(not(target_os = "linux"))]
-fn start_write_back(_: &File) {}
+impl Flusher {
+    /// `None` for a pipe or a device, or if there is no thread to be had.
+    fn start(file: &File) -> Option<Self> {
+        let file = file.try_clone().ok().filter(|file| file.metadata().is_ok_and(|about| about.is_file()))?;
+        let (wakes, woken) = mpsc::sync_channel(1);
+        let thread = thread::Builder::new().spawn(move || woken.iter().try_for_each(|()| file.sync_data())).ok()?;
+        Some(Self { wakes, thread })
+    }
+
+    /// One that is busy goes on with all that has been written meanwhile.
+    fn wake(&self) {
+        _ = self.wakes.try_send(());
+    }
+
+    /// The system may report a failed write only once, so the sync at the end cannot stand in for this.
+    fn finish(self) -> io::Result<()> {
+        drop(self.wakes);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
 
 /// Gives `file` the mode of the one that it replaces, and its group and owner as far as this user may.
 pub(super) fn inherit_access(file: &File, earlier: &Metadata) -> io::Result<()> {
