@@ -1,6 +1,7 @@
 //! The sharded dense hash table.
 
 mod records;
+mod search;
 mod shard;
 mod store;
 mod version;

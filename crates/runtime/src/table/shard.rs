@@ -1,13 +1,15 @@
 //! One open-addressing table from byte keys to rows of values.
 //!
-//! Keys and values are only ever appended, and a slot is never vacated; [`Shard::compact`] reclaims the space.
+//! Keys and values are only ever appended, and a slot is never vacated; [`Shard::compact`] reclaims the space. A key's
+//! path starts with a line of the cache, so nearly every search reads one line, and takes no branch on what it finds.
+
+use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
-use tfport_compute::prefetch;
+use tfport_ir::shard_of;
 use tfport_tensor::{Block, Strings};
 
 use crate::error::{KernelError, Result};
-use crate::source::prefetch_bytes;
 
 /// Keys of up to this many bytes are stored in their slot.
 const INLINE: usize = 8;
@@ -16,6 +18,8 @@ const OFFSET_MASK: u64 = (1 << 40) - 1;
 /// What [`Slot::entry`] holds for a key that was removed. 0 is a vacant slot.
 const ABSENT: u32 = 1;
 const FIRST_ROW: u32 = 2;
+/// The slots in a line of the cache.
+const LINE: usize = 4;
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -27,7 +31,7 @@ pub(super) struct Slot {
 
 impl Slot {
     #[inline(always)]
-    pub(super) fn row(self) -> Option<usize> {
+    fn row(self) -> Option<usize> {
         self.entry.checked_sub(FIRST_ROW).map(|row| row as usize)
     }
 }
@@ -63,6 +67,40 @@ impl<'a> Key<'a> {
         }
         let hash = mix(mix(hash ^ last, ODD), ODD);
         Self { bytes, hash, word: if bytes.len() <= INLINE { last } else { hash & !OFFSET_MASK } }
+    }
+
+    /// The same key, with its bytes from another place.
+    #[inline(always)]
+    pub(super) fn with_bytes(self, bytes: &'a [u8]) -> Self {
+        Self { bytes, ..self }
+    }
+
+    /// Its shard, among `count`. Only keys of int64 have several.
+    #[inline(always)]
+    pub(super) fn shard(self, count: usize) -> usize {
+        match self.bytes.first_chunk() {
+            Some(first) if count > 1 => shard_of(i64::from_le_bytes(*first), count),
+            _ => 0,
+        }
+    }
+
+    /// Whether its bytes are kept outside its slot.
+    #[inline(always)]
+    pub(super) fn is_long(self) -> bool {
+        self.bytes.len() > INLINE
+    }
+
+    /// The slot where its path starts, among `mask + 1`.
+    #[inline(always)]
+    fn home(self, mask: usize) -> usize {
+        self.hash as usize & mask & !(LINE - 1)
+    }
+
+    /// Whether `slot` is this key's. For a longer key, that is only almost sure.
+    #[inline(always)]
+    fn resembles(self, slot: &Slot) -> bool {
+        let compared = if self.is_long() { !OFFSET_MASK } else { u64::MAX };
+        (slot.word & compared ^ self.word) | (u64::from(slot.length) ^ self.bytes.len() as u64) == 0
     }
 }
 
@@ -121,6 +159,67 @@ pub(super) struct Shard {
     pub(super) size: usize,
 }
 
+/// A shard as plain slices, for a lookup of many keys. Its methods are that lookup's stages.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    shard: &'a Shard,
+    lines: &'a [[Slot; LINE]],
+    keys: &'a [u8],
+    values: &'a [u8],
+}
+
+impl<'a> View<'a> {
+    #[inline(always)]
+    fn line(&self, key: Key<'_>, further: usize) -> &'a [Slot; LINE] {
+        &self.lines[(key.hash as usize / LINE + further) & (self.lines.len() - 1)]
+    }
+
+    /// Where the search for `key` will read first.
+    #[inline(always)]
+    pub(super) fn home(&self, key: Key<'_>) -> *const Slot {
+        self.line(key, 0).as_ptr()
+    }
+
+    /// The first slot on the key's path that resembles it, or else a vacant one.
+    #[inline(always)]
+    pub(super) fn guess(&self, key: Key<'_>) -> &'a Slot {
+        let mut further = 0;
+        loop {
+            // A line fills from its start, so its last slot says whether the path goes on.
+            let [others @ .., last] = self.line(key, further);
+            let slot = others.iter().rfold(last, |later, slot| select_unpredictable(key.resembles(slot), slot, later));
+            if select_unpredictable(key.resembles(slot), 0, slot.entry) == 0 {
+                return slot;
+            }
+            further += 1;
+        }
+    }
+
+    /// Where a slot's value of `width` bytes lies. A slot with none gives a place that is as cheap to ask for.
+    #[inline(always)]
+    pub(super) fn value_address(&self, slot: &Slot, width: usize) -> *const u8 {
+        self.values.as_ptr().wrapping_add(slot.entry.saturating_sub(FIRST_ROW) as usize * width)
+    }
+
+    /// Likewise for the bytes of a key that does not fit its slot.
+    #[inline(always)]
+    pub(super) fn key_address(&self, slot: &Slot) -> *const u8 {
+        let long = self.keys.as_ptr().wrapping_add((slot.word & OFFSET_MASK) as usize);
+        select_unpredictable(slot.length as usize > INLINE, long, std::ptr::from_ref(slot).cast())
+    }
+
+    /// The key's value of `width` bytes, or else `default`.
+    #[inline(always)]
+    pub(super) fn confirm(&self, key: Key<'_>, guess: &Slot, width: usize, default: &'a [u8]) -> &'a [u8] {
+        let stored = || &self.keys[(guess.word & OFFSET_MASK) as usize..][..guess.length as usize];
+        if key.is_long() && guess.entry != 0 && !same_long_key(stored(), key.bytes) {
+            return self.shard.find(key).unwrap_or(default);
+        }
+        let start = guess.entry.saturating_sub(FIRST_ROW) as usize * width;
+        &select_unpredictable(guess.entry >= FIRST_ROW, self.values, default)[start..][..width]
+    }
+}
+
 fn vacant_slots(count: usize) -> Result<Block> {
     let bytes = count.saturating_mul(size_of::<Slot>());
     Block::zeroed(bytes).ok_or(KernelError::OutOfMemory(bytes))
@@ -129,7 +228,8 @@ fn vacant_slots(count: usize) -> Result<Block> {
 impl Shard {
     pub(super) fn new(seed: u64, width: Option<usize>) -> Result<Self> {
         let (keys, values, texts) = Default::default();
-        Ok(Self { seed, slots: vacant_slots(2)?, mask: 1, occupied: 0, keys, width, values, texts, rows: 0, size: 0 })
+        let slots = vacant_slots(LINE)?;
+        Ok(Self { seed, slots, mask: LINE - 1, occupied: 0, keys, width, values, texts, rows: 0, size: 0 })
     }
 
     #[inline(always)]
@@ -146,66 +246,31 @@ impl Shard {
     }
 
     #[inline(always)]
-    pub(super) fn value(&self, row: usize) -> &[u8] {
+    fn value(&self, row: usize) -> &[u8] {
         match self.width {
             Some(width) => &self.values.bytes()[row * width..][..width],
             None => &self.texts[row],
         }
     }
 
-    /// The first slot on the key's path that is vacant, or looks right and passes `confirm`.
-    #[inline(always)]
-    fn probe(&self, key: Key<'_>, confirm: impl Fn(&Slot) -> bool) -> usize {
-        let (slots, compared) = (self.slots(), if key.bytes.len() <= INLINE { u64::MAX } else { !OFFSET_MASK });
-        let mut at = key.hash as usize & self.mask;
-        loop {
-            let slot = &slots[at];
-            if slot.word & compared == key.word && slot.length as usize == key.bytes.len() && confirm(slot)
-                || slot.entry == 0
-            {
-                return at;
-            }
+    /// The key's slot, or the vacant one that would be.
+    #[inline]
+    fn position(&self, key: Key<'_>) -> usize {
+        let slots = self.slots();
+        let mut at = key.home(self.mask);
+        while slots[at].entry != 0 && !(key.resembles(&slots[at]) && self.key_bytes(&slots[at]) == key.bytes) {
             at = (at + 1) & self.mask;
         }
+        at
     }
 
-    fn position(&self, key: Key<'_>) -> usize {
-        self.probe(key, |slot| self.key_bytes(slot) == key.bytes)
+    pub(super) fn find(&self, key: Key<'_>) -> Option<&[u8]> {
+        self.slots()[self.position(key)].row().map(|row| self.value(row))
     }
 
-    /// The first stage of a lookup: asks for the key's slot.
-    #[inline(always)]
-    pub(super) fn request(&self, key: Key<'_>) {
-        let slot = self.slots().as_ptr().wrapping_add(key.hash as usize & self.mask);
-        prefetch(slot);
-        prefetch(slot.wrapping_add(1));
-    }
-
-    /// The second stage: the slot that is almost surely the key's, whose bytes and value are asked for.
-    #[inline(always)]
-    pub(super) fn guess(&self, key: Key<'_>) -> Slot {
-        let slot = self.slots()[self.probe(key, |_| true)];
-        if let (Some(row), Some(width)) = (slot.row(), self.width) {
-            prefetch_bytes(self.values.bytes().as_ptr().wrapping_add(row * width), width);
-        }
-        if slot.length as usize > INLINE {
-            prefetch_bytes(self.key_bytes(&slot).as_ptr(), slot.length as usize);
-        }
-        slot
-    }
-
-    /// The last stage: the key's row.
-    #[inline(always)]
-    pub(super) fn confirm(&self, key: Key<'_>, guess: Slot) -> Option<usize> {
-        if guess.length as usize <= INLINE || same_long_key(self.key_bytes(&guess), key.bytes) {
-            guess.row()
-        } else {
-            self.find(key)
-        }
-    }
-
-    pub(super) fn find(&self, key: Key<'_>) -> Option<usize> {
-        self.slots()[self.position(key)].row()
+    pub(super) fn view(&self) -> View<'_> {
+        let lines = self.slots()[..=self.mask].as_chunks().0;
+        View { shard: self, lines, keys: self.keys.bytes(), values: self.values.bytes() }
     }
 
     /// Makes room for `more` entries, keeping at least half of the slots vacant.
@@ -218,7 +283,7 @@ impl Shard {
         let mut block = vacant_slots(count)?;
         let slots = block.slice_mut::<Slot>(count);
         for slot in self.slots().iter().filter(|slot| slot.entry != 0) {
-            let mut at = Key::new(self.key_bytes(slot), self.seed).hash as usize & (count - 1);
+            let mut at = Key::new(self.key_bytes(slot), self.seed).home(count - 1);
             while slots[at].entry != 0 {
                 at = (at + 1) & (count - 1);
             }
@@ -237,7 +302,7 @@ impl Shard {
         let at = self.position(key);
         if self.slots()[at].entry == 0 {
             let mut word = key.word;
-            if key.bytes.len() > INLINE {
+            if key.is_long() {
                 word |= self.keys.length as u64;
                 self.keys.push(key.bytes)?;
             }

@@ -4,18 +4,16 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tfport_compute::threads;
-use tfport_ir::{TableSpec, shard_of};
+use smallvec::SmallVec;
+use tfport_compute::{prefetch, threads};
+use tfport_ir::TableSpec;
 use tfport_tensor::{DType, Sizes, Tensor};
 
 use super::records::{Records, assemble};
-use super::shard::{Key, Shard, Slot};
+use super::search::{BURST, Search};
+use super::shard::{Key, Shard};
 use crate::error::{Result, bail, ensure};
 use crate::memory::Memory;
-use crate::source::copy_bytes;
-
-/// How many keys lie between the stages of a lookup: enough to cover a trip to memory.
-const STAGE: usize = 16;
 
 /// From a key to its value.
 type Find<'value, 'f> = dyn Fn(&[u8]) -> Option<&'value [u8]> + 'f;
@@ -67,15 +65,6 @@ impl Store {
         self.spec.value_shape.iter().product()
     }
 
-    #[inline(always)]
-    fn route<'a>(&self, key: &'a [u8]) -> (usize, Key<'a>) {
-        let shard = match key.first_chunk() {
-            Some(first) if self.shards.len() > 1 => shard_of(i64::from_le_bytes(*first), self.shards.len()),
-            _ => 0,
-        };
-        (shard, Key::new(key, self.seed))
-    }
-
     /// Checks the type and shape of keys, and that none is reserved.
     pub(super) fn keys<'a>(&self, tensor: &'a Tensor) -> Result<Keys<'a>> {
         let TableSpec { key, key_shape, .. } = &*self.spec;
@@ -111,13 +100,15 @@ impl Store {
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<&[u8]> {
-        let (shard, key) = self.route(key);
-        self.shards[shard].find(key).map(|row| self.shards[shard].value(row))
+        let key = Key::new(key, self.seed);
+        let shard = key.shard(self.shards.len());
+        self.shards[shard].find(key)
     }
 
     /// Sets or removes one key.
     pub(super) fn write(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        let (shard, key) = self.route(key);
+        let key = Key::new(key, self.seed);
+        let shard = key.shard(self.shards.len());
         let shard = &mut self.shards[shard];
         match value {
             Some(value) => shard.insert(key, value)?,
@@ -141,19 +132,24 @@ impl Store {
         );
         let (records, values) =
             (Records::new(keys, self.key_length(), count), Records::new(values, self.value_length(), count));
-        let belongs = |key: &[u8]| !self.reserved.iter().any(|reserved| reserved == key) && self.route(key).0 == shard;
+        let belongs = |key: &[u8]| {
+            !self.reserved.iter().any(|reserved| reserved == key)
+                && Key::new(key, self.seed).shard(self.shards.len()) == shard
+        };
         let live = (0..count).filter(|&row| belongs(records.get(row))).collect_vec();
         let (seed, length, shard) = (self.seed, self.key_length(), &mut self.shards[shard]);
         shard.reserve(live.len())?;
-        for (index, &row) in live.iter().enumerate() {
-            if let Some(&later) = live.get(index + STAGE) {
-                shard.request(Key::new(records.get(later), seed));
+        for rows in live.chunks(BURST) {
+            let mut hashed = [Key::default(); BURST];
+            hashed.iter_mut().zip(rows).for_each(|(key, &row)| *key = Key::new(records.get(row), seed));
+            let view = shard.view();
+            hashed.map(|key| view.home(key)).into_iter().for_each(prefetch);
+            for (key, &row) in hashed.into_iter().zip(rows) {
+                if strict && shard.find(key).is_some_and(|old| old != values.get(row)) {
+                    bail!("the table has two different values for key {}", keys.describe_element(row * length));
+                }
+                shard.insert(key, values.get(row))?;
             }
-            let key = Key::new(records.get(row), seed);
-            if strict && shard.find(key).is_some_and(|old| shard.value(old) != values.get(row)) {
-                bail!("the table has two different values for key {}", keys.describe_element(row * length));
-            }
-            shard.insert(key, values.get(row))?;
         }
         Ok(())
     }
@@ -172,52 +168,28 @@ impl Store {
         let fits = default.dtype() == dtype && (step == 0 || default.shape() == &shape[..]);
         ensure!(fits, "a default of {}{:?} does not fit results of {dtype}{shape:?}", default.dtype(), default.shape());
         let defaults = Records::new(default, length, if step == 0 { 1 } else { keys.count });
-        let (Some(width), None) = (dtype.width(), instead) else {
+        // A few keys are not worth a view of each shard.
+        let are_many = keys.count >= self.shards.len().max(4);
+        let (Some(width), None, true) = (dtype.width(), instead, are_many) else {
             let find = |key| instead.map_or_else(|| self.find(key), |find| find(key));
             let found =
                 (0..keys.count).map(|index| find(keys.records.get(index)).unwrap_or(defaults.get(index * step)));
-            return assemble(memory, dtype, &shape, length, &found.collect_vec());
+            return assemble(memory, dtype, &shape, length, &found.collect::<SmallVec<[_; 4]>>());
         };
         let (mut buffer, width) = (memory.buffer(dtype, &shape)?, width * length);
+        let views: SmallVec<[_; 1]> = self.shards.iter().map(Shard::view).collect();
         threads::for_rows(buffer.slice::<u8>(), width, keys.count * 20, &|first, out| {
-            let count = out.len() / width;
-            let mut out = out.chunks_exact_mut(width).zip(first..);
-            let emit = |value: Option<&[u8]>| {
-                if let Some((out, index)) = out.next() {
-                    copy_bytes(value.unwrap_or_else(|| defaults.get(index * step)), out);
-                }
-            };
-            match keys.records {
+            let defaults = &default.bytes()[first * step * width..];
+            let search = Search { views: &views, seed: self.seed, defaults, default_stride: step * width, width };
+            match &keys.records {
                 // With a width that the compiler knows, hashing and comparing are a few instructions.
-                Records::Fixed { bytes, width: 8 } => self.find_all(count, |at| &bytes[(first + at) * 8..][..8], emit),
-                _ => self.find_all(count, |at| keys.records.get(first + at), emit),
+                Records::Fixed { bytes, width: 8 } => {
+                    let words = &bytes.as_chunks::<8>().0[first..];
+                    search.find_all(|at| &words[at], out)
+                }
+                records => search.find_all(|at| records.get(first + at), out),
             }
         });
         Ok(buffer.finish())
-    }
-
-    /// Each key passes three stages, and each stage asks for the memory of the next, so the waits overlap.
-    #[inline(always)]
-    fn find_all<'k>(&self, count: usize, key_at: impl Fn(usize) -> &'k [u8], mut emit: impl FnMut(Option<&[u8]>)) {
-        if count < 4 {
-            return (0..count).for_each(|index| emit(self.find(key_at(index))));
-        }
-        let mut ring = [(&self.shards[0], Key::default(), Slot::default()); 2 * STAGE];
-        for index in 0..count + 2 * STAGE {
-            let oldest = &mut ring[index % (2 * STAGE)];
-            if index >= 2 * STAGE {
-                let (shard, key, guess) = *oldest;
-                emit(shard.confirm(key, guess).map(|row| shard.value(row)));
-            }
-            if index < count {
-                let (shard, key) = self.route(key_at(index));
-                (oldest.0, oldest.1) = (&self.shards[shard], key);
-                oldest.0.request(key);
-            }
-            if (STAGE..count + STAGE).contains(&index) {
-                let (shard, key, guess) = &mut ring[(index - STAGE) % (2 * STAGE)];
-                *guess = shard.guess(*key);
-            }
-        }
     }
 }
