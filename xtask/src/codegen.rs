@@ -33,8 +33,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         // Each node's map has room for eleven attributes, which would otherwise be most of a graph's memory.
         .boxed(".tensorflow.AttrValue.value.list")
         .boxed(".tensorflow.AttrValue.value.tensor")
+        .extern_path(".tensorflow.TensorProto", "crate::tensorflow::TensorProto")
         .out_dir(scratch.path())
-        .compile_fds(descriptors)?;
+        .compile_fds(with_tensor_fields(descriptors)?)?;
     protobuf_codegen::Codegen::new()
         .pure()
         .include(&protos)
@@ -56,6 +57,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         )?;
     }
     shell::update(&shell::root().join("crates/c/include/tfport.h"), &c_header()?, arguments.check, "codegen")
+}
+
+/// `TensorProto` reads its strings itself, and leaves its other fields to a generated `TensorFields`.
+fn with_tensor_fields(mut descriptors: FileDescriptorSet) -> Result<FileDescriptorSet> {
+    let mut messages = descriptors.file.iter_mut().flat_map(|file| &mut file.message_type);
+    let tensor = messages.find(|message| message.name() == "TensorProto").context("TensorProto is not declared")?;
+    tensor.name = Some("TensorFields".into());
+    tensor.field.retain(|field| field.name() != "string_val");
+    Ok(descriptors)
 }
 
 fn c_header() -> Result<String> {

@@ -8,7 +8,7 @@ use crate::shell;
 /// Each crate without its `tfport-`, and the crates that it may use. Its tests may use any crate that comes before it.
 const LAYERS: &[(&str, &[&str])] = &[
     ("tensor", &[]),
-    ("proto", &[]),
+    ("proto", &["tensor"]),
     ("ordered-type", &[]),
     ("fixtures", &["tensor"]),
     ("ir", &["tensor"]),

@@ -146,7 +146,7 @@ fn warm_up_requests_make_one_batch() {
     let log = |value: f32| {
         let dim = vec![tf::tensor_shape_proto::Dim { size: 1, ..Default::default() }];
         let tensor_shape = Some(tf::TensorShapeProto { dim, unknown_rank: false });
-        let x = tf::TensorProto { dtype: 1, tensor_shape, float_val: vec![value], ..Default::default() };
+        let x = tf::TensorFields { dtype: 1, tensor_shape, float_val: vec![value], ..Default::default() }.into();
         let model_spec = Some(tf::ModelSpec { name: "m".into(), signature_name: "rank".into() });
         let request = Some(tf::PredictRequest { model_spec, inputs: [("x".into(), x)].into(), output_filter: vec![] });
         let log_type = Some(LogType::PredictLog(tf::PredictLog { request, response: None }));

@@ -69,8 +69,9 @@ pub fn constant(proto: &TensorProto) -> Result<Constant> {
         DType::U64 => first(count, &proto.uint64_val, |value| value),
         DType::Bool => first(count, &proto.bool_val, |value| value),
         DType::String => {
-            let strings = &proto.string_val[..count.min(proto.string_val.len())];
-            Tensor::strings(&[strings.len()], strings)?
+            let strings = proto.string_val.clone().unwrap_or_default();
+            let all = Tensor::from_strings(&[strings.len()], strings)?;
+            if all.len() > count { all.window(0, &[count]) } else { all }
         }
     };
     Ok(Constant::splat(&shape, listed)?)

@@ -45,13 +45,17 @@ pub struct Entries {
     /// `[n] + key_shape`
     pub keys: Tensor,
     /// For each key, its row among the rows of all shards, end to end.
-    pub rows: Arc<[usize]>,
+    pub rows: Arc<Vec<usize>>,
 }
 
 /// `floormod(abs(key), shards)`, where `abs` wraps as it does in TensorFlow.
 #[inline]
 pub fn shard_of(key: i64, shards: usize) -> usize {
-    key.wrapping_abs().rem_euclid(shards as i64) as usize
+    match key.wrapping_abs() {
+        // A division would be a large part of a lookup.
+        size if shards.is_power_of_two() => size as usize & (shards - 1),
+        size => size.rem_euclid(shards as i64) as usize,
+    }
 }
 
 impl Table {
@@ -101,46 +105,63 @@ impl Table {
     }
 
     fn find_entries(&self) -> Result<Entries> {
-        let (mut keys, mut rows, mut first_row) = (Vec::new(), Vec::new(), 0);
+        let mut keys = Vec::new();
+        let mut rows = Vec::new();
+        let mut first_row = 0;
         for (index, shard) in self.shards.iter().enumerate() {
             let all = shard.keys.verify().and_then(|()| shard.keys.load())?;
-            let live = self.live_rows(index, &all)?;
-            let untouched = live.iter().copied().eq(0..all.shape()[0]);
-            keys.push(if untouched { all } else { all.take_rows(&live)? });
-            rows.push(live.into_iter().map(move |row| first_row + row));
-            first_row += shard.keys.shape()[0];
+            let start = rows.len();
+            self.push_used_rows(index, &all, &mut rows)?;
+            let mut live = pick(&all, &rows[start..])?;
+            if may_repeat(&live) {
+                let winners = self.without_repeats(index, &all, rows.split_off(start))?;
+                live = all.take_rows(&winners)?;
+                rows.extend(winners);
+            }
+            keys.push(live);
+            rows[start..].iter_mut().for_each(|row| *row += first_row);
+            first_row += all.shape()[0];
         }
-        let keys = Tensor::concat_rows(&keys)?;
-        // With a known length, the rows are written straight into their place.
-        let mut rows = rows.into_iter().flatten();
-        let rows = (0..keys.shape()[0]).map(|_| rows.next().expect("each key has a row")).collect();
-        Ok(Entries { keys, rows })
+        Ok(Entries { keys: Tensor::concat_rows(&keys)?, rows: Arc::new(rows) })
     }
 
-    fn live_rows(&self, index: usize, keys: &Tensor) -> Result<Vec<usize>> {
-        let width: usize = self.spec.key_shape.iter().product();
-        let key = |row: usize| Row { tensor: keys, start: row * width, width };
+    /// Appends the rows of a shard whose keys are not reserved, and would be looked for there.
+    fn push_used_rows(&self, index: usize, keys: &Tensor, rows: &mut Vec<usize>) -> Result<()> {
+        let (count, width) = (keys.shape()[0], self.spec.key_shape.iter().product());
         let belongs = |first: i64| self.shards.len() == 1 || shard_of(first, self.shards.len()) == index;
-        let rows = 0..keys.shape()[0];
-        let (used, hashes): (Vec<_>, Vec<_>) = match keys.as_slice::<i64>() {
-            // The largest tables have such keys, which need not be compared as bytes.
-            Ok(ids) if width == 1 => {
-                let reserved = self.spec.reserved.iter().map(Tensor::to_i64s).collect::<Result<Vec<_>, _>>()?.concat();
-                let used = rows.filter(|&row| !reserved.contains(&ids[row]) && belongs(ids[row]));
-                used.map(|row| (row, FxBuildHasher.hash_one(ids[row]))).unzip()
+        match keys.as_slice::<i64>() {
+            _ if self.spec.reserved.is_empty() && self.shards.len() == 1 => rows.extend(0..count),
+            // The largest tables have such keys. Half their buckets are unused, at random, so this takes no branch on that.
+            Ok(ids)
+                if width == 1
+                    && let [empty, ..] = &self.spec.reserved[..] =>
+            {
+                let empty = empty.as_slice::<i64>()?[0];
+                let deleted = self.spec.reserved.get(1).map_or(Ok(empty), |key| key.as_slice().map(|key| key[0]))?;
+                let mut end = rows.len();
+                rows.resize(end + count, 0);
+                for (row, &id) in ids.iter().enumerate() {
+                    rows[end] = row;
+                    end += usize::from(belongs(id) & (id != empty) & (id != deleted));
+                }
+                rows.truncate(end);
             }
             ids => {
                 let reserved: Vec<_> =
                     self.spec.reserved.iter().map(|tensor| Row { tensor, start: 0, width }).collect();
                 let ids = ids.unwrap_or_default();
                 let is_routed = |row: usize| ids.get(row * width).is_none_or(|&first| belongs(first));
-                let used = rows.filter(|&row| is_routed(row) && !reserved.contains(&key(row)));
-                used.map(|row| (row, FxBuildHasher.hash_one(key(row).identity()))).unzip()
+                let is_reserved = |row: usize| reserved.contains(&Row { tensor: keys, start: row * width, width });
+                rows.extend((0..count).filter(|&row| is_routed(row) && !is_reserved(row)));
             }
-        };
-        if are_distinct(&hashes) {
-            return Ok(used);
         }
+        Ok(())
+    }
+
+    /// For each key of the `used` rows, the last row that has it.
+    fn without_repeats(&self, index: usize, keys: &Tensor, used: Vec<usize>) -> Result<Vec<usize>> {
+        let width: usize = self.spec.key_shape.iter().product();
+        let key = |row: usize| Row { tensor: keys, start: row * width, width };
         let (mut positions, mut live) = (FxHashMap::default(), Vec::new());
         let values = self.strict.then(|| self.shards[index].values.load()).transpose()?;
         for row in used {
@@ -162,27 +183,44 @@ impl Table {
     }
 }
 
+/// The `rows` of `keys`, which rise.
+fn pick(keys: &Tensor, rows: &[usize]) -> Result<Tensor> {
+    Ok(if rows.len() == keys.shape()[0] { keys.clone() } else { keys.take_rows(rows)? })
+}
+
+/// Whether two rows of `keys` have one hash.
+fn may_repeat(keys: &Tensor) -> bool {
+    let (count, width) = (keys.shape()[0], keys.shape()[1..].iter().product());
+    let hashes: Vec<u64> = match (keys.as_slice::<i64>(), keys.as_strings()) {
+        (Ok(ids), _) if width == 1 => ids.iter().map(|id| FxBuildHasher.hash_one(id)).collect(),
+        (_, Ok(strings)) if width == 1 => strings.iter().map(|string| FxBuildHasher.hash_one(string)).collect(),
+        _ => {
+            let key = |row: usize| Row { tensor: keys, start: row * width, width };
+            (0..count).map(|row| FxBuildHasher.hash_one(key(row).identity())).collect()
+        }
+    };
+    !are_distinct(hashes)
+}
+
 /// Repeats are rare, and this rules them out many times faster than a map of the keys does: only the few hashes that
 /// share a bit of a small bitmap are sorted.
-fn are_distinct(hashes: &[u64]) -> bool {
+fn are_distinct(mut hashes: Vec<u64>) -> bool {
     const BITS_PER_HASH: usize = 16;
     let words = (hashes.len() * BITS_PER_HASH).div_ceil(64).next_power_of_two();
     let place = |hash: u64| {
         let mixed = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
         ((mixed >> 6) as usize & (words - 1), 1u64 << (mixed & 63))
     };
-    let mut seen = vec![0u64; words];
-    let mut shared = vec![0u64; words];
+    // The bits that were seen, and beside them those that were seen again.
+    let mut bitmaps = vec![[0u64; 2]; words];
     for (word, bit) in hashes.iter().copied().map(place) {
-        if seen[word] & bit != 0 {
-            shared[word] |= bit;
-        }
-        seen[word] |= bit;
+        let [seen, shared] = &mut bitmaps[word];
+        *shared |= *seen & bit;
+        *seen |= bit;
     }
-    let is_suspect = |&hash: &u64| shared[place(hash).0] & place(hash).1 != 0;
-    let mut suspects: Vec<_> = hashes.iter().copied().filter(is_suspect).collect();
-    suspects.sort_unstable();
-    suspects.is_sorted_by(|a, b| a < b)
+    hashes.retain(|&hash| bitmaps[place(hash).0][1] & place(hash).1 != 0);
+    hashes.sort_unstable();
+    hashes.is_sorted_by(|a, b| a < b)
 }
 
 /// Consecutive elements of a tensor.

@@ -1,13 +1,13 @@
 //! From the net to ONNX's messages.
 
 use bytes::Bytes;
-use protobuf::{CodedOutputStream, Message};
+use protobuf::Message;
 use tfport_ir::Dim;
 use tfport_proto::onnx::attribute_proto::AttributeType;
 use tfport_proto::onnx::tensor_proto::DataType;
 use tfport_proto::onnx::tensor_shape_proto::Dimension;
 use tfport_proto::onnx::{AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto};
-use tfport_tensor::{DType, Tensor};
+use tfport_tensor::{DType, Strings, Tensor};
 
 use crate::Preprocess;
 use crate::names::Names;
@@ -16,9 +16,10 @@ use crate::net::{Attribute, Body, Declared, Parts, Step};
 /// The domain of `LabelEncoder`, and the first version of it that takes tensors.
 pub const ML_DOMAIN: (&str, i64) = ("ai.onnx.ml", 4);
 
-/// The numbers of the fields `AttributeProto.t` and `TensorProto.string_data`.
+/// The number of the field `AttributeProto.t`.
 const ATTRIBUTE_TENSOR: u32 = 5;
-const STRING_DATA: u32 = 6;
+/// What opens an element of `TensorProto.string_data`: its number, and the wire type that has a length.
+const STRING_DATA_TAG: u8 = 6 << 3 | 2;
 
 pub fn element_type(dtype: DType) -> i32 {
     (match dtype {
@@ -72,17 +73,18 @@ pub fn tensor(tensor: &Tensor) -> TensorProto {
 }
 
 /// A string tensor's message as bytes, which spares a vocabulary a handle per key.
-fn encoded_strings(tensor: &Tensor) -> Vec<u8> {
+fn encoded_strings(shape: &[usize], strings: &Strings) -> Vec<u8> {
+    let mut encoded = header(DType::String, shape).write_to_bytes().expect("memory takes any write");
     // A short string's tag and length take two bytes.
-    let mut encoded = Vec::with_capacity(tensor.as_strings().map_or(0, |all| all.byte_len() + 2 * all.len()) + 1024);
-    let mut stream = CodedOutputStream::vec(&mut encoded);
-    let mut strings = tensor.as_strings().into_iter().flat_map(|strings| strings.iter());
-    header(tensor.dtype(), tensor.shape())
-        .write_to(&mut stream)
-        .and_then(|()| strings.try_for_each(|string| stream.write_bytes(STRING_DATA, string)))
-        .and_then(|()| stream.flush())
-        .expect("memory takes any write");
-    drop(stream);
+    encoded.reserve(strings.byte_len() + 2 * strings.len());
+    for string in strings.iter() {
+        encoded.push(STRING_DATA_TAG);
+        match string.len() {
+            length @ ..0x80 => encoded.push(length as u8),
+            length => tfport_proto::encoding::encode_varint(length as u64, &mut encoded),
+        }
+        encoded.extend_from_slice(string);
+    }
     encoded
 }
 
@@ -146,12 +148,12 @@ impl Protos<'_> {
                 ..base(AttributeType::STRINGS)
             },
             Attribute::Text(text) => AttributeProto { s: Some(text.clone().into()), ..base(AttributeType::STRING) },
-            Attribute::Tensor(value) if value.dtype() == DType::String => {
+            Attribute::Tensor(value) if let Ok(strings) = value.as_strings() => {
                 let mut proto = base(AttributeType::TENSOR);
                 proto
                     .special_fields
                     .mut_unknown_fields()
-                    .add_length_delimited(ATTRIBUTE_TENSOR, encoded_strings(value));
+                    .add_length_delimited(ATTRIBUTE_TENSOR, encoded_strings(value.shape(), strings));
                 proto
             }
             Attribute::Tensor(value) => AttributeProto { t: Some(tensor(value)).into(), ..base(AttributeType::TENSOR) },

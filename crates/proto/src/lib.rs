@@ -2,6 +2,7 @@
 //!
 //! This crate knows what the files look like, and nothing of what they mean.
 
+mod literal;
 pub mod text;
 
 pub use prost::{Message, encoding};
@@ -12,9 +13,12 @@ pub fn descriptor_set(bytes: &[u8]) -> protobuf::Result<descriptor::FileDescript
     protobuf::Message::parse_from_bytes(bytes)
 }
 
-/// TensorFlow's messages. Decoded from [`bytes::Bytes`], their payloads share the input.
+/// TensorFlow's messages. Decoded from [`bytes::Bytes`], their payloads share the input, but for
+/// a tensor's strings.
 #[allow(missing_docs, clippy::all)]
 pub mod tensorflow {
+    pub use crate::literal::TensorProto;
+
     include!("generated/tensorflow.rs");
 }
 

@@ -169,7 +169,7 @@ impl Memory {
     ) -> Result<Tensor> {
         let offsets = self.admit_shape(shape, size_of::<usize>())? * size_of::<usize>();
         self.admit(strings.clone().fold(offsets, |total, string| total.saturating_add(string.len())), 1)?;
-        Ok(Tensor::from_strings(shape, strings.collect())?)
+        Ok(Tensor::strings(shape, strings)?)
     }
 
     /// Appends to strings that are being made, within the limit.

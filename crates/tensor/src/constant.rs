@@ -37,7 +37,7 @@ enum Storage {
     /// Row `r` is row `rows[r]` of `whole`.
     Picked {
         whole: Constant,
-        rows: Arc<[usize]>,
+        rows: Arc<Vec<usize>>,
     },
 }
 
@@ -124,7 +124,7 @@ impl Constant {
     }
 
     /// These rows of it, still unread. They must exist.
-    pub fn picked(&self, rows: Arc<[usize]>) -> Self {
+    pub fn picked(&self, rows: Arc<Vec<usize>>) -> Self {
         let shape = [&[rows.len()], &self.shape[1..]].concat();
         Self::stored(self.dtype, &shape, Storage::Picked { whole: self.clone(), rows })
     }
@@ -418,7 +418,7 @@ mod tests {
     fn picked_rows_read_alike_from_any_position() {
         let splat = Constant::splat(&[2, 2], Tensor::scalar(9)).unwrap();
         let whole = Constant::stacked(&[ints(&[3, 2], &[0, 1, 2, 3, 4, 5]), splat]).unwrap();
-        let picked = whole.picked([0, 2, 4, 1, 2].into());
+        let picked = whole.picked(vec![0, 2, 4, 1, 2].into());
         let expected = [0, 1, 4, 5, 9, 9, 2, 3, 4, 5];
         assert_eq!(loaded(Ok(picked.clone())), expected);
         for start in 0..expected.len() - 3 {

@@ -79,13 +79,14 @@ impl Tensor {
 
     /// A tensor of byte strings, which must fill the shape.
     pub fn strings<S: AsRef<[u8]>>(shape: &[usize], strings: impl IntoIterator<Item = S>) -> Result<Self, TensorError> {
-        Self::from_strings(shape, strings.into_iter().collect())
+        Self::from_strings(shape, strings.into_iter().collect::<Strings>())
     }
 
     #[doc(hidden)]
-    pub fn from_strings(shape: &[usize], strings: Strings) -> Result<Self, TensorError> {
+    pub fn from_strings(shape: &[usize], strings: impl Into<Arc<Strings>>) -> Result<Self, TensorError> {
+        let strings = strings.into();
         check_length(shape, 1, strings.len(), "strings")?;
-        Ok(Self { dtype: DType::String, shape: shape.into(), data: Data::Strings(Arc::new(strings)) })
+        Ok(Self { dtype: DType::String, shape: shape.into(), data: Data::Strings(strings) })
     }
 
     /// Shares little-endian `bytes` where they are aligned, and copies them where they are not.
@@ -283,6 +284,11 @@ impl Tensor {
         }
         let (bytes, width) = (self.bytes(), row * self.dtype.width().unwrap_or(0));
         Self::filled(self.dtype, &shape, |out| {
+            if width == size_of::<u64>() {
+                // A table's millions of keys are copied without a call for each.
+                let words = bytes.as_chunks::<8>().0;
+                return out.as_chunks_mut().0.iter_mut().zip(rows).for_each(|(out, &r)| *out = words[r]);
+            }
             for (out, &r) in out.chunks_exact_mut(width.max(1)).zip(rows) {
                 out.copy_from_slice(&bytes[r * width..][..width]);
             }

@@ -34,7 +34,7 @@ pub(crate) struct Data {
 pub(crate) struct Keys {
     /// `[n]` or `[n, width]`, of strings or integers.
     pub labels: Arc<Tensor>,
-    pub rows: Arc<[usize]>,
+    pub rows: Arc<Vec<usize>>,
 }
 
 impl Keys {
@@ -71,7 +71,7 @@ impl Data {
     /// A mapped vector whose only cell is 1.
     pub fn one_label() -> Self {
         static ONE: LazyLock<Data> = LazyLock::new(|| {
-            let keys = Keys { labels: Tensor::vector(vec![0i64]).into(), rows: [0].into() };
+            let keys = Keys { labels: Tensor::vector(vec![0i64]).into(), rows: vec![0].into() };
             Data::keyed(Tensor::vector(vec![1f32]).into(), keys)
         });
         ONE.clone()
@@ -80,7 +80,7 @@ impl Data {
     /// A mapped vector with a 1 at the empty string.
     pub fn empty_label() -> Self {
         let labels = Tensor::strings(&[1], [""]).expect("there is one string").into();
-        Self { keys: Some(Keys { labels, rows: [0].into() }), ..Self::one_label() }
+        Self { keys: Some(Keys { labels, rows: vec![0].into() }), ..Self::one_label() }
     }
 
     /// Whether C++ can load this from JSON, where an address of several labels must have no empty one.
@@ -317,7 +317,7 @@ mod tests {
     use super::*;
 
     fn keyed(labels: Tensor, values: Tensor) -> Data {
-        Data::keyed(values.into(), Keys { labels: labels.into(), rows: [0].into() })
+        Data::keyed(values.into(), Keys { labels: labels.into(), rows: vec![0].into() })
     }
 
     #[test]

@@ -1,10 +1,12 @@
 //! A weight or a literal, in the form that a graph holds.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use tfport_files::type_number;
 use tfport_ir::Result;
-use tfport_proto::tensorflow::TensorProto;
-use tfport_tensor::{Constant, DType, Tensor};
+use tfport_proto::tensorflow::{TensorFields, TensorProto};
+use tfport_tensor::{Constant, DType, Strings, Tensor};
 
 use super::shape_proto;
 
@@ -14,14 +16,14 @@ pub struct Array {
     dtype: DType,
     shape: Vec<usize>,
     numbers: Bytes,
-    strings: Vec<Bytes>,
+    strings: Option<Arc<Strings>>,
 }
 
 impl Array {
     /// Fails unless `numbers` has the length that the shape needs.
     pub fn mapped(dtype: DType, shape: &[usize], numbers: Bytes) -> Result<Self> {
         Constant::mapped(dtype, shape, numbers.clone(), None)?;
-        Ok(Self { dtype, shape: shape.to_vec(), numbers, strings: Vec::new() })
+        Ok(Self { dtype, shape: shape.to_vec(), numbers, strings: None })
     }
 
     pub fn dtype(&self) -> DType {
@@ -34,19 +36,19 @@ impl Array {
 
     pub(super) fn proto(&self) -> TensorProto {
         let shape: Vec<_> = self.shape.iter().map(|&size| Some(size as i64)).collect();
-        TensorProto {
+        let fields = TensorFields {
             dtype: type_number(self.dtype),
             tensor_shape: Some(shape_proto(&shape)),
             tensor_content: self.numbers.clone(),
-            string_val: self.strings.clone(),
-            ..TensorProto::default()
-        }
+            ..TensorFields::default()
+        };
+        TensorProto { string_val: self.strings.clone(), fields }
     }
 }
 
 impl From<&Tensor> for Array {
     fn from(tensor: &Tensor) -> Self {
-        let strings = tensor.as_strings().iter().flat_map(|all| all.iter()).map(Bytes::copy_from_slice).collect();
+        let strings = tensor.as_strings().ok().cloned().map(Arc::new);
         let numbers = Bytes::copy_from_slice(tensor.bytes());
         Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), numbers, strings }
     }

@@ -69,7 +69,7 @@ enum Padding {
 impl Padding {
     fn of(site: &Site<'_, '_>, bag: &Bag<'_>, width: usize) -> Self {
         let ends_with_zeros = |table: &Constant| {
-            let last_row = table.picked([table.shape()[0] - 1].into()).load();
+            let last_row = table.picked(vec![table.shape()[0] - 1].into()).load();
             last_row.is_ok_and(|row| row.bytes().iter().all(|&byte| byte == 0))
         };
         if bag.ids.is_none() || site.ty(0).count().is_none_or(|count| count == 0) {

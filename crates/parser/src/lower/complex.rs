@@ -2,7 +2,7 @@
 
 use tfport_ir::op::{Binary, Unary};
 use tfport_ir::{Op, Result, Value};
-use tfport_proto::tensorflow::{DataType, TensorProto};
+use tfport_proto::tensorflow::{DataType, TensorFields, TensorProto};
 use tfport_tensor::{DType, Tensor};
 
 use super::formula::{Term, formula, outputs};
@@ -58,13 +58,13 @@ fn constant(cx: &mut Lowering<'_>) -> Result<Outputs> {
     };
     let mut part = |first: usize| {
         let double_val = listed.iter().copied().skip(first).step_by(2).collect();
-        let part = TensorProto {
+        let part = TensorFields {
             dtype: DataType::DtDouble.into(),
             tensor_shape: proto.tensor_shape.clone(),
             double_val,
             ..Default::default()
         };
-        let part = cx.constant(tfport_files::constant(&part)?);
+        let part = cx.constant(tfport_files::constant(&part.into())?);
         cx.cast(part, dtype)
     };
     Ok(Outputs::complex([part(0)?, part(1)?]))

@@ -13,7 +13,7 @@ use tfport_proto::Message;
 use tfport_proto::tensorflow::attr_value::Value as Attr;
 use tfport_proto::tensorflow::tensor_shape_proto::Dim as ProtoDim;
 use tfport_proto::tensorflow::{
-    AttrValue, FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, TensorProto, TensorShapeProto,
+    AttrValue, FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, TensorFields, TensorProto, TensorShapeProto,
 };
 use tfport_source::Prefix;
 use tfport_tensor::{Constant, DType, Tensor};
@@ -273,7 +273,8 @@ fn is_weight(value: &Constant) -> bool {
 /// A tensor that lists no elements is all zeros.
 fn zeros(like: &Constant) -> TensorProto {
     let sizes = like.shape().iter().map(|&size| size as i64).collect();
-    TensorProto { dtype: type_number(like.dtype()), tensor_shape: Some(shape(Some(sizes))), ..TensorProto::default() }
+    TensorFields { dtype: type_number(like.dtype()), tensor_shape: Some(shape(Some(sizes))), ..Default::default() }
+        .into()
 }
 
 fn functions_of(nodes: &[NodeDef], original: &GraphDef) -> Vec<FunctionDef> {
@@ -307,12 +308,12 @@ fn constant(name: &str, value: &Tensor) -> Result<NodeDef> {
     if value.bytes().len() >= i32::MAX as usize {
         return Err(Diagnostic::new("a tensor of 2 GB or more cannot be cut off"));
     }
-    let tensor = TensorProto {
+    let fields = TensorFields {
         dtype: type_number(value.dtype()),
         tensor_shape: Some(shape(Some(value.shape().iter().map(|&size| size as i64).collect()))),
         tensor_content: value.bytes().to_vec().into(),
-        string_val: value.as_strings().iter().flat_map(|all| all.iter()).map(|text| text.to_vec().into()).collect(),
-        ..TensorProto::default()
+        ..TensorFields::default()
     };
+    let tensor = TensorProto { string_val: value.as_strings().ok().cloned().map(Into::into), fields };
     Ok(node(name, "Const", &[], [("dtype", type_attr(value.dtype())), ("value", Attr::Tensor(tensor.into()))]))
 }

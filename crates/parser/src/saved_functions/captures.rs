@@ -81,7 +81,8 @@ fn restored_handles(meta: &MetaGraphDef) -> Option<FxHashMap<&[u8], &str>> {
         let position: usize = restored.rsplit(':').next()?.parse().ok()?;
         let keys = source(source(restored).filter(|node| node.op == "RestoreV2")?.input.get(1)?)?;
         let keys: &TensorProto = Attrs::new(keys).required("value").ok()?;
-        Some((&keys.string_val.get(position)?[..], handle.as_str()))
+        let keys = keys.string_val.as_deref().filter(|keys| position < keys.len())?;
+        Some((&keys[position], handle.as_str()))
     });
     Some(handles.collect())
 }

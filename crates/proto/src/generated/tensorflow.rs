@@ -18,7 +18,7 @@ pub mod tensor_shape_proto {
     }
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
-pub struct TensorProto {
+pub struct TensorFields {
     #[prost(enumeration = "DataType", tag = "1")]
     pub dtype: i32,
     #[prost(message, optional, tag = "2")]
@@ -33,8 +33,6 @@ pub struct TensorProto {
     pub double_val: ::prost::alloc::vec::Vec<f64>,
     #[prost(int32, repeated, tag = "7")]
     pub int_val: ::prost::alloc::vec::Vec<i32>,
-    #[prost(bytes = "bytes", repeated, tag = "8")]
-    pub string_val: ::prost::alloc::vec::Vec<::prost::bytes::Bytes>,
     #[prost(float, repeated, tag = "9")]
     pub scomplex_val: ::prost::alloc::vec::Vec<f32>,
     #[prost(int64, repeated, tag = "10")]
@@ -59,7 +57,7 @@ pub struct VariantTensorDataProto {
     #[prost(bytes = "bytes", tag = "2")]
     pub metadata: ::prost::bytes::Bytes,
     #[prost(message, repeated, tag = "3")]
-    pub tensors: ::prost::alloc::vec::Vec<TensorProto>,
+    pub tensors: ::prost::alloc::vec::Vec<crate::tensorflow::TensorProto>,
 }
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
@@ -473,7 +471,7 @@ pub mod attr_value {
         #[prost(message, repeated, tag = "7")]
         pub shape: ::prost::alloc::vec::Vec<super::TensorShapeProto>,
         #[prost(message, repeated, tag = "8")]
-        pub tensor: ::prost::alloc::vec::Vec<super::TensorProto>,
+        pub tensor: ::prost::alloc::vec::Vec<crate::tensorflow::TensorProto>,
         #[prost(message, repeated, tag = "9")]
         pub func: ::prost::alloc::vec::Vec<super::NameAttrList>,
     }
@@ -494,7 +492,7 @@ pub mod attr_value {
         #[prost(message, tag = "7")]
         Shape(super::TensorShapeProto),
         #[prost(message, tag = "8")]
-        Tensor(::prost::alloc::boxed::Box<super::TensorProto>),
+        Tensor(::prost::alloc::boxed::Box<crate::tensorflow::TensorProto>),
         #[prost(string, tag = "9")]
         Placeholder(::prost::alloc::string::String),
         #[prost(message, tag = "10")]
@@ -819,7 +817,7 @@ pub struct SignatureDef {
     #[prost(string, tag = "3")]
     pub method_name: ::prost::alloc::string::String,
     #[prost(btree_map = "string, message", tag = "4")]
-    pub defaults: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, TensorProto>,
+    pub defaults: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, crate::tensorflow::TensorProto>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TensorInfo {
@@ -903,14 +901,14 @@ pub struct PredictRequest {
     #[prost(message, optional, tag = "1")]
     pub model_spec: ::core::option::Option<ModelSpec>,
     #[prost(btree_map = "string, message", tag = "2")]
-    pub inputs: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, TensorProto>,
+    pub inputs: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, crate::tensorflow::TensorProto>,
     #[prost(string, repeated, tag = "3")]
     pub output_filter: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct PredictResponse {
     #[prost(btree_map = "string, message", tag = "1")]
-    pub outputs: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, TensorProto>,
+    pub outputs: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, crate::tensorflow::TensorProto>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ClassifyLog {

@@ -24,7 +24,7 @@ fn spellings_do_not_matter() {
 fn numbers_take_their_fields_types() {
     let text = b"dtype: DT_HALF float_val: [1.5f, -inf, 1e+2, .5] int_val: [-1, 0x10, 010] bool_val: [true, f]
                  int64_val: -9223372036854775808 uint64_val: 18446744073709551615";
-    let tensor: TensorProto = parse(text).unwrap();
+    let tensor = parse::<TensorProto>(text).unwrap().fields;
     assert_eq!(tensor.dtype(), DataType::DtHalf);
     assert_eq!(tensor.float_val, [1.5, f32::NEG_INFINITY, 100.0, 0.5]);
     assert_eq!((tensor.int_val, tensor.bool_val), (vec![-1, 16, 8], vec![true, false]));

@@ -24,7 +24,7 @@ fn write_graph(path: &Path, weight: f32) {
     let text: String = nodes.iter().map(|node| format!("node {{ {node} }}")).collect();
     let mut graph: GraphDef = tfport_proto::text::parse(text.as_bytes()).unwrap();
     let Some(Value::Tensor(table)) = &mut graph.node[0].attr.get_mut("value").unwrap().value else { panic!() };
-    table.tensor_content = weight.to_le_bytes().repeat(ROWS).into();
+    table.fields.tensor_content = weight.to_le_bytes().repeat(ROWS).into();
     fs::write(path, graph.encode_to_vec()).unwrap();
 }
 

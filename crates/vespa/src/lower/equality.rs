@@ -52,8 +52,13 @@ impl Lowering<'_> {
         let numbers = positions_among(&distinct, &all).into_iter().map(|at| at as i64).collect();
         let numbers = self.constant(&Tensor::new(constants.shape(), numbers)?.into())?;
         let values = Tensor::vector((0..firsts.len() as i64).collect());
-        let lookup =
-            Lookup::new(keys.clone(), distinct, (0..firsts.len()).collect(), values.into(), Tensor::scalar(-1i64));
+        let lookup = Lookup::new(
+            keys.clone(),
+            distinct,
+            Arc::new((0..firsts.len()).collect()),
+            values.into(),
+            Tensor::scalar(-1i64),
+        );
         let found = self.look_up(&lookup)?;
         self.plan.binary(&found, "==", &numbers)
     }

@@ -112,8 +112,13 @@ impl Lowering<'_> {
             return Ok(None);
         }
         let listed = Arc::new(as_labels(&key.load()?.reshape(&[1])?)?);
-        let lookup =
-            Lookup::new(labels.clone(), listed, [0].into(), Tensor::vector(vec![true]).into(), Tensor::scalar(false));
+        let lookup = Lookup::new(
+            labels.clone(),
+            listed,
+            vec![0].into(),
+            Tensor::vector(vec![true]).into(),
+            Tensor::scalar(false),
+        );
         Ok(Some(Lookup { numbers: numbers.clone(), ..lookup }))
     }
 

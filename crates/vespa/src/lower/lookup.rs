@@ -129,7 +129,7 @@ impl Lowering<'_> {
         }
         let labels = Tensor::vector(known.iter().map(|key| key - least).collect()).into();
         let from_end = Tensor::vector((1..=known.len() as i64).rev().collect());
-        let table = Data::keyed(from_end.into(), Keys { labels, rows: (0..known.len()).collect() });
+        let table = Data::keyed(from_end.into(), Keys { labels, rows: Arc::new((0..known.len()).collect()) });
         let table = self.plan.constant(table, &[Extent::LABELS]);
         let shifted = self.plan.map(keys, |key| key - least as f64);
         let shifted = self.plan.not_negative(&shifted, Extent::LABELS);
@@ -209,8 +209,10 @@ impl Lowering<'_> {
             return rows_of_lookup(table, &keys).map(Val::Lookup);
         }
         let count = table.shape()[0];
-        let numbered =
-            || Keys { labels: Tensor::vector((0..count as i64).collect()).into(), rows: (0..count).collect() };
+        let numbered = || Keys {
+            labels: Tensor::vector((0..count as i64).collect()).into(),
+            rows: Arc::new((0..count).collect()),
+        };
         match ids {
             Val::Lookup(lookup) if lookup.has_scalars() => return rows_of_lookup(table, lookup).map(Val::Lookup),
             Val::Lookup(lookup) if let Some(rows) = self.fold_gather(table, lookup, source)? => {
@@ -422,5 +424,5 @@ fn rows_of_lookup(table: &Constant, lookup: &Lookup) -> Result<Lookup> {
     if rows.contains(&None) {
         lookup.labels = lookup.labels.take_rows(&rows.iter().positions(Option::is_some).collect_vec())?.into();
     }
-    Ok(Lookup { rows: rows.into_iter().flatten().collect(), values: table.clone(), default, ..lookup })
+    Ok(Lookup { rows: Arc::new(rows.into_iter().flatten().collect()), values: table.clone(), default, ..lookup })
 }

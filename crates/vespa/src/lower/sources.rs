@@ -260,7 +260,7 @@ impl Lowering<'_> {
         let numbers = numbers
             .as_ref()
             .map(|numbers| steps.iter().fold(numbers.clone(), |x, step| self.stepped_numbers(&x, step)));
-        let rows = (0..listed.len()).collect();
+        let rows = Arc::new((0..listed.len()).collect());
         let is_closed = steps.iter().any(|step| matches!(step, Step::Clamp(_)));
         Ok(Some(Lookup {
             numbers,

@@ -62,7 +62,7 @@ pub(super) struct Lookup {
     /// `[n]`, or `[n, width]`.
     pub labels: Arc<Tensor>,
     /// For each label, its row of `values`.
-    pub rows: Arc<[usize]>,
+    pub rows: Arc<Vec<usize>>,
     pub values: Constant,
     /// The row for any other label.
     pub default: Tensor,
@@ -91,7 +91,7 @@ impl Allowed {
 }
 
 impl Lookup {
-    pub fn new(keys: Term, labels: Arc<Tensor>, rows: Arc<[usize]>, values: Constant, default: Tensor) -> Self {
+    pub fn new(keys: Term, labels: Arc<Tensor>, rows: Arc<Vec<usize>>, values: Constant, default: Tensor) -> Self {
         let allowed = Vec::new();
         Self { keys, labels, rows, values, default, allowed, numbers: None, is_closed: false, is_partial: false }
     }
@@ -164,7 +164,7 @@ impl Lookup {
     pub fn with_results(&self, results: &Tensor) -> Self {
         let (count, row) = (self.labels.shape()[0], &results.shape()[1..]);
         let default = results.window(count * row.iter().product::<usize>(), row);
-        Self { rows: (0..count).collect(), values: results.clone().into(), default, ..self.clone() }
+        Self { rows: Arc::new((0..count).collect()), values: results.clone().into(), default, ..self.clone() }
     }
 }
 
