@@ -17,8 +17,19 @@ pub struct Head<'a> {
     pub values: Matrix<'a>,
     /// The factor of every score.
     pub scale: f32,
-    /// A term for each key, and how far it is from one query's terms to the next one's.
-    pub mask: Option<(&'a [f32], usize)>,
+    /// What is done to the scaled scores.
+    pub mask: Option<Mask<'a>>,
+}
+
+/// A term for each query and key.
+#[derive(Clone, Copy)]
+pub struct Mask<'a> {
+    /// By queries.
+    pub terms: &'a [f32],
+    /// How far it is from one query's terms to the next one's.
+    pub stride: usize,
+    /// Whether a term other than 0 takes its score's place. Otherwise it is added.
+    pub replaces: bool,
 }
 
 /// The memory that one head after another uses.
@@ -56,15 +67,15 @@ impl Head<'_> {
     #[inline(always)]
     fn scale_and_mask(&self, first_query: usize, count: usize, scores: &mut [f32]) {
         let scale = self.scale;
-        let Some((terms, stride)) = self.mask else {
+        let Some(Mask { terms, stride, replaces }) = self.mask else {
             for score in scores {
                 *score *= scale;
             }
             return;
         };
         for (scores, query) in scores.chunks_exact_mut(count).zip(first_query..) {
-            for (score, term) in scores.iter_mut().zip(&terms[query * stride..]) {
-                *score = *score * scale + term;
+            for (score, &term) in scores.iter_mut().zip(&terms[query * stride..]) {
+                *score = if replaces & (term != 0.0) { term } else { *score * scale + term };
             }
         }
     }

@@ -22,7 +22,7 @@ pub mod threads;
 mod tile;
 mod winograd;
 
-pub use attention::{Head, HeadScratch};
+pub use attention::{Head, HeadScratch, Mask};
 pub use bands::{Filter, Layer, convolve_in_bands, is_worth_bands};
 pub use convolution::{Window, WindowAxis, convolve};
 pub use depthwise::{average_pool, convolve_depthwise, max_pool};

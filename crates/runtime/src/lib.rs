@@ -13,6 +13,7 @@ mod limits;
 mod list;
 mod machine;
 mod memory;
+mod padding;
 mod plan;
 mod ragged;
 mod session;

@@ -9,12 +9,13 @@ use tfport_tensor::{Constant, DType, Tensor};
 
 use crate::error::{KernelError, Result, bail};
 use crate::fusion::Fusion;
-use crate::kernels::attention::Attention;
+use crate::kernels::attention::{Attention, Form};
 use crate::kernels::chain::{Bound, Link};
 use crate::kernels::gathering::Part;
 use crate::kernels::{self, Cache, Call, scalar};
 use crate::list::List;
 use crate::memory::Memory;
+use crate::padding::Partial;
 use crate::plan::{Operand, Plan, Program, Step};
 use crate::table::TableVersion;
 
@@ -26,6 +27,7 @@ pub(crate) enum Value {
     /// Written in place by its last user, so a loop that fills one takes linear time.
     List(Arc<List>),
     Table(TableVersion),
+    Partial(Box<Partial>),
 }
 
 pub(crate) struct Machine {
@@ -37,7 +39,10 @@ pub(crate) struct Machine {
     pub(crate) commits: Vec<(usize, Value)>,
     /// Per step, its calls and their time, if a profile is wanted.
     pub(crate) times: Option<Vec<(u64, Duration)>>,
-    results: Vec<Tensor>,
+    /// Whether this run may leave padding out, and whether it has begun to.
+    pub(crate) may_skip: bool,
+    pub(crate) has_skipped: bool,
+    pub(crate) results: Vec<Tensor>,
 }
 
 fn wrong_kind(expected: &str) -> KernelError {
@@ -67,7 +72,8 @@ impl Machine {
     pub(crate) fn new(plan: &Plan) -> Self {
         let (memory, iterations) = (Memory::new(plan.limits.memory), plan.limits.iterations);
         let (state, commits, results) = Default::default();
-        Self { slots: vec![Value::Empty; plan.slots], memory, iterations, state, commits, times: None, results }
+        let slots = vec![Value::Empty; plan.slots];
+        Self { slots, memory, iterations, state, commits, times: None, may_skip: false, has_skipped: false, results }
     }
 
     /// Runs a program whose inputs are in their slots.
@@ -99,6 +105,7 @@ impl Machine {
         match (slot, value) {
             (Some(slot), value) => self.slots[slot] = value,
             (None, Value::Tensor(tensor)) => self.memory.recycle(tensor),
+            (None, Value::Partial(partial)) => self.memory.recycle(partial.rows),
             (None, _) => {}
         }
     }
@@ -115,6 +122,9 @@ impl Machine {
     }
 
     fn step(&mut self, step: &Step) -> Result<()> {
+        if self.may_skip && self.step_without_padding(step)? {
+            return Ok(());
+        }
         #[expect(clippy::wildcard_enum_match_arm, reason = "the rest go to the kernels, which name every primitive")]
         let result = match &step.op {
             Op::Case(_) => return self.case(step),
@@ -150,23 +160,30 @@ impl Machine {
 
     #[inline]
     fn kernel(&mut self, step: &Step) -> Result<()> {
+        self.compute(step)?;
+        for &slot in step.results.iter().rev() {
+            let result = self.results.pop().expect("a kernel gives every result of its primitive");
+            self.store(slot, Value::Tensor(result));
+        }
+        Ok(())
+    }
+
+    /// Leaves a step's results in `self.results`.
+    #[inline]
+    pub(crate) fn compute(&mut self, step: &Step) -> Result<()> {
         self.results.clear();
         match &step.fusion {
             Fusion::None => {
                 call_kernel(&step.op, &step.operands, &step.cache, &self.slots, &mut self.memory, &mut self.results)?
             }
             Fusion::TopOfProduct { transposed } => self.top_of_product(step, *transposed)?,
-            Fusion::Attention { scale, transposed } => self.attention(step, *scale, *transposed)?,
+            Fusion::Attention(form) => self.attention(step, *form)?,
             Fusion::Chain(links) => self.chain(step, links)?,
             Fusion::Formula { formula, .. } => {
                 let operands = tensors(&self.slots, &mut self.memory, &step.operands)?;
                 formula.run(&mut self.memory, &operands, &mut self.results)?;
             }
             Fusion::Gathering(origins) => self.gathering(step, origins)?,
-        }
-        for &slot in step.results.iter().rev() {
-            let result = self.results.pop().expect("a kernel gives every result of its primitive");
-            self.store(slot, Value::Tensor(result));
         }
         Ok(())
     }
@@ -180,10 +197,9 @@ impl Machine {
         Ok(())
     }
 
-    fn attention(&mut self, step: &Step, scale: f32, transposed: bool) -> Result<()> {
+    fn attention(&mut self, step: &Step, form: Form) -> Result<()> {
         let x = tensors(&self.slots, &mut self.memory, &step.operands)?;
-        let attention =
-            Attention { queries: x[0], keys: x[1], values: x[2], mask: x.get(3).copied(), scale, transposed };
+        let attention = Attention { queries: x[0], keys: x[1], values: x[2], mask: x.get(3).copied(), form };
         self.results.push(attention.run(&mut self.memory)?);
         Ok(())
     }

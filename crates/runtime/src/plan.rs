@@ -19,6 +19,7 @@ pub struct Plan {
     pub(crate) slots: usize,
     pub(crate) steps: usize,
     pub(crate) limits: Limits,
+    pub(crate) may_skip_padding: bool,
 }
 
 /// A graph or a body. Its slots are its own, and empty while it is not running.
@@ -72,7 +73,9 @@ impl Plan {
         }
         let mut compiler = Compiler::default();
         let program = compiler.compile(graph);
-        Ok(Self { program, inputs: graph.input_ports(), slots: compiler.slots, steps: compiler.steps, limits })
+        let Compiler { slots, steps, .. } = compiler;
+        let may_skip_padding = crate::padding::may_skip(&program);
+        Ok(Self { program, inputs: graph.input_ports(), slots, steps, limits, may_skip_padding })
     }
 
     /// A plan of one control-flow node with `inputs` operands.
@@ -84,12 +87,19 @@ impl Plan {
         step.results = (inputs..inputs + results).map(Some).collect();
         let outputs = (inputs..inputs + results).map(slot).collect();
         let program = Program { inputs: (0..inputs).map(Some).collect(), steps: vec![step], outputs };
-        Self { program, inputs: Vec::new(), slots: compiler.slots, steps: compiler.steps, limits }
+        Self {
+            program,
+            inputs: Vec::new(),
+            slots: compiler.slots,
+            steps: compiler.steps,
+            limits,
+            may_skip_padding: false,
+        }
     }
 }
 
 impl Operand {
-    fn slot(&self) -> Option<usize> {
+    pub(crate) fn slot(&self) -> Option<usize> {
         if let Self::Slot { index, .. } = self { Some(*index) } else { None }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
-use tfport_ir::{Diagnostic, Fold, Op, Origin, Port, ensure};
+use tfport_ir::{Diagnostic, ErrorKind, Fold, Op, Origin, Port, ensure};
 use tfport_tensor::Tensor;
 
 use crate::kernels::{self, Cache, Call};
@@ -18,7 +18,12 @@ pub struct Session {
     plan: Arc<Plan>,
     machine: Machine,
     executor: Arc<dyn Executor>,
+    /// For how many more runs all padding is computed.
+    cautious_runs: u32,
 }
+
+/// A model whose padding could not be left out once will mostly be the same next time, and each try costs up to a run.
+const CAUTIOUS_RUNS: u32 = 100;
 
 /// Time per step, summed over the runs that were profiled.
 #[derive(Default)]
@@ -81,7 +86,7 @@ impl Session {
 
     /// A session whose large steps `executor` shares between threads.
     pub fn on(plan: Arc<Plan>, executor: Arc<dyn Executor>) -> Self {
-        Self { machine: Machine::new(&plan), plan, executor }
+        Self { machine: Machine::new(&plan), plan, executor, cautious_runs: 0 }
     }
 
     /// Takes the graph's inputs, and gives its outputs, in order. A run that fails leaves the state as it was.
@@ -89,7 +94,22 @@ impl Session {
         let expected = self.plan.program.inputs.len();
         ensure!(inputs.len() == expected, "the graph has {expected} inputs, not {}", inputs.len());
         self.plan.inputs.iter().zip(inputs).try_for_each(|(port, tensor)| check_input(port, tensor))?;
-        let Self { plan, machine, executor } = self;
+        let may_skip = self.plan.may_skip_padding && self.cautious_runs == 0;
+        self.cautious_runs = self.cautious_runs.saturating_sub(1);
+        match self.attempt(inputs, may_skip) {
+            Err(error) if self.machine.has_skipped && error.kind() != ErrorKind::Limit => {
+                let outputs = self.attempt(inputs, false)?;
+                self.cautious_runs = CAUTIOUS_RUNS;
+                Ok(outputs)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn attempt(&mut self, inputs: &[Tensor], may_skip_padding: bool) -> Result<Vec<Tensor>, Diagnostic> {
+        let Self { plan, machine, executor, .. } = self;
+        machine.may_skip = may_skip_padding;
+        machine.has_skipped = false;
         with_executor(&**executor, || {
             let outputs = machine.evaluate(plan, inputs);
             if outputs.is_ok() {
@@ -115,7 +135,7 @@ impl Session {
 }
 
 impl Machine {
-    fn evaluate(&mut self, plan: &Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>, Diagnostic> {
+    pub(crate) fn evaluate(&mut self, plan: &Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>, Diagnostic> {
         self.memory.begin_run();
         plan.program
             .inputs

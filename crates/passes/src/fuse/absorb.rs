@@ -28,16 +28,21 @@ pub(super) fn as_vector(b: &mut Builder, constant: Value, like: Value) -> Result
     b.broadcast(flat, shape)
 }
 
-pub(super) fn activation(b: &mut Builder, site: &Site<'_>) -> Attempt {
+/// The product `op`, with the function `after` as its activation.
+fn activated(op: &Op, after: &Op) -> Match<Op> {
     use Unary::{Gelu, GeluTanh, Relu, Relu6, Sigmoid, Tanh};
-    require_wide_floats(site)?;
-    let Op::Unary(unary @ (Relu | Relu6 | Sigmoid | Tanh | Gelu | GeluTanh)) = site.node.op else {
+    let Op::Unary(unary @ (Relu | Relu6 | Sigmoid | Tanh | Gelu | GeluTanh)) = *after else {
         return Err("no product applies this function".into());
     };
-    site.require_sole_use(0)?;
+    Ok(op.with_activation(unary).ok_or("the operand is no product without an activation")?)
+}
+
+pub(super) fn activation(b: &mut Builder, site: &Site<'_>) -> Attempt {
+    require_wide_floats(site)?;
     let product = b.node(site.inputs[0]).clone();
-    let activated = product.op.with_activation(unary).ok_or("the operand is no product without an activation")?;
-    Ok(b.emit(activated, &product.inputs)?)
+    let op = activated(&product.op, &site.node.op)?;
+    site.require_sole_use(0)?;
+    Ok(b.emit(op, &product.inputs)?)
 }
 
 /// Folds `x ∘ constant` into the weights and the bias that `x` comes from.
@@ -99,7 +104,6 @@ pub(super) fn bias_of_sum(b: &mut Builder, site: &Site<'_>) -> Attempt {
 
 /// A bias or an activation goes before the reshape that follows a product, as it does in Keras's `Conv1D` and `EinsumDense`.
 pub(super) fn behind_reshape(b: &mut Builder, site: &Site<'_>) -> Attempt {
-    use Unary::{Gelu, GeluTanh, Relu, Relu6, Sigmoid, Tanh};
     require_wide_floats(site)?;
     let is_reshape = |op: &Op| matches!(op, Op::Reshape | Op::Squeeze(_));
     let side = site.inputs.iter().position(|&x| is_reshape(&b.node(x).op)).ok_or("no operand is reshaped")?;
@@ -110,8 +114,8 @@ pub(super) fn behind_reshape(b: &mut Builder, site: &Site<'_>) -> Attempt {
     let Node { mut op, inputs: mut operands, .. } = b.node(reshape.inputs[0]).clone();
     let is_open = matches!(op, Op::Dense { activation: None } | Op::Conv { activation: None, .. });
     require(is_open, "the operand is no product without an activation")?;
-    if let Op::Unary(unary @ (Relu | Relu6 | Sigmoid | Tanh | Gelu | GeluTanh)) = site.node.op {
-        op = op.with_activation(unary).ok_or("no product applies this function")?;
+    if let Op::Unary(_) = site.node.op {
+        op = activated(&op, &site.node.op)?;
     } else {
         require(site.node.op == Op::Binary(Binary::Add) && operands.len() == 2, "it adds no first bias")?;
         let bias = site.inputs[1 - side];

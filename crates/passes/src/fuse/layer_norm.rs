@@ -3,7 +3,7 @@
 
 use tfport_ir::matcher::{Match, Matcher, require};
 use tfport_ir::op::{Binary, Float, Reduce, Unary};
-use tfport_ir::{Builder, Dim, Op, Site, Value};
+use tfport_ir::{Builder, Dim, Op, Result, Site, Value};
 use tfport_tensor::DType;
 
 use super::absorb::as_vector;
@@ -31,12 +31,16 @@ pub(super) fn rewrite(b: &mut Builder, site: &Site<'_>) -> Attempt {
     require(site.node.types[0].dtype.is_float(), "the result is no float")?;
     let value = b.emit(site.node.op.clone(), site.inputs)?;
     let norm = recognise(b, value)?;
+    Ok(emit(b, norm.x, [norm.scale, norm.offset], norm.epsilon)?)
+}
+
+fn emit(b: &mut Builder, x: Value, [scale, offset]: [Option<Value>; 2], epsilon: f64) -> Result<Value> {
     let mut vector = |given: Option<Value>, neutral: i32| {
-        let constant = given.map_or_else(|| b.scalar_like(norm.x, neutral), Ok)?;
-        as_vector(b, constant, norm.x)
+        let constant = given.map_or_else(|| b.scalar_like(x, neutral), Ok)?;
+        as_vector(b, constant, x)
     };
-    let operands = [norm.x, vector(norm.scale, 1)?, vector(norm.offset, 0)?];
-    Ok(b.emit(Op::LayerNorm { epsilon: Float(norm.epsilon as f32) }, &operands)?)
+    let operands = [x, vector(scale, 1)?, vector(offset, 0)?];
+    b.emit(Op::LayerNorm { epsilon: Float(epsilon as f32) }, &operands)
 }
 
 /// Keras 2 by default makes each row a channel of one image, and has `FusedBatchNorm` normalise those.
@@ -63,9 +67,7 @@ pub(super) fn rows_as_channels(b: &mut Builder, site: &Site<'_>) -> Attempt {
         return Err("the image is not one row in each channel".into());
     };
     require(b.shape_of(x)?.last() == Some(width) && b.dtype(x) == DType::F32, "the rows are no last axis of float32")?;
-    let mut vector = |neutral: i32| b.scalar_like(x, neutral).and_then(|number| as_vector(b, number, x));
-    let operands = [x, vector(1)?, vector(0)?];
-    let result = b.emit(Op::LayerNorm { epsilon: Float(epsilon as f32) }, &operands)?;
+    let result = emit(b, x, [None, None], epsilon)?;
     Ok(b.emit(Op::Reshape, &[result, site.inputs[1]])?)
 }
 

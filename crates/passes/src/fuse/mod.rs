@@ -8,6 +8,8 @@ mod gelu;
 mod layer_norm;
 mod position;
 mod repeated;
+mod scores;
+mod shapes;
 mod sparse;
 mod symmetry;
 #[cfg(test)]
@@ -24,6 +26,7 @@ const FUNCTIONS: &[Pattern] = &[
     Pattern { name: "field_axis", ends_at: |op| matches!(op, Op::Unsqueeze(_)), rewrite: fields::keep_axis },
     Pattern { name: "broadcast_operand", ends_at: is_sum_or_product, rewrite: repeated::broadcast_operand },
     Pattern { name: "shifted_softmax", ends_at: |op| matches!(op, Op::Softmax { .. }), rewrite: unshifted_softmax },
+    Pattern { name: "mask_of_ones", ends_at: |op| *op == Op::Select, rewrite: scores::mask_of_ones },
     Pattern { name: "gelu", ends_at: is_sum_or_product, rewrite: gelu::rewrite },
     Pattern { name: "layer_norm", ends_at: is_sum_or_product, rewrite: layer_norm::rewrite },
     Pattern { name: "rows_as_channels", ends_at: |op| *op == Op::Reshape, rewrite: layer_norm::rows_as_channels },
@@ -51,6 +54,9 @@ const DIFFERENCES: &[Pattern] =
 const BAGS: &[Pattern] =
     &[Pattern { name: "joined_bags", ends_at: |op| matches!(op, Op::Concat(_)), rewrite: bags::join }];
 
+const SCORES: &[Pattern] =
+    &[Pattern { name: "shape_of_scores", ends_at: |op| *op == Op::Shape, rewrite: scores::shape_of_scores }];
+
 /// Joins a lifted graph's layers into the nodes that ONNX's engines run fastest.
 pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
     let graph = layers(graph, folder)?;
@@ -60,7 +66,10 @@ pub fn fuse(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
 
 /// As [`fuse`], for tfport's own runtime.
 pub fn fuse_for_runtime(graph: &Graph, folder: &Arc<dyn Fold>) -> Result<Graph> {
-    let narrowed = position::keep_one_position(layers(graph, folder)?, folder)?;
+    let mut narrowed = position::keep_one_position(layers(graph, folder)?, folder)?;
+    if narrowed.nodes().any(|(_, node)| matches!(node.op, Op::Softmax { .. })) {
+        narrowed = round(&narrowed, SCORES, folder)?;
+    }
     crate::recurrent::fuse_loops(symmetry::fold_symmetry(narrowed, folder)?, folder)
 }
 

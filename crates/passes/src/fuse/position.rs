@@ -9,9 +9,10 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_ir::matcher::Matcher;
-use tfport_ir::op::{Binary, Reduce};
+use tfport_ir::op::Binary;
 use tfport_ir::{Builder, Fold, Graph, Node, NodeId, Op, Result, Site, Value, Values};
 
+use super::shapes::Broadcasting;
 use crate::pattern::report;
 
 /// The nodes of which only one position is ever read.
@@ -115,25 +116,12 @@ fn full_shape(b: &mut Builder, site: &Site<'_>, rebuilt: &FxHashMap<NodeId, Rebu
     if !matches!(site.node.op, Op::Binary(_)) {
         return Ok(first);
     }
-    let ranks = [b.rank(site.inputs[0])?, b.rank(site.inputs[1])?];
     let second = shape_of(b, 1)?;
-    let left = with_leading_ones(b, first, ranks[1].saturating_sub(ranks[0]))?;
-    let right = with_leading_ones(b, second, ranks[0].saturating_sub(ranks[1]))?;
-    let one = b.int(1);
-    let repeats = [b.equal(left, one)?, b.equal(right, one)?];
-    let sizes = b.select(repeats[0], right, left)?;
+    let both = Broadcasting::of(b, first, second)?;
     if site.graph.can_fail(site.node) {
-        let agrees = b.equal(sizes, right)?;
-        let fits = b.or(agrees, repeats[1])?;
-        let all_fit = b.reduce_all_axes(Reduce::Min, fits)?;
-        b.assert(all_fit, "the shapes do not broadcast to each other")?;
+        both.check(b)?;
     }
-    Ok(sizes)
-}
-
-fn with_leading_ones(b: &mut Builder, shape: Value, count: usize) -> Result<Value> {
-    let ones = b.int_vector(&vec![1; count]);
-    b.concat(&[ones, shape], 0)
+    Ok(both.sizes)
 }
 
 /// What the reader at `site` gives.

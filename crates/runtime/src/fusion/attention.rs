@@ -1,18 +1,18 @@
 //! Finds two products with a softmax between them.
 
-use tfport_ir::matcher::{Match, Matcher, require};
+use tfport_ir::matcher::{Match, Matcher, Miss, require};
 use tfport_ir::op::Binary;
 use tfport_ir::{Graph, NodeId, Op, Value};
 use tfport_tensor::DType;
 
 use super::{Fused, Fusion, Fusions, PLAIN_PRODUCT};
+use crate::kernels::attention::{Form, Masking};
 
 impl Fusions {
     pub(super) fn attention(&mut self, graph: &Graph, product: NodeId) -> Match<()> {
         let [shares, values] = graph.operands(Value::new(product, 0), &PLAIN_PRODUCT)?;
         let [logits] = graph.operands(shares, &Op::Softmax { log: false })?;
-        let masked = graph.either_way(logits, Binary::Add, |mask, scaled| Ok((Some(mask), Scores::of(graph, scaled)?)));
-        let (mask, scores) = masked.or_else(|_| Scores::of(graph, logits).map(|scores| (None, scores)))?;
+        let Masked { scores, mask, masking } = Masked::of(graph, logits)?;
         let inner = [shares.node, logits.node, scores.scaled, scores.product];
         require(inner.iter().all(|&id| graph.is_used_once(id)), "the scores are needed")?;
         require(inner.iter().all(|id| !self.fused.contains_key(id)), "another step makes the scores")?;
@@ -22,9 +22,34 @@ impl Fusions {
         require(operands.iter().all(is_batch), "the operands are no batches of float32 matrices")?;
         operands.extend(mask);
         self.absorbed.extend(inner);
-        let fusion = Fusion::Attention { scale: scores.scale, transposed: scores.transposed };
+        let fusion = Fusion::Attention(Form { scale: scores.scale, transposed: scores.transposed, masking });
         self.fused.insert(product, Fused { op: PLAIN_PRODUCT, operands, fusion });
         Ok(())
+    }
+}
+
+/// Scores, perhaps with a mask.
+struct Masked {
+    scores: Scores,
+    mask: Option<Value>,
+    masking: Masking,
+}
+
+impl Masked {
+    fn of(graph: &Graph, logits: Value) -> Match<Self> {
+        let added = graph.either_way(logits, Binary::Add, |mask, scaled| {
+            Ok(Self { scores: Scores::of(graph, scaled)?, mask: Some(mask), masking: Masking::Adds })
+        });
+        let replaced = |_| {
+            let [mask, if_true, if_false] = graph.operands(logits, &Op::Select)?;
+            let hides_where = graph.scalar_of(if_true).is_some();
+            let (scaled, filler) = if hides_where { (if_false, if_true) } else { (if_true, if_false) };
+            let filler = graph.scalar_of(filler).filter(|&filler| filler < 0.0).ok_or("the filler hides no key")?;
+            let masking = Masking::Replaces { filler: filler as f32, hides_where };
+            Ok(Self { scores: Scores::of(graph, scaled)?, mask: Some(mask), masking })
+        };
+        let plain = |_: Miss| Ok(Self { scores: Scores::of(graph, logits)?, mask: None, masking: Masking::Adds });
+        added.or_else(replaced).or_else(plain)
     }
 }
 

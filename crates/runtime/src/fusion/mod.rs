@@ -11,6 +11,7 @@ use tfport_ir::op::{Binary, Unary};
 use tfport_ir::{Dim, Graph, NodeId, Op, Origin, Value, Values};
 use tfport_tensor::DType;
 
+use crate::kernels::attention::Form;
 use crate::kernels::chain::Link;
 use crate::kernels::formula::Formula;
 
@@ -26,8 +27,8 @@ pub(crate) enum Fusion {
     /// and has the origin of its `Gather` here.
     Gathering(Box<[Option<Origin>]>),
     /// A product whose left side is the softmax of another. Its operands are the queries, the keys, the values, and
-    /// perhaps a mask to add to the scaled scores.
-    Attention { scale: f32, transposed: bool },
+    /// perhaps a mask for the scaled scores.
+    Attention(Form),
     /// Convolutions around a depthwise one. The first operand is the input, and then come each one's other operands.
     Chain(Vec<Link>),
     /// Functions of elements. The step gives the results of these nodes.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::OnceLock;
 
-use tfport_compute::{Head, HeadScratch, Matrix, threads};
+use tfport_compute::{Head, HeadScratch, Mask, Matrix, threads};
 use tfport_ir::op::Binary;
 use tfport_tensor::Tensor;
 
@@ -14,15 +14,58 @@ use crate::memory::Memory;
 
 thread_local!(static SCRATCH: RefCell<HeadScratch> = RefCell::default());
 
+/// What the graph says of one attention step.
+#[derive(Clone, Copy)]
+pub(crate) struct Form {
+    pub scale: f32,
+    /// Whether each key is a row.
+    pub transposed: bool,
+    pub masking: Masking,
+}
+
+/// What a mask does to the scaled scores.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Masking {
+    /// It has floats, which are added.
+    Adds,
+    /// It has booleans. Where they equal `hides_where`, this negative number takes a score's place.
+    Replaces { filler: f32, hides_where: bool },
+}
+
+impl Masking {
+    /// A mask as the terms of a [`Mask`].
+    pub(crate) fn terms(self, memory: &mut Memory, mask: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Adds => Ok(mask.clone()),
+            Self::Replaces { .. } => self.apply(memory, mask, &Tensor::scalar(0f32)),
+        }
+    }
+
+    fn apply(self, memory: &mut Memory, mask: &Tensor, scores: &Tensor) -> Result<Tensor> {
+        let Self::Replaces { filler, hides_where } = self else {
+            return elementwise::binary(memory, Binary::Add, scores, mask);
+        };
+        let filler = Tensor::scalar(filler);
+        let [if_true, if_false] = if hides_where { [&filler, scores] } else { [scores, &filler] };
+        elementwise::select(memory, mask, if_true, if_false)
+    }
+}
+
+/// Computes one head on this thread's scratch space.
+pub(crate) fn attend(head: &Head<'_>, out: &mut [f32]) -> Result<()> {
+    let floats = product(&head.keys.shape) + product(&head.values.shape);
+    SCRATCH
+        .with_borrow_mut(|scratch| head.attend(scratch, out))
+        .ok_or(KernelError::OutOfMemory(floats * size_of::<f32>()))
+}
+
 /// The operands have batch axes before their last two.
 pub(crate) struct Attention<'a> {
     pub queries: &'a Tensor,
     pub keys: &'a Tensor,
     pub values: &'a Tensor,
     pub mask: Option<&'a Tensor>,
-    pub scale: f32,
-    /// Whether each key is a row.
-    pub transposed: bool,
+    pub form: Form,
 }
 
 /// The sizes of attention whose operands agree without broadcasting, but for the mask.
@@ -45,7 +88,7 @@ impl<'a> Attention<'a> {
     fn sizes(&self) -> Option<Sizes<'a>> {
         let (heads, &[queries, depth]) = self.queries.shape().split_last_chunk()?;
         let (value_heads, &[keys, width]) = self.values.shape().split_last_chunk()?;
-        let key_shape = joined(&[heads, &if self.transposed { [keys, depth] } else { [depth, keys] }]);
+        let key_shape = joined(&[heads, &if self.form.transposed { [keys, depth] } else { [depth, keys] }]);
         let scores = joined(&[heads, &[queries, keys]]);
         let mask_fits = |mask: &Tensor| {
             mask.shape().last() == Some(&keys) && common_shape(&scores, mask.shape()).is_ok_and(|both| both == scores)
@@ -60,7 +103,9 @@ impl<'a> Attention<'a> {
         let &Sizes { heads, queries, depth, keys, width } = sizes;
         let [all_queries, all_keys, all_values] = [self.queries, self.keys, self.values].map(Tensor::as_slice::<f32>);
         let (all_queries, all_keys, all_values) = (all_queries?, all_keys?, all_values?);
-        let terms = self.mask.map(Tensor::as_slice::<f32>).transpose()?;
+        let Form { scale, transposed, masking } = self.form;
+        let all_terms = self.mask.map(|mask| masking.terms(memory, mask)).transpose()?;
+        let terms = all_terms.as_ref().map(Tensor::as_slice::<f32>).transpose()?;
         let (mask_heads, mask_rows) = match self.mask.map(Tensor::shape) {
             Some([heads @ .., rows, _]) => (heads, *rows),
             _ => (&[][..], 1),
@@ -71,10 +116,14 @@ impl<'a> Attention<'a> {
             walk.lines(index, 1, |_, _, [at]| first_term = at as usize * mask_rows * keys);
             Head {
                 queries: &all_queries[index * queries * depth..],
-                keys: Matrix::dense(&all_keys[index * keys * depth..], [depth, keys], self.transposed),
+                keys: Matrix::dense(&all_keys[index * keys * depth..], [depth, keys], transposed),
                 values: Matrix::dense(&all_values[index * keys * width..], [keys, width], false),
-                scale: self.scale,
-                mask: terms.map(|terms| (&terms[first_term..], if mask_rows == 1 { 0 } else { keys })),
+                scale,
+                mask: terms.map(|terms| Mask {
+                    terms: &terms[first_term..],
+                    stride: if mask_rows == 1 { 0 } else { keys },
+                    replaces: masking != Masking::Adds,
+                }),
             }
         };
         let nanoseconds = (product(heads) * queries).saturating_mul(keys * (16 + depth + width)) / 32;
@@ -82,25 +131,26 @@ impl<'a> Attention<'a> {
         let result = memory.filled(&joined(&[heads, &[queries, width]]), |out| {
             threads::for_rows(out, queries * width, nanoseconds, &|first, out| {
                 for (out, index) in out.chunks_exact_mut(queries * width).zip(first..) {
-                    if SCRATCH.with_borrow_mut(|scratch| head(index).attend(scratch, out)).is_none() {
-                        _ = failed.set(KernelError::OutOfMemory(keys * (depth + width) * size_of::<f32>()));
+                    if let Err(error) = attend(&head(index), out) {
+                        _ = failed.set(error);
                     }
                 }
             });
             Ok(())
         });
+        all_terms.into_iter().for_each(|terms| memory.recycle(terms));
         failed.into_inner().map_or(result, Err)
     }
 
     /// For any shapes, and to reject those that do not fit.
     fn step_by_step(&self, memory: &mut Memory) -> Result<Tensor> {
-        let mut scores = linear::batched(memory, self.queries, self.keys, self.transposed)?;
-        let scale = Tensor::scalar(self.scale);
-        for (binary, operand) in [(Binary::Mul, Some(&scale)), (Binary::Add, self.mask)] {
-            if let Some(operand) = operand {
-                let next = elementwise::binary(memory, binary, &scores, operand)?;
-                memory.recycle(std::mem::replace(&mut scores, next));
-            }
+        let Form { scale, transposed, masking } = self.form;
+        let products = linear::batched(memory, self.queries, self.keys, transposed)?;
+        let mut scores = elementwise::binary(memory, Binary::Mul, &products, &Tensor::scalar(scale))?;
+        memory.recycle(products);
+        if let Some(mask) = self.mask {
+            let masked = masking.apply(memory, mask, &scores)?;
+            memory.recycle(std::mem::replace(&mut scores, masked));
         }
         let shares = reduce::softmax(memory, &scores, false)?;
         memory.recycle(scores);

@@ -19,7 +19,7 @@ pub(super) fn check_ids(ids: &[i64], rows: usize) -> Result<()> {
 
 /// A tensor of `shape` made of rows of `length` elements, which must exist.
 #[inline]
-pub(super) fn take_rows(
+pub(crate) fn take_rows(
     memory: &mut Memory,
     x: Source<'_>,
     length: usize,

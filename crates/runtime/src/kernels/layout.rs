@@ -40,7 +40,7 @@ pub(crate) fn zeros(memory: &mut Memory, dtype: DType, shape: &[usize]) -> Resul
 }
 
 /// Fills in a size of -1.
-pub(super) fn resolve_shape(old: &[usize], new: &[i64]) -> Result<Sizes> {
+pub(crate) fn resolve_shape(old: &[usize], new: &[i64]) -> Result<Sizes> {
     let mut shape: Sizes =
         new.iter().map(|&size| if size == -1 { Ok(1) } else { to_size(size) }).collect::<Result<_>>()?;
     let count =

@@ -1,7 +1,7 @@
 //! One kernel per primitive on tensors. Each checks what it is given, and takes its results' memory from [`Memory`].
 
 pub(crate) mod attention;
-mod broadcast;
+pub(crate) mod broadcast;
 mod cast;
 pub(crate) mod chain;
 mod cross;
@@ -15,7 +15,7 @@ pub(crate) mod formula;
 mod fourier;
 pub(crate) mod gathering;
 pub(crate) mod hash;
-mod indexing;
+pub(crate) mod indexing;
 pub(crate) mod layout;
 mod linear;
 mod number;
@@ -27,7 +27,7 @@ mod reduce;
 mod search;
 mod segment;
 mod sparse;
-mod strided;
+pub(crate) mod strided;
 mod suppression;
 mod text;
 mod tokenize;
@@ -45,6 +45,7 @@ use tfport_tensor::{Constant, DType, Sizes, Tensor};
 
 use crate::error::{Result, bail, ensure};
 use crate::memory::Memory;
+use crate::padding::Bound;
 use crate::ragged;
 use crate::source::{Source, integers};
 
@@ -60,6 +61,7 @@ pub(crate) struct Cache {
     normalizer: OnceLock<Box<Result<tfport_text::Normalizing>>>,
     tokenizer: OnceLock<Result<Box<dyn tfport_text::Cut>>>,
     validated: OnceLock<()>,
+    pub(crate) gain: OnceLock<Result<Bound>>,
 }
 
 #[derive(Clone, Copy)]

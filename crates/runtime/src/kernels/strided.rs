@@ -74,7 +74,7 @@ pub(super) fn transpose(memory: &mut Memory, x: &Tensor, permutation: &[usize]) 
     view(memory, x, 0, &shape, &strides)
 }
 
-pub(super) fn broadcast(memory: &mut Memory, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(crate) fn broadcast(memory: &mut Memory, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let fits = common_shape(x.shape(), shape).is_ok_and(|common| common[..] == *shape);
     ensure!(fits, "shape {:?} does not broadcast to {shape:?}", x.shape());
     view(memory, x, 0, shape, &strides(x.shape(), shape.len()))
