@@ -80,3 +80,45 @@ impl Head<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gemm::tests::integers;
+    use crate::simd::under_every_level;
+
+    #[test]
+    fn a_head_equals_the_naive_one_with_either_kind_of_mask() {
+        let mut random = fastrand::Rng::with_seed(6);
+        under_every_level(|| {
+            for replaces in [false, true].repeat(10) {
+                let [count, keys, depth, width] = [60, 300, 20, 40].map(|end| random.usize(1..end));
+                let [queries, all_keys, values, terms] =
+                    [count * depth, keys * depth, keys * width, count * keys].map(|size| integers(&mut random, size));
+                let head = Head {
+                    queries: &queries,
+                    keys: Matrix::dense(&all_keys, [depth, keys], true),
+                    values: Matrix::dense(&values, [keys, width], false),
+                    scale: 0.125,
+                    mask: Some(Mask { terms: &terms, stride: keys, replaces }),
+                };
+                let mut out = vec![f32::NAN; count * width];
+                head.attend(&mut HeadScratch::default(), &mut out).unwrap();
+                for (query, out) in out.chunks_exact(width).enumerate() {
+                    let weight = |key: usize| {
+                        let score: f32 =
+                            (0..depth).map(|k| queries[query * depth + k] * all_keys[key * depth + k]).sum();
+                        let term = terms[query * keys + key];
+                        f64::from(if replaces && term != 0.0 { term } else { 0.125 * score + term }).exp()
+                    };
+                    let weights: Vec<f64> = (0..keys).map(weight).collect();
+                    for (column, &got) in out.iter().enumerate() {
+                        let sum: f64 =
+                            (0..keys).map(|key| weights[key] * f64::from(values[key * width + column])).sum();
+                        assert!((f64::from(got) - sum / weights.iter().sum::<f64>()).abs() < 2e-5);
+                    }
+                }
+            }
+        });
+    }
+}

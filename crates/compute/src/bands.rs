@@ -140,6 +140,7 @@ fn fill(layers: &[Layer<'_>], bands: &mut [Band], input: &[f32], image: usize, l
 mod tests {
     use super::*;
     use crate::gemm::tests::integers;
+    use crate::simd::under_every_level;
     use crate::{Activation, Matrix};
 
     fn random_axis(random: &mut fastrand::Rng, input: usize) -> WindowAxis {
@@ -150,49 +151,55 @@ mod tests {
 
     #[test]
     fn bands_give_what_whole_layers_do() {
-        const IMAGES: usize = 3;
-        let mut random = fastrand::Rng::with_seed(8);
-        for _ in 0..12 {
-            let widths = [random.usize(1..20), random.usize(100..300), 5];
-            let mut sides = [random.usize(1..20), random.usize(20..50)];
-            let input = integers(&mut random, IMAGES * sides[0] * sides[1] * widths[0]);
-            let windows = [(); 3].map(|()| {
-                let [down, across] = sides.map(|side| random_axis(&mut random, side));
-                sides = [down.output, across.output];
-                Window([WindowAxis::UNIT, down, across])
-            });
-            let [first, last] = [(0, [widths[0], widths[1]]), (2, [widths[1], widths[2]])].map(|(at, [from, to])| {
-                let depth = windows[at].taps() * from;
-                [PackedMatrix::new(Matrix::dense(&integers(&mut random, depth * to), [depth, to], false)).unwrap()]
-            });
-            let middle = integers(&mut random, windows[1].taps() * widths[1]);
-            let residual = integers(&mut random, IMAGES * sides[0] * sides[1] * widths[2]);
-            let clamped = Epilogue { activation: Activation::Relu6, ..Epilogue::default() };
-            let added = Epilogue { residual: Some(&residual), ..Epilogue::default() };
-            let layer = |at: usize, [channels, outputs]: [usize; 2], filter, epilogue| Layer {
-                window: windows[at],
-                channels,
-                outputs,
-                filter,
-                epilogue,
-            };
-            let layers = [
-                layer(0, [widths[0], widths[1]], Filter::Packed(&first), clamped),
-                layer(1, [widths[1], widths[1]], Filter::Depthwise(&middle), clamped),
-                layer(2, [widths[1], widths[2]], Filter::Packed(&last), added),
-            ];
-            let expected = layers.iter().fold(input.clone(), |x, layer| {
-                let Layer { window, channels, epilogue, .. } = layer;
-                let mut out = vec![f32::NAN; IMAGES * layer.down().output * layer.output_line()];
-                match layer.filter {
-                    Filter::Packed(groups) => convolve(window, &x, *channels, groups, *epilogue, &mut out),
-                    Filter::Depthwise(filter) => convolve_depthwise(window, &x, *channels, filter, *epilogue, &mut out),
-                }
-                out
-            });
-            let mut out = vec![f32::NAN; expected.len()];
-            convolve_in_bands(&layers, &input, &mut out);
-            assert!(out == expected, "{windows:?}");
-        }
+        under_every_level(|| {
+            const IMAGES: usize = 3;
+            let mut random = fastrand::Rng::with_seed(8);
+            for _ in 0..12 {
+                let widths = [random.usize(1..20), random.usize(100..300), 5];
+                let mut sides = [random.usize(1..20), random.usize(20..50)];
+                let input = integers(&mut random, IMAGES * sides[0] * sides[1] * widths[0]);
+                let windows = [(); 3].map(|()| {
+                    let [down, across] = sides.map(|side| random_axis(&mut random, side));
+                    sides = [down.output, across.output];
+                    Window([WindowAxis::UNIT, down, across])
+                });
+                let [first, last] =
+                    [(0, [widths[0], widths[1]]), (2, [widths[1], widths[2]])].map(|(at, [from, to])| {
+                        let depth = windows[at].taps() * from;
+                        [PackedMatrix::new(Matrix::dense(&integers(&mut random, depth * to), [depth, to], false))
+                            .unwrap()]
+                    });
+                let middle = integers(&mut random, windows[1].taps() * widths[1]);
+                let residual = integers(&mut random, IMAGES * sides[0] * sides[1] * widths[2]);
+                let clamped = Epilogue { activation: Activation::Relu6, ..Epilogue::default() };
+                let added = Epilogue { residual: Some(&residual), ..Epilogue::default() };
+                let layer = |at: usize, [channels, outputs]: [usize; 2], filter, epilogue| Layer {
+                    window: windows[at],
+                    channels,
+                    outputs,
+                    filter,
+                    epilogue,
+                };
+                let layers = [
+                    layer(0, [widths[0], widths[1]], Filter::Packed(&first), clamped),
+                    layer(1, [widths[1], widths[1]], Filter::Depthwise(&middle), clamped),
+                    layer(2, [widths[1], widths[2]], Filter::Packed(&last), added),
+                ];
+                let expected = layers.iter().fold(input.clone(), |x, layer| {
+                    let Layer { window, channels, epilogue, .. } = layer;
+                    let mut out = vec![f32::NAN; IMAGES * layer.down().output * layer.output_line()];
+                    match layer.filter {
+                        Filter::Packed(groups) => convolve(window, &x, *channels, groups, *epilogue, &mut out),
+                        Filter::Depthwise(filter) => {
+                            convolve_depthwise(window, &x, *channels, filter, *epilogue, &mut out)
+                        }
+                    }
+                    out
+                });
+                let mut out = vec![f32::NAN; expected.len()];
+                convolve_in_bands(&layers, &input, &mut out);
+                assert!(out == expected, "{windows:?}");
+            }
+        });
     }
 }

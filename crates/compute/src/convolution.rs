@@ -178,6 +178,7 @@ pub fn convolve(
 mod tests {
     use super::*;
     use crate::gemm::tests::integers;
+    use crate::simd::under_every_level;
     use crate::{Matrix, convolve_depthwise};
 
     fn random_axis(random: &mut fastrand::Rng) -> WindowAxis {
@@ -189,41 +190,43 @@ mod tests {
 
     #[test]
     fn convolutions_equal_the_naive_ones() {
-        let mut random = fastrand::Rng::with_seed(2);
-        for round in 0..80 {
-            let [down, across] = [(); 2].map(|()| random_axis(&mut random));
-            let window = Window([WindowAxis::UNIT, down, across]);
-            let depthwise = round % 2 == 0;
-            let [groups, depth, width] =
-                if depthwise { [random.usize(1..90), 1, 1] } else { [3, 5, 20].map(|end| random.usize(1..end)) };
-            let (channels, outputs) = (groups * depth, groups * width);
-            let input = integers(&mut random, 2 * down.input * across.input * channels);
-            let filter = integers(&mut random, window.taps() * depth * outputs);
-            let bias = integers(&mut random, outputs);
-            let mut out = vec![f32::NAN; 2 * down.output * across.output * outputs];
-            let epilogue = Epilogue { bias: Some(&bias), ..Epilogue::default() };
-            if depthwise {
-                convolve_depthwise(&window, &input, channels, &filter, epilogue, &mut out);
-            } else {
-                let (shape, strides) = ([window.taps() * depth, width], [outputs, 1]);
-                let pack =
-                    |group| PackedMatrix::new(Matrix { data: &filter[group * width..], shape, strides }).unwrap();
-                convolve(&window, &input, channels, &(0..groups).map(pack).collect::<Vec<_>>(), epilogue, &mut out);
-            }
-            for (at, &got) in out.iter().enumerate() {
-                let (pixel, output) = (at / outputs, at % outputs);
-                let (line, x) = (pixel / across.output, pixel % across.output);
-                let mut sum = bias[output];
-                for k in 0..window.taps() * depth {
-                    let (tap, channel) = (k / depth, output / width * depth + k % depth);
-                    let y = down.source(line % down.output, tap / across.size);
-                    if let Some((y, x)) = y.zip(across.source(x, tap % across.size)) {
-                        let pixel = (line / down.output * down.input + y) * across.input + x;
-                        sum += input[pixel * channels + channel] * filter[k * outputs + output];
-                    }
+        under_every_level(|| {
+            let mut random = fastrand::Rng::with_seed(2);
+            for round in 0..80 {
+                let [down, across] = [(); 2].map(|()| random_axis(&mut random));
+                let window = Window([WindowAxis::UNIT, down, across]);
+                let depthwise = round % 2 == 0;
+                let [groups, depth, width] =
+                    if depthwise { [random.usize(1..90), 1, 1] } else { [3, 5, 20].map(|end| random.usize(1..end)) };
+                let (channels, outputs) = (groups * depth, groups * width);
+                let input = integers(&mut random, 2 * down.input * across.input * channels);
+                let filter = integers(&mut random, window.taps() * depth * outputs);
+                let bias = integers(&mut random, outputs);
+                let mut out = vec![f32::NAN; 2 * down.output * across.output * outputs];
+                let epilogue = Epilogue { bias: Some(&bias), ..Epilogue::default() };
+                if depthwise {
+                    convolve_depthwise(&window, &input, channels, &filter, epilogue, &mut out);
+                } else {
+                    let (shape, strides) = ([window.taps() * depth, width], [outputs, 1]);
+                    let pack =
+                        |group| PackedMatrix::new(Matrix { data: &filter[group * width..], shape, strides }).unwrap();
+                    convolve(&window, &input, channels, &(0..groups).map(pack).collect::<Vec<_>>(), epilogue, &mut out);
                 }
-                assert_eq!(got, sum, "round {round}");
+                for (at, &got) in out.iter().enumerate() {
+                    let (pixel, output) = (at / outputs, at % outputs);
+                    let (line, x) = (pixel / across.output, pixel % across.output);
+                    let mut sum = bias[output];
+                    for k in 0..window.taps() * depth {
+                        let (tap, channel) = (k / depth, output / width * depth + k % depth);
+                        let y = down.source(line % down.output, tap / across.size);
+                        if let Some((y, x)) = y.zip(across.source(x, tap % across.size)) {
+                            let pixel = (line / down.output * down.input + y) * across.input + x;
+                            sum += input[pixel * channels + channel] * filter[k * outputs + output];
+                        }
+                    }
+                    assert_eq!(got, sum, "round {round}");
+                }
             }
-        }
+        });
     }
 }

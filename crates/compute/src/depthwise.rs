@@ -272,41 +272,50 @@ impl<C: Combine, const SIZE: usize, const STRIDE: usize> Line<'_, C, SIZE, STRID
 mod tests {
     use super::*;
     use crate::gemm::tests::integers;
+    use crate::simd::under_every_level;
 
     #[test]
     fn every_kind_of_window_equals_the_naive_one_on_long_lines() {
-        let mut random = fastrand::Rng::with_seed(3);
-        for (size, stride, dilation) in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (2, 2, 1), (3, 1, 2), (40, 3, 1)] {
-            let axis =
-                |input: usize| WindowAxis { input, output: input.div_ceil(stride), size, stride, dilation, before: 1 };
-            let window = Window([WindowAxis::UNIT, axis(3), axis(random.usize(230..500))]);
-            let channels = random.usize(1..20);
-            let mut input = integers(&mut random, 3 * window.0[2].input * channels);
-            input[5 * channels] = f32::NAN;
-            let filter = integers(&mut random, window.taps() * channels);
-            let count = window.0[1].output * window.0[2].output * channels;
-            let [mut sums, mut largest, mut means] = [(); 3].map(|()| vec![0.5; count]);
-            convolve_depthwise(&window, &input, channels, &filter, Epilogue::default(), &mut sums);
-            max_pool(&window, &input, channels, &mut largest);
-            average_pool(&window, &input, channels, &mut means);
-            for at in 0..count {
-                let mut taps = Vec::new();
-                window.for_each_tap(at / channels, |pixel| {
-                    taps.push(pixel.map(|pixel| input[pixel * channels + at % channels]))
-                });
-                let values = || taps.iter().flatten().copied();
-                let weights = filter[at % channels..].iter().step_by(channels);
-                let expected = [
-                    taps.iter().zip(weights).map(|(value, weight)| value.unwrap_or(0.0) * weight).sum(),
-                    values().max_by(f32::total_cmp).unwrap(),
-                    values().sum::<f32>() / values().count() as f32,
-                ];
-                let is_same = |(got, want): (f32, f32)| got == want || got.is_nan() && want.is_nan();
-                assert!(
-                    [sums[at], largest[at], means[at]].into_iter().zip(expected).all(is_same),
-                    "{window:?} at {at}"
-                );
+        under_every_level(|| {
+            let mut random = fastrand::Rng::with_seed(3);
+            for (size, stride, dilation) in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (2, 2, 1), (3, 1, 2), (40, 3, 1)] {
+                let axis = |input: usize| WindowAxis {
+                    input,
+                    output: input.div_ceil(stride),
+                    size,
+                    stride,
+                    dilation,
+                    before: 1,
+                };
+                let window = Window([WindowAxis::UNIT, axis(3), axis(random.usize(230..500))]);
+                let channels = random.usize(1..20);
+                let mut input = integers(&mut random, 3 * window.0[2].input * channels);
+                input[5 * channels] = f32::NAN;
+                let filter = integers(&mut random, window.taps() * channels);
+                let count = window.0[1].output * window.0[2].output * channels;
+                let [mut sums, mut largest, mut means] = [(); 3].map(|()| vec![0.5; count]);
+                convolve_depthwise(&window, &input, channels, &filter, Epilogue::default(), &mut sums);
+                max_pool(&window, &input, channels, &mut largest);
+                average_pool(&window, &input, channels, &mut means);
+                for at in 0..count {
+                    let mut taps = Vec::new();
+                    window.for_each_tap(at / channels, |pixel| {
+                        taps.push(pixel.map(|pixel| input[pixel * channels + at % channels]))
+                    });
+                    let values = || taps.iter().flatten().copied();
+                    let weights = filter[at % channels..].iter().step_by(channels);
+                    let expected = [
+                        taps.iter().zip(weights).map(|(value, weight)| value.unwrap_or(0.0) * weight).sum(),
+                        values().max_by(f32::total_cmp).unwrap(),
+                        values().sum::<f32>() / values().count() as f32,
+                    ];
+                    let is_same = |(got, want): (f32, f32)| got == want || got.is_nan() && want.is_nan();
+                    assert!(
+                        [sums[at], largest[at], means[at]].into_iter().zip(expected).all(is_same),
+                        "{window:?} at {at}"
+                    );
+                }
             }
-        }
+        });
     }
 }

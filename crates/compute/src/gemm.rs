@@ -3,13 +3,14 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use crate::dots::dots;
 use crate::simd::Shape;
 use crate::threads::{self, SharedOutput};
 use crate::tile::{MOST_ROWS, Tap, Terms, Tiles};
 use crate::{Activation, PackedMatrix};
 
 /// How much of the left-hand side should stay in the second-level cache while the weights stream past.
-const BLOCK_FLOATS: usize = 48 << 10;
+pub(crate) const BLOCK_FLOATS: usize = 48 << 10;
 /// Multiplications per nanosecond on one core, roughly.
 const RATE: usize = 32;
 
@@ -67,7 +68,7 @@ pub fn matmul(left: &[f32], right: &PackedMatrix, epilogue: Epilogue<'_>, out: &
         return multiply(&DenseRows(left, right.depth), right, epilogue, out, right.columns, 0);
     }
     threads::for_rows(out, 1, out.len() * (2 + right.depth / 16), &|first, out| {
-        crate::rows::dots(&left[first * right.depth..], &right.column, out);
+        dots(&left[first * right.depth..], &right.column, out);
         if let Some(&[bias]) = epilogue.bias {
             out.iter_mut().for_each(|sum| *sum += bias);
         }
@@ -79,7 +80,21 @@ pub fn matmul(left: &[f32], right: &PackedMatrix, epilogue: Epilogue<'_>, out: &
 /// They start at a multiple of [`COLUMN_STEP`].
 pub fn matmul_columns(left: &[f32], right: &PackedMatrix, columns: Range<usize>, out: &mut [f32]) {
     assert!(columns.start.is_multiple_of(COLUMN_STEP) && columns.start < columns.end && columns.end <= right.columns);
-    let rows = out.len() / columns.len();
+    let (rows, stride) = (out.len() / columns.len(), columns.len());
+    // SAFETY: the columns exist and start a panel, and `out` has those rows.
+    unsafe { fill_columns(left, right, columns, rows, out.as_mut_ptr(), stride) };
+}
+
+/// # Safety
+/// `right` has the `columns`, which start a panel. `out` has `rows` of as many floats, `stride` apart.
+pub(crate) unsafe fn fill_columns(
+    left: &[f32],
+    right: &PackedMatrix,
+    columns: Range<usize>,
+    rows: usize,
+    out: *mut f32,
+    stride: usize,
+) {
     let mut sources = SOURCES.take();
     locate_block(&DenseRows(left, right.depth), 0..rows, right.level.shape().rows, &mut sources);
     let tiles = Tiles {
@@ -92,10 +107,10 @@ pub fn matmul_columns(left: &[f32], right: &PackedMatrix, columns: Range<usize>,
         bias: None,
         residual: None,
         bounds: [f32::NEG_INFINITY, f32::INFINITY],
-        out: out.as_mut_ptr(),
-        stride: columns.len(),
+        out,
+        stride,
     };
-    // SAFETY: the columns exist and start a panel, every source has `depth` floats, and `out` has those rows.
+    // SAFETY: every source has `depth` floats, and the rest is passed on from the caller.
     unsafe { tiles.run(right.level) };
     SOURCES.set(sources);
 }

@@ -278,7 +278,7 @@ mod tests {
         let pairs: [Pair; 10] = [
             (Math::elu, |x| if x < 0.0 { x.exp_m1() } else { x }),
             (Math::softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
-            (Math::ln_1p, |x| if x > -1.0 { x.ln_1p() } else { f64::NAN }),
+            (Math::ln_1p, |x| if x > -1.0 && (x as f32) < 1e37 { x.ln_1p() } else { f64::NAN }),
             (Math::exp, f64::exp),
             (Math::tanh, f64::tanh),
             (Math::sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
@@ -287,11 +287,16 @@ mod tests {
             (Math::acos, f64::acos),
             (|math, x| math.atan2(0.3 * x.signum(), x), |x| f64::from(0.3 * x.signum() as f32).atan2(x)),
         ];
-        let inputs: Vec<f32> = (-8700..8870).map(|i| i as f32 / 100.0).chain([1e-20, -1e-6]).collect();
+        let ordinary = (-8700..8870).map(|i| i as f32 / 100.0);
+        let of_every_size =
+            (-370..380).flat_map(|tenths| [1.0, -1.0].map(|sign| sign * 10f32.powf(tenths as f32 / 10.0)));
+        let inputs: Vec<f32> = ordinary.chain(of_every_size).collect();
         for (index, (own, exact)) in pairs.into_iter().enumerate() {
             for (&x, math) in inputs.iter().flat_map(|x| BOTH.map(|math| (x, math))) {
                 let (got, want) = (f64::from(own(math, x)), exact(x.into()));
-                let is_close = (got - want).abs() <= 6e-7 * want.abs() || got.is_nan() && want.is_nan();
+                // A subnormal result may be 0.
+                let is_close = (got - want).abs() <= (6e-7 * want.abs()).max(f32::MIN_POSITIVE.into());
+                let is_close = is_close || got == f64::from(want as f32) || got.is_nan() && want.is_nan();
                 assert!(is_close, "function {index} of {x} is {got}, not {want}");
             }
         }

@@ -66,33 +66,6 @@ pub fn map_in_place<T: Copy>(row: &mut [T], function: impl Fn(T) -> T) {
     rest.iter_mut().for_each(|value| *value = function(*value));
 }
 
-/// The sum of products of each row of `left` with `column`.
-pub(crate) fn dots(left: &[f32], column: &[f32], out: &mut [f32]) {
-    const STEP: usize = 8;
-    let (weights, last_weights) = column.as_chunks::<STEP>();
-    with_math(
-        #[inline(always)]
-        |math| {
-            for (out, row) in out.iter_mut().zip(left.chunks_exact(column.len())) {
-                let (values, last_values) = row.as_chunks::<STEP>();
-                let mut sums = [0.0; STEP];
-                for (values, weights) in values.iter().zip(weights) {
-                    for lane in 0..STEP {
-                        sums[lane] = math.mul_add(values[lane], weights[lane], sums[lane]);
-                    }
-                    // Keeps the compiler from vectorising across the steps, with gathers.
-                    std::hint::black_box(());
-                }
-                let halves: [f32; 4] = std::array::from_fn(|lane| sums[lane] + sums[lane + 4]);
-                *out = (halves[0] + halves[2]) + (halves[1] + halves[3]);
-                for (&value, &weight) in last_values.iter().zip(last_weights) {
-                    *out = math.mul_add(value, weight, *out);
-                }
-            }
-        },
-    );
-}
-
 /// Replaces each row by its softmax.
 #[inline(always)]
 pub(crate) fn softmax_in_place(math: Math, rows: &mut [f32], width: usize) {

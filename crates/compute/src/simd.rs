@@ -54,6 +54,10 @@ impl Level {
 
     #[inline]
     pub(crate) fn best() -> Self {
+        #[cfg(test)]
+        if let Some(level) = TESTED.get() {
+            return level;
+        }
         static BEST: OnceLock<Level> = OnceLock::new();
         *BEST.get_or_init(|| Self::available().pop().unwrap_or(Self::Portable))
     }
@@ -101,6 +105,21 @@ impl Level {
             }
         }
     }
+}
+
+#[cfg(test)]
+thread_local!(static TESTED: std::cell::Cell<Option<Level>> = const { std::cell::Cell::new(None) });
+
+/// Runs `test` once for each instruction set, as if that were the best. Other threads go on using the real one, so only
+/// that last run shares its work.
+#[cfg(test)]
+pub(crate) fn under_every_level(mut test: impl FnMut()) {
+    for level in Level::available().into_iter().filter(|&level| level != Level::best()).collect::<Vec<_>>() {
+        TESTED.set(Some(level));
+        crate::threads::with_executor(&crate::threads::OneThread, &mut test);
+    }
+    TESTED.set(None);
+    test();
 }
 
 /// A loop that is compiled once per instruction set. `run` must be `#[inline(always)]`.
@@ -174,6 +193,8 @@ pub(crate) trait Simd: Copy {
     unsafe fn max(self, other: Self) -> Self;
     /// A NaN stays one.
     unsafe fn clamp(self, low: Self, high: Self) -> Self;
+    /// The sum of the lanes.
+    unsafe fn total(self) -> f32;
 }
 
 /// Two integers in the bits of one lane.
@@ -260,6 +281,12 @@ impl<const LANES: usize, const MANY: bool> Simd for Plain<LANES, MANY> {
     unsafe fn clamp(self, low: Self, high: Self) -> Self {
         Self(std::array::from_fn(|i| crate::math::clamp(self.0[i], low.0[i], high.0[i])))
     }
+    #[inline(always)]
+    unsafe fn total(self) -> f32 {
+        let add = |a: [f32; 4], b: [f32; 4]| std::array::from_fn(|i| a[i] + b[i]);
+        let [a, b, c, d] = self.0.as_chunks().0.iter().copied().reduce(add).unwrap_or_default();
+        (a + c) + (b + d)
+    }
 }
 
 macro_rules! x86_register {
@@ -267,7 +294,8 @@ macro_rules! x86_register {
      $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $min:ident, $max:ident,
      |$count:ident| $mask:expr, $masked_load:expr, $masked_store:ident,
      $load_bytes:ident, $widen:ident,
-     $as_words:ident, $pair_products:ident, $add_words:ident, $as_floats:ident, $convert:ident, $or:ident) => {
+     $as_words:ident, $pair_products:ident, $add_words:ident, $as_floats:ident, $convert:ident, $or:ident,
+     $total:ident) => {
         #[cfg(target_arch = "x86_64")]
         #[derive(Clone, Copy)]
         pub(crate) struct $name($register);
@@ -328,6 +356,10 @@ macro_rules! x86_register {
                 // These instructions return their second operand if either is a NaN.
                 Self($min(high.0, $max(low.0, self.0)))
             }
+            #[inline(always)]
+            unsafe fn total(self) -> f32 {
+                $total(self.0)
+            }
         }
     };
 }
@@ -338,7 +370,8 @@ x86_register! {
     |count| _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
     _mm256_maskload_ps, _mm256_maskstore_ps,
     _mm_loadu_si128, _mm256_cvtepi8_epi16,
-    _mm256_castps_si256, _mm256_madd_epi16, _mm256_add_epi32, _mm256_castsi256_ps, _mm256_cvtepi32_ps, _mm256_or_si256
+    _mm256_castps_si256, _mm256_madd_epi16, _mm256_add_epi32, _mm256_castsi256_ps, _mm256_cvtepi32_ps, _mm256_or_si256,
+    total_256
 }
 x86_register! {
     Avx512(__m512), Shape { lanes: 16, rows: 8, registers: 3 },
@@ -346,7 +379,19 @@ x86_register! {
     |count| ((1u32 << count.min(16)) - 1) as __mmask16,
     masked_load_512, _mm512_mask_storeu_ps,
     _mm256_loadu_si256, _mm512_cvtepi8_epi16,
-    _mm512_castps_si512, _mm512_madd_epi16, _mm512_add_epi32, _mm512_castsi512_ps, _mm512_cvtepi32_ps, _mm512_or_si512
+    _mm512_castps_si512, _mm512_madd_epi16, _mm512_add_epi32, _mm512_castsi512_ps, _mm512_cvtepi32_ps, _mm512_or_si512,
+    _mm512_reduce_add_ps
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn total_256(lanes: __m256) -> f32 {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let four = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps::<1>(lanes));
+        let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+    }
 }
 
 #[cfg(target_arch = "x86_64")]

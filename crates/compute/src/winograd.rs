@@ -14,7 +14,7 @@ const TERMS: usize = 16;
 /// Channels are taken so many at a time.
 const STEP: usize = 8;
 /// With fewer channels the sums cost more than the products save. With fewer tiles, reading the larger filter does.
-const FEWEST_CHANNELS: usize = 32;
+pub const WINOGRAD_CHANNELS: usize = 32;
 const FEWEST_TILES: usize = 16;
 /// The terms of a block of tiles should stay in the second-level cache.
 const TILES_PER_BLOCK: usize = 48;
@@ -37,7 +37,7 @@ impl WinogradFilter {
     pub fn suits(window: &Window, channels: usize, outputs: usize) -> bool {
         let [deep, down, across] = &window.0;
         let is_plain = |axis: &WindowAxis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1);
-        let is_wide = |count: usize| count >= FEWEST_CHANNELS && count.is_multiple_of(STEP);
+        let is_wide = |count: usize| count >= WINOGRAD_CHANNELS && count.is_multiple_of(STEP);
         let tiles = down.output.div_ceil(2).saturating_mul(across.output.div_ceil(2));
         *deep == WindowAxis::UNIT
             && is_plain(down)
@@ -230,36 +230,39 @@ impl Job<'_> {
 mod tests {
     use super::*;
     use crate::gemm::tests::integers;
+    use crate::simd::under_every_level;
     use crate::{Activation, convolve};
 
     #[test]
     fn it_equals_the_plain_convolution_or_says_that_a_sum_is_not_finite() {
-        let mut random = fastrand::Rng::with_seed(4);
-        for round in 0..12 {
-            let [down, across] = [(); 2].map(|()| {
-                let (input, before, after) = (random.usize(9..16), random.usize(..3), random.usize(..3));
-                WindowAxis { input, output: input + before + after - 2, size: 3, stride: 1, dilation: 1, before }
-            });
-            let window = Window([WindowAxis::UNIT, down, across]);
-            let [channels, outputs] = [(); 2].map(|()| STEP * random.usize(4..7));
-            let images = round % 3;
-            let count = images * down.output * across.output * outputs;
-            let [mut input, weights, bias, residual] =
-                [images * down.input * across.input * channels, 9 * channels * outputs, outputs, count]
-                    .map(|count| integers(&mut random, count));
-            let epilogue = Epilogue { bias: Some(&bias), residual: Some(&residual), activation: Activation::Relu };
-            let plain = PackedMatrix::new(Matrix::dense(&weights, [9 * channels, outputs], false)).unwrap();
-            let [mut expected, mut got] = [(); 2].map(|()| vec![f32::NAN; count]);
-            convolve(&window, &input, channels, &[plain], epilogue, &mut expected);
+        under_every_level(|| {
+            let mut random = fastrand::Rng::with_seed(4);
+            for round in 0..12 {
+                let [down, across] = [(); 2].map(|()| {
+                    let (input, before, after) = (random.usize(9..16), random.usize(..3), random.usize(..3));
+                    WindowAxis { input, output: input + before + after - 2, size: 3, stride: 1, dilation: 1, before }
+                });
+                let window = Window([WindowAxis::UNIT, down, across]);
+                let [channels, outputs] = [(); 2].map(|()| STEP * random.usize(4..7));
+                let images = round % 3;
+                let count = images * down.output * across.output * outputs;
+                let [mut input, weights, bias, residual] =
+                    [images * down.input * across.input * channels, 9 * channels * outputs, outputs, count]
+                        .map(|count| integers(&mut random, count));
+                let epilogue = Epilogue { bias: Some(&bias), residual: Some(&residual), activation: Activation::Relu };
+                let plain = PackedMatrix::new(Matrix::dense(&weights, [9 * channels, outputs], false)).unwrap();
+                let [mut expected, mut got] = [(); 2].map(|()| vec![f32::NAN; count]);
+                convolve(&window, &input, channels, &[plain], epilogue, &mut expected);
 
-            let filter = WinogradFilter::new(&weights, channels, outputs).unwrap();
-            assert!(filter.convolve(&window, &input, epilogue, &mut got));
-            assert_eq!(got, expected, "round {round}");
-            if images > 0 {
-                let at = random.usize(..input.len());
-                input[at] = f32::NEG_INFINITY;
-                assert!(!filter.convolve(&window, &input, epilogue, &mut got));
+                let filter = WinogradFilter::new(&weights, channels, outputs).unwrap();
+                assert!(filter.convolve(&window, &input, epilogue, &mut got));
+                assert_eq!(got, expected, "round {round}");
+                if images > 0 {
+                    let at = random.usize(..input.len());
+                    input[at] = f32::NEG_INFINITY;
+                    assert!(!filter.convolve(&window, &input, epilogue, &mut got));
+                }
             }
-        }
+        });
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tfport_compute::WINOGRAD_CHANNELS;
 use tfport_ir::matcher::{Match, Matcher, require};
 use tfport_ir::{Graph, NodeId, Op, Values};
 use tfport_tensor::DType;
@@ -12,8 +13,6 @@ use crate::kernels::unary;
 
 /// A band is as high as the largest layer allows, which is too low for layers much later.
 const LONGEST_CHAIN: usize = 3;
-/// With fewer channels, no filter takes Winograd's method.
-const DEEP: usize = 32;
 
 impl Fusions {
     /// Adds the convolution that ends at `id` to the one that gives its input, or to the chain that does.
@@ -48,7 +47,7 @@ impl Fusions {
         let &[height, width, depth, _] = graph.constant_of(operands[1])?.shape() else {
             return Err("it is not over two axes".into());
         };
-        require(height * width == 1 || depth < DEEP, "it is faster by Winograd's method")?;
+        require(height * width == 1 || depth < WINOGRAD_CHANNELS, "it is faster by Winograd's method")?;
         let link = Link {
             window: window.clone(),
             groups: *groups,

@@ -10,7 +10,7 @@ use super::number::{Number, narrow, widen, with_combine, with_wide};
 use super::{around, dims, joined, product};
 use crate::error::{KernelError, Result, bail, ensure};
 use crate::memory::Memory;
-use crate::source::{Source, first_outside, integers};
+use crate::source::{Source, copy_bytes, first_outside, integers};
 
 pub(super) fn check_ids(ids: &[i64], rows: usize) -> Result<()> {
     first_outside(ids, rows)
@@ -83,10 +83,14 @@ pub(super) fn gather(
     {
         return Ok(x.reshape(&shape)?);
     }
-    if let (Source::Tensor(x), 2.., 1, 0, Some(width @ (4 | 8))) = (x, outer, length, batch_dims, x.dtype().width()) {
+    if let (Source::Tensor(x), 2.., 0, Some(width)) = (x, outer, batch_dims, x.dtype().width()) {
         let mut buffer = memory.buffer(x.dtype(), &shape)?;
-        let kernel = if width == 4 { pick_columns::<4> } else { pick_columns::<8> };
-        kernel(x.bytes(), rows, &ids, buffer.slice());
+        let (from, out) = (x.bytes(), buffer.slice());
+        match length * width {
+            4 => pick_columns::<4>(from, rows, &ids, out),
+            8 => pick_columns::<8>(from, rows, &ids, out),
+            width => pick_from_blocks(from, [rows, width], &ids, out),
+        }
         return Ok(buffer.finish());
     }
     match ids[..] {
@@ -109,6 +113,19 @@ fn pick_columns<const WIDTH: usize>(from: &[u8], length: usize, ids: &[i64], out
         }
         for (out, line) in out.chunks_exact_mut(ids.len()).zip(lines) {
             out.iter_mut().zip(ids).for_each(|(out, &id)| *out = line[id as usize]);
+        }
+    });
+}
+
+/// The same rows of `width` bytes from each block of so many `rows`.
+fn pick_from_blocks(from: &[u8], [rows, width]: [usize; 2], ids: &[i64], out: &mut [u8]) {
+    threads::for_rows(out, ids.len() * width, out.len() / 16, &|first, out| {
+        for (out, block) in
+            out.chunks_exact_mut(ids.len() * width).zip(from[first * rows * width..].chunks(rows * width))
+        {
+            for (out, &id) in out.chunks_exact_mut(width).zip(ids) {
+                copy_bytes(&block[id as usize * width..][..width], out);
+            }
         }
     });
 }
@@ -153,7 +170,7 @@ pub(super) fn place_rows(from: &[u8], targets: impl ExactSizeIterator<Item = Opt
     fn place(from: &[u8], targets: impl Iterator<Item = Option<usize>>, width: usize, out: &mut [u8]) {
         for (row, target) in from.chunks_exact(width).zip(targets) {
             if let Some(target) = target {
-                crate::source::copy_bytes(row, &mut out[target * width..][..width]);
+                copy_bytes(row, &mut out[target * width..][..width]);
             }
         }
     }

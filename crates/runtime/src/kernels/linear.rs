@@ -1,9 +1,8 @@
 //! Matrix products. float32 and the half types run on packed tiles; the others on a plain loop.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
 
-use tfport_compute::{Activation, Epilogue, Matrix, PackedMatrix, threads, vectorized};
+use tfport_compute::{Activation, Epilogue, Matrix, PackedMatrix, matmul_unpacked, threads, vectorized, with_packed};
 use tfport_ir::op::{Binary, Unary};
 use tfport_tensor::{DType, Sizes, Tensor};
 
@@ -14,8 +13,6 @@ use crate::error::{KernelError, Result, bail, ensure};
 use crate::fusion::repeats_rows;
 use crate::memory::Memory;
 use crate::source::Source;
-
-thread_local!(static SCRATCH: RefCell<PackedMatrix> = RefCell::default());
 
 /// All of an operand, as its wide type.
 pub(super) fn load<'a>(memory: &mut Memory, source: Source<'a>) -> Result<Cow<'a, Tensor>> {
@@ -64,10 +61,7 @@ impl Packing {
         } else {
             let weights = load(memory, weights)?;
             let matrix = Matrix { data: weights.as_slice()?, shape: self.shape, strides: self.strides };
-            let mut packed = SCRATCH.take();
-            packed.repack(matrix).ok_or_else(|| self.no_memory())?;
-            work(std::slice::from_ref(&packed));
-            SCRATCH.set(packed);
+            with_packed(matrix, |packed| work(std::slice::from_ref(packed))).ok_or_else(|| self.no_memory())?;
         }
         Ok(())
     }
@@ -233,11 +227,18 @@ pub(super) fn matmul(memory: &mut Memory, call: Call<'_>, [transpose_a, transpos
         order.swap(a.rank() - 2, a.rank() - 1);
         a = Cow::Owned(strided::transpose(memory, &a, &order)?);
     }
-    if b.shape().len() == 2 {
+    if b.shape().len() == 2 && call.in_place.is_some() {
         return rows_times_matrix(memory, call, &a, transpose_b, None);
     }
     let (left, right) = (widen(memory, &a)?, load(memory, b)?);
-    let result = batched(memory, &left, &right, transpose_b)?;
+    let result = if right.rank() == 2 {
+        // One matrix for the whole batch makes it a single product.
+        let Layout { outer, shape: [depth, columns], .. } = layout(&left, b, transpose_b)?;
+        let rows = left.reshape(&[product(&outer), depth])?;
+        batched(memory, &rows, &right, transpose_b)?.reshape(&joined(&[&outer, &[columns]]))?
+    } else {
+        batched(memory, &left, &right, transpose_b)?
+    };
     narrow(memory, result, a.dtype())
 }
 
@@ -267,14 +268,11 @@ pub(super) fn batched(memory: &mut Memory, a: &Tensor, b: &Tensor, transposed: b
     // A few large products are better shared one at a time.
     let nanoseconds = if product(&batch) < 4 { 0 } else { out.len().saturating_mul(depth) / 16 };
     threads::for_rows(out, block, nanoseconds, &|first, out| {
-        SCRATCH.with_borrow_mut(|packed| {
-            for (out, [i, j]) in out.chunks_exact_mut(block).zip((first..).map(starts)) {
-                match packed.repack(Matrix { data: &right[j..], shape: size, strides }) {
-                    Some(()) => tfport_compute::matmul(&left[i..], packed, Epilogue::default(), out),
-                    None => _ = failed.set(KernelError::OutOfMemory(depth * columns * size_of::<f32>())),
-                }
+        for (out, [i, j]) in out.chunks_exact_mut(block).zip((first..).map(starts)) {
+            if matmul_unpacked(&left[i..], Matrix { data: &right[j..], shape: size, strides }, out).is_none() {
+                _ = failed.set(KernelError::OutOfMemory(depth * columns * size_of::<f32>()));
             }
-        });
+        }
     });
     failed.into_inner().map_or(Ok(buffer.finish()), Err)
 }

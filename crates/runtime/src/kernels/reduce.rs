@@ -58,6 +58,9 @@ fn reduce_blocks<T: Number>(reduce: Reduce, input: &[T], count: usize, inner: us
     /// Summing long columns in parts keeps the rounding error near that of TensorFlow's tree.
     const PART: usize = 1024;
     let sums = matches!(reduce, Reduce::Sum | Reduce::Mean);
+    if inner == 1 && (1..=PART).contains(&count) {
+        return with_combine!(reduce, T, combine => fold_rows(input, count, out, combine));
+    }
     for (out, block) in out.chunks_exact_mut(inner).zip(input.chunks_exact((count * inner).max(1))) {
         if sums && inner == 1 && T::DTYPE == DType::F32 {
             out[0] = T::from_f64(rows::sum(bytemuck::cast_slice(block)).into());
@@ -75,6 +78,23 @@ fn reduce_blocks<T: Number>(reduce: Reduce, input: &[T], count: usize, inner: us
             });
         }
     }
+}
+
+/// Combines each row of `count` elements into its own element of `out`, which starts as the identity.
+#[inline(always)]
+fn fold_rows<T: Number>(input: &[T], count: usize, out: &mut [T], combine: impl Fn(T, T) -> T + Copy) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (out, row) in out.iter_mut().zip(input.chunks_exact(count)) {
+                *out = if count < 8 {
+                    row.iter().copied().fold(*out, combine)
+                } else {
+                    rows::fold(row, *out, |value| value, combine)
+                };
+            }
+        },
+    );
 }
 
 /// Combines each row of `block` into `out`.
@@ -137,11 +157,39 @@ pub(super) fn arg_reduce(memory: &mut Memory, x: &Tensor, largest: bool, axis: u
     let (shape, wide) = (joined(&[&x.shape()[..axis], &x.shape()[axis + 1..]]), widen(memory, x)?);
     with_wide!(x.dtype(), T => {
         let (input, start) = (wide.as_slice::<T>()?, identity::<T>(if largest { Reduce::Max } else { Reduce::Min }, x.dtype(), true));
+        if inner == 1 && count >= rows::LANES {
+            return memory.filled(&shape, |out| {
+                threads::for_rows(out, 1, input.len() / 4, &|first, out| match largest {
+                    true => first_extremes(&input[first * count..], count, start, |a, b| a > b, out),
+                    false => first_extremes(&input[first * count..], count, start, |a, b| a < b, out),
+                });
+                Ok(())
+            });
+        }
         memory.collect(&shape, (0..product(&shape)).map(|at| {
             let line = input[at / inner * count * inner + at % inner..].iter().step_by(inner).zip(0..count as i64);
             line.fold((start, 0), |best, (&v, k)| if (largest && v > best.0) || (!largest && v < best.0) { (v, k) } else { best }).1
         }))
     })
+}
+
+/// For each row of `count`, where the first element is that `beats` `start` and all the others, or else 0. Finding that
+/// element and then its position are two loops that vectorise.
+fn first_extremes<T: Number>(input: &[T], count: usize, start: T, beats: impl Fn(T, T) -> bool, out: &mut [i64]) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (out, row) in out.iter_mut().zip(input.chunks_exact(count)) {
+                let best =
+                    rows::fold(row, start, |value| value, |best, value| if beats(value, best) { value } else { best });
+                let has_best = |part: &[T; rows::LANES]| part.iter().fold(false, |any, &value| any | (value == best));
+                let parts = row.as_chunks().0;
+                let first = parts.iter().position(has_best).unwrap_or(parts.len()) * rows::LANES;
+                let position = row[first..].iter().position(|&value| value == best).filter(|_| beats(best, start));
+                *out = position.map_or(0, |at| (first + at) as i64);
+            }
+        },
+    );
 }
 
 pub(super) fn cumulative(

@@ -42,7 +42,7 @@ pub(super) fn segment(
 }
 
 /// Without a branch per element, so that it vectorises.
-fn is_sorted(values: &[i64]) -> bool {
+pub(super) fn is_sorted(values: &[i64]) -> bool {
     let mut falls = 0;
     vectorized(
         #[inline(always)]

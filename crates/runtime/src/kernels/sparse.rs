@@ -5,26 +5,11 @@ use tfport_tensor::{DType, Tensor};
 
 use super::indexing::{flat_positions, place_rows};
 use super::layout::{as_positions, fill, resolve_shape};
+use super::segment::is_sorted;
 use super::{around, dims, joined, strided};
 use crate::error::{Result, bail, ensure};
 use crate::memory::Memory;
-use crate::source::{first_outside, integers};
-
-/// A tensor of `filler`s, with each row of `values` at its target.
-fn scatter(
-    memory: &mut Memory,
-    shape: &[usize],
-    values: &Tensor,
-    targets: impl ExactSizeIterator<Item = Option<usize>> + Clone,
-    filler: &Tensor,
-) -> Result<Tensor> {
-    as_positions(memory, &[values, filler], &mut |memory, data| {
-        let mut buffer = memory.buffer(data[0].dtype(), shape)?;
-        fill(buffer.slice(), data[1].bytes());
-        place_rows(data[0].bytes(), targets.clone(), buffer.slice());
-        Ok(buffer.finish())
-    })
-}
+use crate::source::{copy_bytes, first_outside, integers};
 
 pub(super) fn ragged_to_dense(
     memory: &mut Memory,
@@ -35,17 +20,24 @@ pub(super) fn ragged_to_dense(
 ) -> Result<Tensor> {
     let ([_, count, _], rows) = (around(values.shape(), 0)?, integers(rows)?);
     ensure!(rows.len() == count, "the rows hold {} values, but there are {count}", rows.len());
-    ensure!(rows.is_sorted(), "the row ids are not sorted");
+    ensure!(is_sorted(&rows), "the row ids are not sorted");
     let (shape, filler) =
         (joined(&[&[height, width], &values.shape()[1..]]), strided::broadcast(memory, filler, &values.shape()[1..])?);
     memory.admit_shape(&shape, 0)?;
-    let mut previous_row = None;
-    let mut column = 0;
-    let target = move |&row: &i64| {
-        column = if previous_row.replace(row) == Some(row) { column + 1 } else { 0 };
-        ((row as u64) < height as u64 && column < width).then(|| row as usize * width + column)
-    };
-    scatter(memory, &shape, values, rows.iter().map(target), &filler)
+    as_positions(memory, &[values, &filler], &mut |memory, data| {
+        let mut buffer = memory.buffer(data[0].dtype(), &shape)?;
+        let (from, bytes, out) = (data[0].bytes(), data[1].bytes().len(), buffer.slice::<u8>());
+        fill(out, data[1].bytes());
+        let mut first = 0;
+        for run in rows.chunk_by(i64::eq) {
+            if (run[0] as u64) < height as u64 {
+                let length = run.len().min(width) * bytes;
+                out[run[0] as usize * width * bytes..][..length].copy_from_slice(&from[first * bytes..][..length]);
+            }
+            first += run.len();
+        }
+        Ok(buffer.finish())
+    })
 }
 
 /// The number of entries of a sparse tensor of `rank`.
@@ -74,7 +66,12 @@ pub(super) fn to_dense(
         let problem = if positions[at] == positions[at + 1] { "repeated" } else { "out of order" };
         bail!("the sparse index at position {} is {problem}", at + 1);
     }
-    scatter(memory, shape, values, positions.iter().copied().map(Some), filler)
+    as_positions(memory, &[values, filler], &mut |memory, data| {
+        let mut buffer = memory.buffer(data[0].dtype(), shape)?;
+        fill(buffer.slice(), data[1].bytes());
+        place_rows(data[0].bytes(), positions.iter().copied().map(Some), buffer.slice());
+        Ok(buffer.finish())
+    })
 }
 
 /// Like TensorFlow, this does not check that the indices lie inside the shape.
@@ -122,9 +119,10 @@ pub(super) fn fill_empty_rows(
     }
     memory.admit(height, 2 * size_of::<usize>())?;
     let mut next = vec![0; height];
-    rows.iter().for_each(|&row| next[row as usize] += 1);
+    // Counting one by one would wait for each count to be stored.
+    rows.chunk_by(i64::eq).for_each(|run| next[run[0] as usize] += run.len());
     let empty = memory.collect(&[height], next.iter().map(|&length| length == 0))?;
-    if !next.contains(&0) && rows.is_sorted() {
+    if !next.contains(&0) && is_sorted(&rows) {
         return Ok([indices.clone(), values.clone(), empty, memory.collect(&[count], 0i64..)?]);
     }
     let total = next.iter_mut().fold(0, |start, length| start + std::mem::replace(length, start).max(1));
@@ -132,14 +130,47 @@ pub(super) fn fill_empty_rows(
     filled.slice::<i64>().fill(0);
     let out = filled.slice::<i64>();
     next.iter().zip(0..).for_each(|(start, row)| out[start * rank] = row);
-    let place = |&row: &i64| {
-        next[row as usize] += 1;
-        Some(next[row as usize] - 1)
-    };
-    let targets: Vec<_> = rows.iter().map(place).collect();
-    place_rows(bytemuck::cast_slice(&all), targets.iter().copied(), filled.slice());
-    let moves = memory.collect(&[count], targets.iter().flatten().map(|&at| at as i64))?;
-    Ok([filled.finish(), scatter(memory, &[total], values, targets.iter().copied(), filler)?, empty, moves])
+    // The entries of a row move together, and so do all the rows between two empty ones.
+    let mut runs: Vec<Move> = Vec::new();
+    for run in rows.chunk_by(i64::eq) {
+        let to = next[run[0] as usize];
+        next[run[0] as usize] += run.len();
+        match runs.last_mut() {
+            Some(last) if last.to + last.count == to => last.count += run.len(),
+            _ => runs.push(Move { to, count: run.len() }),
+        }
+    }
+    Move::apply(&runs, bytemuck::cast_slice(&all), rank * size_of::<i64>(), filled.slice());
+    let moved = as_positions(memory, &[values, filler], &mut |memory, data| {
+        let mut buffer = memory.buffer(data[0].dtype(), &[total])?;
+        fill(buffer.slice(), data[1].bytes());
+        Move::apply(&runs, data[0].bytes(), data[1].bytes().len(), buffer.slice());
+        Ok(buffer.finish())
+    })?;
+    let positions = memory.filled(&[count], |mut out: &mut [i64]| {
+        for run in &runs {
+            let own = out.split_off_mut(..run.count).expect("the runs hold every entry");
+            own.iter_mut().zip(run.to as i64..).for_each(|(out, at)| *out = at);
+        }
+        Ok(())
+    })?;
+    Ok([filled.finish(), moved, empty, positions])
+}
+
+/// Where some entries go that follow each other.
+struct Move {
+    to: usize,
+    count: usize,
+}
+
+impl Move {
+    /// Copies the entries of `from`, of `width` bytes each, run by run.
+    fn apply(runs: &[Self], mut from: &[u8], width: usize, out: &mut [u8]) {
+        for run in runs {
+            let own = from.split_off(..run.count * width).expect("the runs hold every entry");
+            copy_bytes(own, &mut out[run.to * width..][..own.len()]);
+        }
+    }
 }
 
 /// The indices and the dense shape of left-aligned rows of these lengths.

@@ -49,6 +49,7 @@ fn copy<const WIDTH: usize>(walk: &Walk<1>, from: &[u8], start: usize, out: &mut
             match step {
                 0 => out.fill(from[at]),
                 1 => out.copy_from_slice(&from[at..][..length]),
+                -1 => out.iter_mut().zip(from[at + 1 - length..=at].iter().rev()).for_each(|(out, from)| *out = *from),
                 _ => out.iter_mut().zip(0..).for_each(|(out, k)| *out = from[at.wrapping_add_signed(k * step)]),
             }
         });
