@@ -20,7 +20,7 @@ from triton import Call, receive, serve
 Row = list[str | float | None]
 LOOKUPS = ["sharded_table", "vocabulary", "ragged_gather", "bag"]
 RANKERS = ["one_example", "ranker", "examples", "features", "attention", "retrieval", "slate", "recurrent"]
-NETS = ["encoder", "mobilenet", "resnet"]
+NETS = ["encoder", "padded_encoder", "mobilenet", "resnet"]
 
 
 def running(name: str, _: Path) -> Row:

@@ -227,15 +227,26 @@ def recurrent(owner: Any, scale: int) -> Workload:
     return of_keras(owner, model, np.int32(random.integers(5_000 * scale, size=(3 * scale, 50))))
 
 
-def encoder(owner: Any, scale: int) -> Workload:
-    """Six transformer layers of MiniLM's sizes, on 128 tokens."""
+def transformer(is_masked: bool) -> Any:
+    """Six layers of MiniLM's sizes, on 128 tokens."""
     tokens = keras.Input([128], dtype="int32")
+    mask = keras.ops.expand_dims(tokens > 0, 1) if is_masked else None
     x = keras.layers.Embedding(30_000, 384)(tokens)
     for _ in range(6):
-        x = keras.layers.LayerNormalization()(x + keras.layers.MultiHeadAttention(12, 32)(x, x))
+        x = keras.layers.LayerNormalization()(x + keras.layers.MultiHeadAttention(12, 32)(x, x, attention_mask=mask))
         x = keras.layers.LayerNormalization()(x + keras.layers.Dense(384)(keras.layers.Dense(1536, "gelu")(x)))
-    model = keras.Model(tokens, keras.layers.Dense(1)(x[:, 0]))
-    return of_keras(owner, model, np.int32(random.integers(30_000, size=(images_at(scale), 128))))
+    return keras.Model(tokens, keras.layers.Dense(1)(x[:, 0]))
+
+
+def encoder(owner: Any, scale: int) -> Workload:
+    return of_keras(owner, transformer(False), np.int32(random.integers(30_000, size=(images_at(scale), 128))))
+
+
+def padded_encoder(owner: Any, scale: int) -> Workload:
+    """Half of the tokens are padding."""
+    lengths = np.linspace(16, 112, images_at(scale))[:, None]
+    tokens = random.integers(1, 30_000, size=(len(lengths), 128)) * (np.arange(128) < lengths)
+    return of_keras(owner, transformer(True), np.int32(tokens))
 
 
 def images_at(scale: int) -> int:

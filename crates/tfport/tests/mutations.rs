@@ -53,6 +53,7 @@ fn spoil_attribute(value: &mut Value, rng: &mut Rng) {
         Value::List(list) if !list.r#type.is_empty() => spoil_list(&mut list.r#type, rng, |rng| rng.i32(1..11)),
         Value::List(list) => spoil_list(&mut list.i, rng, odd),
         Value::Tensor(tensor) => {
+            let tensor = &mut tensor.fields;
             tensor.tensor_content.clear();
             tensor.int64_val = (0..4).map(|_| odd(rng)).collect();
             tensor.int_val = tensor.int64_val.iter().map(|&number| number as i32).collect();

@@ -41,6 +41,57 @@ def attention(family: Family) -> None:
     case("attention_long", long, floats(2, 5, 3), floats(2, 5, 3), floats(2, 5, 1))
 
 
+def hidden_keys(family: Family) -> None:
+    """Masks that take a score's place, as Keras 3's do, and with its reading of the scores' shape."""
+    floats = family.floats
+    heads = [floats(2, 3, 5, 4), floats(2, 3, 19, 4), floats(2, 3, 19, 2)]
+    sees = floats(2, 1, 5, 19) > 0
+    sees[1, 0, 2] = False
+
+    def keeping(queries: Any, keys: Any, values: Any, mask: Any) -> Any:
+        scores = tf.matmul(queries, keys, transpose_b=True) * 0.5
+        shares = tf.nn.softmax(tf.where(tf.ones_like(scores, tf.bool) & mask, scores, -1e9))
+        return shares @ values, tf.shape(shares)
+
+    def hiding(queries: Any, keys: Any, values: Any, mask: Any) -> Any:
+        return tf.nn.softmax(tf.where(mask, -2.0, tf.matmul(queries, keys, transpose_b=True))) @ values
+
+    case = partial(family.case, tolerance=2e-5)
+    case("attention_keeping", keeping, *heads, sees)
+    case("attention_keeping_adds_heads", keeping, *(each[:1] for each in heads), sees)
+    case("attention_keeping_per_query", keeping, *heads, sees[..., :1])
+    case("attention_hiding", hiding, *heads, sees)
+
+
+def padded_encoders(family: Family) -> None:
+    """The runtime leaves their padding out, unless that could change an answer."""
+    floats = family.floats
+    table, weights = floats(9, 16), floats(2, 4, 16, 16) / 4
+    # Only padding has the last two ids.
+    table[7], table[8] = 3e4, np.nan
+
+    def encoded(ids: Any, real: Any, pool: Any) -> Any:
+        x = tf.gather(table, ids)
+        terms = (1 - real[:, None, None]) * -1e4
+        for *projections, mixing in weights:
+            heads = [tf.transpose(tf.reshape(x @ each, [-1, 32, 2, 8]), [0, 2, 1, 3]) for each in projections]
+            x += tf.nn.gelu(tf.reshape(tf.transpose(attend(*heads, terms), [0, 2, 1, 3]), [-1, 32, 16]) @ mixing)
+            mean, variance = tf.nn.moments(x, [2], keepdims=True)
+            x = tf.nn.batch_normalization(x, mean, variance, None, None, 1e-6)
+        return pool(x, real)
+
+    pools = {
+        "first": lambda x, _: x[:, 0],
+        "third": lambda x, _: x[:, 2],
+        "summed": lambda x, real: tf.reduce_sum(x * real[..., None], 1),
+    }
+    real = np.arange(32) < np.array([32, 1, 2, 5, 9, 17, 3, 20])[:, None]
+    ids = np.arange(real.size, dtype=np.int32).reshape(real.shape) ** 2 // 5 % 7
+    for name, pool, padding in [*((name, name, 0) for name in pools), ("large", "first", 7), ("nan", "first", 8)]:
+        function = partial(encoded, pool=pools[pool])
+        family.case(f"padded_encoder_{name}", function, np.where(real, ids, padding), np.float32(real), tolerance=2e-4)
+
+
 def separable(family: Family) -> None:
     floats = family.floats
     expand, project = floats(1, 1, 3, 70) / 2, floats(1, 1, 70, 3) / 8
@@ -110,5 +161,5 @@ def orders(family: Family) -> None:
 
 
 def record(family: Family) -> None:
-    for add in [attention, separable, rows_as_channels, bags, orders]:
+    for add in [attention, separable, rows_as_channels, bags, orders, hidden_keys, padded_encoders]:
         add(family)

@@ -54,9 +54,10 @@ pub(super) fn join(b: &mut Builder, site: &Site<'_>) -> Attempt {
     }
     groups.retain(|(_, bags)| bags.len() >= FEWEST);
     require(!groups.is_empty(), "too few parts are narrow bags of one kind")?;
+    let ranges = Ranges::new(site.graph, &Assumptions::default());
     let mut parts = site.inputs.to_vec();
     for (kind, bags) in groups {
-        let stacked = stacked(b, site, &kind, &bags)?;
+        let stacked = stacked(b, site, &ranges, &kind, &bags)?;
         for (bag, index) in bags.iter().zip(0..) {
             let index = b.int(index);
             parts[bag.part] = b.gather(stacked, index, 0)?;
@@ -66,7 +67,7 @@ pub(super) fn join(b: &mut Builder, site: &Site<'_>) -> Attempt {
 }
 
 /// The results of `bags`, as `[bag, count, width]`.
-fn stacked(b: &mut Builder, site: &Site<'_>, kind: &Kind, bags: &[Bag]) -> Result<Value> {
+fn stacked(b: &mut Builder, site: &Site<'_>, ranges: &Ranges, kind: &Kind, bags: &[Bag]) -> Result<Value> {
     let count = b.to_i64(bags[0].count)?;
     let mut own_segments = Vec::new();
     let mut moved_segments = Vec::new();
@@ -87,8 +88,11 @@ fn stacked(b: &mut Builder, site: &Site<'_>, kind: &Kind, bags: &[Bag]) -> Resul
         segments = b.select(is_inside, segments, total)?;
         segments = b.select(is_before, own, segments)?;
     }
-    let Lookup { table, ids } =
-        if can_share_a_table(site, bags) { in_one_table(b, kind, bags)? } else { gathered_apart(b, site, bags)? };
+    let Lookup { table, ids } = if can_share_a_table(site, ranges, bags) {
+        in_one_table(b, kind, bags)?
+    } else {
+        gathered_apart(b, site, bags)?
+    };
     let sums = b.emit(Op::EmbeddingBag(kind.combiner), &[table, ids, segments, total])?;
     let width = b.int(kind.width);
     b.reshape_from(sums, &[how_many, count, width])
@@ -101,10 +105,9 @@ struct Lookup {
 }
 
 /// Whether the tables are weights that nothing else reads, and no id can point past its own into a neighbour.
-fn can_share_a_table(site: &Site<'_>, bags: &[Bag]) -> bool {
+fn can_share_a_table(site: &Site<'_>, ranges: &Ranges, bags: &[Bag]) -> bool {
     let graph = site.graph;
     let nodes = bags.iter().map(|bag| site.node.inputs[bag.part].node).collect_vec();
-    let ranges = Ranges::new(graph, &Assumptions::default());
     nodes.iter().map(|&id| graph.node(id)).all(|node| {
         let (Op::EmbeddingBag(_), &[table, ids, ..]) = (&node.op, &node.inputs[..]) else { return false };
         let holds_all_ids = graph.constant(table).is_some_and(|rows| ranges.of(ids).indexes(rows.shape()[0]));

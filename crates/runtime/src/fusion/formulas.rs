@@ -116,7 +116,7 @@ impl Group {
             #[expect(clippy::wildcard_enum_match_arm, reason = "only functions belong")]
             let function = match node.op {
                 Op::Unary(unary) if let Some(kernel) = float_kernel(unary) => {
-                    Function::Unary(kernel, argument(node.inputs[0]))
+                    Function::Unary(unary, kernel, argument(node.inputs[0]))
                 }
                 Op::Binary(binary) if let Some(arithmetic) = arithmetic_of(binary) => {
                     Function::Binary(arithmetic, [node.inputs[0], node.inputs[1]].map(argument))

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use tfport_compute::pairs::{self, Arithmetic};
 use tfport_compute::{threads, vectorized};
 use tfport_ir::Origin;
+use tfport_ir::op::Unary;
 use tfport_tensor::{Block, DType, Sizes, Tensor};
 
 use super::broadcast::{Walk, common_shape, strides};
@@ -51,7 +52,7 @@ pub(crate) struct Instruction {
 }
 
 pub(crate) enum Function {
-    Unary(FloatKernel, Argument),
+    Unary(Unary, FloatKernel, Argument),
     Binary(Arithmetic, [Argument; 2]),
 }
 
@@ -135,7 +136,7 @@ impl Formula {
         let unit = [width * 8, width].into_iter().find(|&unit| unit <= STRETCH).unwrap_or(STRETCH);
         let stretch = Stretch { length: STRETCH / unit * unit, has_whole_rows: width <= STRETCH };
         let nanoseconds = self.instructions.iter().map(|instruction| match instruction.function {
-            Function::Unary(kernel, _) => count / kernel.per_nanosecond(),
+            Function::Unary(_, kernel, _) => count / kernel.per_nanosecond(),
             Function::Binary(..) => count / 8,
         });
         let tasks = threads::tasks_for(nanoseconds.sum());
@@ -206,7 +207,7 @@ impl Instruction {
             Argument::Place(index) => &*places[index],
         };
         match self.function {
-            Function::Unary(kernel, x) => kernel.apply(floats(x), out),
+            Function::Unary(_, kernel, x) => kernel.apply(floats(x), out),
             Function::Binary(arithmetic, [a, b]) => pairs::combine_line(arithmetic, floats(a), floats(b), out),
         }
         places[self.place] = out;

@@ -1,9 +1,11 @@
 //! How large the rows that were left out can be.
 
+use tfport_compute::pairs::Arithmetic;
 use tfport_compute::vectorized;
-use tfport_ir::op::{Binary, Unary};
+use tfport_ir::op::Unary;
 
 use super::{Result, give_up, require};
+use crate::kernels::formula::{Argument, Formula, Function};
 
 /// Below this, no product of three elements overflows.
 const LIMIT: f64 = 1e12;
@@ -72,11 +74,12 @@ impl Bound {
         Self::new((self.length * other.element).min(self.element * other.length), self.element * other.element)
     }
 
-    pub fn binary(self, binary: Binary, other: Self) -> Result<Self> {
-        match binary {
-            Binary::Add | Binary::Sub => self.plus(other),
-            Binary::Mul => self.times(other),
-            _ => give_up(),
+    /// There is none for a quotient.
+    pub fn binary(self, arithmetic: Arithmetic, other: Self) -> Result<Self> {
+        match arithmetic {
+            Arithmetic::Add | Arithmetic::Sub | Arithmetic::Min | Arithmetic::Max => self.plus(other),
+            Arithmetic::Mul => self.times(other),
+            Arithmetic::Div => give_up(),
         }
     }
 
@@ -85,10 +88,32 @@ impl Bound {
         Self::new(self.length / divisor, self.element / divisor)
     }
 
-    /// For the functions that make no element larger.
-    pub fn unary(self, unary: Unary) -> Result<Self> {
-        use Unary::{Abs, Elu, Gelu, GeluTanh, Neg, Relu, Relu6, Tanh};
-        require(matches!(unary, Abs | Elu | Gelu | GeluTanh | Neg | Relu | Relu6 | Tanh)).map(|()| self)
+    /// For rows of `width` elements.
+    pub fn unary(self, unary: Unary, width: usize) -> Result<Self> {
+        use Unary::{Abs, Elu, Erf, Gelu, GeluTanh, Neg, Relu, Relu6, Sigmoid, Tanh};
+        match unary {
+            Abs | Elu | Gelu | GeluTanh | Neg | Relu | Relu6 | Tanh => Ok(self),
+            Erf | Sigmoid => Self::new((width as f64).sqrt(), 1.0),
+            _ => give_up(),
+        }
+    }
+
+    /// For a formula's first result, from the bounds of its operands at that `width`.
+    pub fn formula(formula: &Formula, operands: &[Self], width: usize) -> Result<Self> {
+        // One column that repeats can be longer than the row that it came from.
+        require(formula.operands.iter().filter_map(|operand| operand.columns).all(|columns| columns.count == width))?;
+        let mut places = vec![Self::default(); formula.places];
+        for instruction in &formula.instructions {
+            let bound = |argument: Argument| match argument {
+                Argument::Operand(index) => operands[index],
+                Argument::Place(index) => places[index],
+            };
+            places[instruction.place] = match instruction.function {
+                Function::Unary(unary, _, x) => bound(x).unary(unary, width)?,
+                Function::Binary(arithmetic, [a, b]) => bound(a).binary(arithmetic, bound(b))?,
+            };
+        }
+        Ok(places[0])
     }
 
     /// What a matrix, stored by rows, makes of a row of length 1. Each element is at most as large as its column is long.

@@ -52,6 +52,7 @@ impl Treatment {
     fn of(step: &Step) -> Option<Self> {
         match (&step.fusion, &step.op) {
             (Fusion::Attention(form), _) if form.transposed && step.operands.len() == 4 => Some(Self::Attends(*form)),
+            (Fusion::Formula { formula, .. }, _) if formula.results == 1 => Some(Self::ByRows),
             (Fusion::None, op) => match op {
                 Op::Dense { .. } | Op::LayerNorm { .. } | Op::Unary(_) | Op::Binary(_) => Some(Self::ByRows),
                 Op::Transpose(_) | Op::Slice { .. } | Op::Gather { .. } | Op::GatherNd => Some(Self::Moves),
@@ -72,8 +73,9 @@ pub(crate) fn may_skip(program: &Program) -> bool {
         |partial: &HashSet<usize>, operand: &Operand| operand.slot().is_some_and(|at| partial.contains(&at));
     for step in &program.steps {
         let reads_partial = step.operands.iter().any(|operand| is_partial(&partial, operand));
+        let could_be_mask = |operand: &Operand| operand.slot().is_some() && !is_partial(&partial, operand);
         let may_end_it = matches!(step.op, Op::Slice { .. } | Op::Gather { .. } | Op::GatherNd | Op::Shape)
-            || step.op == Op::Binary(Binary::Mul) && step.operands.iter().all(|operand| operand.slot().is_some());
+            || step.op == Op::Binary(Binary::Mul) && step.operands.iter().any(could_be_mask);
         let gives_partial = match Treatment::of(step) {
             Some(Treatment::Attends(_)) => true,
             Some(_) => reads_partial && !may_end_it,

@@ -9,7 +9,9 @@ use super::attention::Padding;
 use super::partial::Kept;
 use super::{Bound, Partial, Treatment, give_up, require};
 use crate::error::Result;
+use crate::fusion::Fusion;
 use crate::kernels::attention::Form;
+use crate::kernels::elementwise::arithmetic_of;
 use crate::kernels::layout::resolve_shape;
 use crate::machine::{Machine, Value, tensor};
 use crate::plan::{Operand, Step};
@@ -139,7 +141,7 @@ impl Machine {
     /// Runs a step on the `kept` rows alone.
     fn by_rows(&mut self, step: &Step, kept: &Kept) -> Result<Partial> {
         // Terms broadcast. A dense layer's fourth operand is one: its residual.
-        let is_term = |position: usize| position == 3 || matches!(step.op, Op::Binary(_));
+        let is_term = |position: usize| position == 3 || matches!(step.op, Op::Unary(_) | Op::Binary(_));
         let mut stand_ins = SmallVec::<[_; 2]>::new();
         let mut missing = SmallVec::<[_; 2]>::new();
         for (position, operand) in step.operands.iter().enumerate().filter(|&(at, _)| at == 0 || is_term(at)) {
@@ -174,9 +176,12 @@ impl Machine {
         };
         #[expect(clippy::wildcard_enum_match_arm, reason = "no other primitive works by rows")]
         match step.op {
-            Op::Unary(unary) => x.unary(unary),
+            _ if let Fusion::Formula { formula, .. } = &step.fusion => {
+                Bound::formula(formula, &(0..operands.len()).map(term).collect::<Result<Vec<_>>>()?, width)
+            }
+            Op::Unary(unary) => x.unary(unary, width),
             Op::Binary(Binary::Div) if let &[divisor] = weights(1)? => x.over(divisor),
-            Op::Binary(binary) => term(0)?.binary(binary, term(1)?),
+            Op::Binary(binary) if let Some(arithmetic) = arithmetic_of(binary) => term(0)?.binary(arithmetic, term(1)?),
             Op::LayerNorm { epsilon } if epsilon.0.is_normal() && epsilon.0 > 0.0 => {
                 Bound::normalised(weights(1)?)?.plus(Bound::of([weights(2)?])?)
             }
@@ -184,7 +189,7 @@ impl Machine {
                 let bias = if step.operands.len() > 2 { Bound::of([weights(2)?])? } else { Bound::default() };
                 let residual = if operands.len() > 1 { term(1)? } else { Bound::default() };
                 let sum = x.through(self.gain(step, width)?)?.plus(bias)?.plus(residual)?;
-                activation.map_or(Ok(sum), |unary| sum.unary(unary))
+                activation.map_or(Ok(sum), |unary| sum.unary(unary, width))
             }
             _ => give_up(),
         }

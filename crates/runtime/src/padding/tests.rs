@@ -28,6 +28,7 @@ struct Design {
     replaces: bool,
     is_causal: bool,
     normalises_first: bool,
+    is_gated: bool,
     /// The size of the weights.
     gain: f32,
 }
@@ -38,6 +39,7 @@ const PLAIN: Design = Design {
     replaces: false,
     is_causal: false,
     normalises_first: false,
+    is_gated: false,
     gain: 0.2,
 };
 
@@ -66,7 +68,11 @@ impl Transformer {
         for _ in 0..2 {
             x = model.with_residual(x, |model, x| model.attention(x, sees))?;
             x = model.with_residual(x, |model, x| {
-                let hidden = model.dense(x, [WIDTH, 50], Some(Unary::Gelu))?;
+                let mut hidden = model.dense(x, [WIDTH, 50], (!design.is_gated).then_some(Unary::Gelu))?;
+                if design.is_gated {
+                    let gate = model.b.unary(Unary::Sigmoid, hidden)?;
+                    hidden = model.b.mul(hidden, gate)?;
+                }
                 model.dense(hidden, [50, WIDTH], None)
             })?;
         }
@@ -163,6 +169,7 @@ fn padding_is_left_out_wherever_it_lies() {
             replaces: random.bool(),
             is_causal: random.bool(),
             normalises_first: random.bool(),
+            is_gated: random.bool(),
             ..PLAIN
         };
         let lengths = [(); BATCH].map(|()| random.usize(1..=LENGTH));
