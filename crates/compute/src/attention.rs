@@ -7,7 +7,7 @@ use crate::{Epilogue, Matrix, PackedMatrix, matmul, with_math};
 const SCORES: usize = 4096;
 const ROW_STEP: usize = 24;
 
-/// `softmax(queries × keys · scale + mask) × values`. No size is 0.
+/// `softmax(queries × keys · scale + bias + mask) × values`. No size is 0.
 pub struct Head<'a> {
     /// By rows.
     pub queries: &'a [f32],
@@ -17,19 +17,21 @@ pub struct Head<'a> {
     pub values: Matrix<'a>,
     /// The factor of every score.
     pub scale: f32,
-    /// What is done to the scaled scores.
-    pub mask: Option<Mask<'a>>,
+    /// What is added to the scaled scores, such as a term for the distance between two positions.
+    pub bias: Option<Terms<'a>>,
+    /// What is done to them after that.
+    pub mask: Option<Terms<'a>>,
+    /// Whether a term of the mask, unless it is 0, takes its score's place. Otherwise it is added.
+    pub replaces: bool,
 }
 
-/// A term for each query and key.
+/// A number for each query and key.
 #[derive(Clone, Copy)]
-pub struct Mask<'a> {
+pub struct Terms<'a> {
     /// By queries.
-    pub terms: &'a [f32],
+    pub floats: &'a [f32],
     /// How far it is from one query's terms to the next one's.
     pub stride: usize,
-    /// Whether a term other than 0 takes its score's place. Otherwise it is added.
-    pub replaces: bool,
 }
 
 /// The memory that one head after another uses.
@@ -66,16 +68,19 @@ impl Head<'_> {
 
     #[inline(always)]
     fn scale_and_mask(&self, first_query: usize, count: usize, scores: &mut [f32]) {
-        let scale = self.scale;
-        let Some(Mask { terms, stride, replaces }) = self.mask else {
+        let mut scale = self.scale;
+        for (terms, replaces) in [(self.bias, false), (self.mask, self.replaces)] {
+            let Some(Terms { floats, stride }) = terms else { continue };
+            for (scores, query) in scores.chunks_exact_mut(count).zip(first_query..) {
+                for (score, &term) in scores.iter_mut().zip(&floats[query * stride..]) {
+                    *score = if replaces & (term != 0.0) { term } else { *score * scale + term };
+                }
+            }
+            scale = 1.0;
+        }
+        if scale != 1.0 {
             for score in scores {
                 *score *= scale;
-            }
-            return;
-        };
-        for (scores, query) in scores.chunks_exact_mut(count).zip(first_query..) {
-            for (score, &term) in scores.iter_mut().zip(&terms[query * stride..]) {
-                *score = if replaces & (term != 0.0) { term } else { *score * scale + term };
             }
         }
     }
@@ -100,7 +105,9 @@ mod tests {
                     keys: Matrix::dense(&all_keys, [depth, keys], true),
                     values: Matrix::dense(&values, [keys, width], false),
                     scale: 0.125,
-                    mask: Some(Mask { terms: &terms, stride: keys, replaces }),
+                    bias: Some(Terms { floats: &terms, stride: 0 }),
+                    mask: Some(Terms { floats: &terms, stride: keys }),
+                    replaces,
                 };
                 let mut out = vec![f32::NAN; count * width];
                 head.attend(&mut HeadScratch::default(), &mut out).unwrap();
@@ -109,7 +116,7 @@ mod tests {
                         let score: f32 =
                             (0..depth).map(|k| queries[query * depth + k] * all_keys[key * depth + k]).sum();
                         let term = terms[query * keys + key];
-                        f64::from(if replaces && term != 0.0 { term } else { 0.125 * score + term }).exp()
+                        f64::from(if replaces && term != 0.0 { term } else { 0.125 * score + terms[key] + term }).exp()
                     };
                     let weights: Vec<f64> = (0..keys).map(weight).collect();
                     for (column, &got) in out.iter().enumerate() {

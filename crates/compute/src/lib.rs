@@ -24,7 +24,7 @@ mod tile;
 mod unpacked;
 mod winograd;
 
-pub use attention::{Head, HeadScratch, Mask};
+pub use attention::{Head, HeadScratch, Terms};
 pub use bands::{Filter, Layer, convolve_in_bands, is_worth_bands};
 pub use convolution::{Window, WindowAxis, convolve};
 pub use depthwise::{average_pool, convolve_depthwise, max_pool};

@@ -199,7 +199,14 @@ impl Machine {
 
     fn attention(&mut self, step: &Step, form: Form) -> Result<()> {
         let x = tensors(&self.slots, &mut self.memory, &step.operands)?;
-        let attention = Attention { queries: x[0], keys: x[1], values: x[2], mask: x.get(3).copied(), form };
+        let attention = Attention {
+            queries: x[0],
+            keys: x[1],
+            values: x[2],
+            mask: x.get(3).copied(),
+            bias: x.get(4).copied(),
+            form,
+        };
         self.results.push(attention.run(&mut self.memory)?);
         Ok(())
     }

@@ -62,6 +62,13 @@ def hidden_keys(family: Family) -> None:
     case("attention_keeping_per_query", keeping, *heads, sees[..., :1])
     case("attention_hiding", hiding, *heads, sees)
 
+    def biased(queries: Any, keys: Any, values: Any, bias: Any, mask: Any) -> Any:
+        scores = tf.matmul(queries, keys, transpose_b=True) / 2 + bias
+        return tf.nn.softmax(scores - 1e30 * (1 - mask)) @ values
+
+    case("attention_biased", biased, *heads, floats(3, 5, 19), np.float32(sees))
+    case("attention_biased_per_query", biased, *heads, floats(5, 1), np.float32(sees))
+
 
 def padded_encoders(family: Family) -> None:
     """The runtime leaves their padding out, unless that could change an answer."""

@@ -13,14 +13,14 @@ impl Fusions {
         let [shares, values] = graph.operands(Value::new(product, 0), &PLAIN_PRODUCT)?;
         let [logits] = graph.operands(shares, &Op::Softmax { log: false })?;
         let Masked { scores, mask, masking } = Masked::of(graph, logits)?;
-        let inner = [shares.node, logits.node, scores.scaled, scores.product];
+        let inner = [shares.node, logits.node, scores.last, scores.scaled, scores.product];
         require(inner.iter().all(|&id| graph.is_used_once(id)), "the scores are needed")?;
         require(inner.iter().all(|id| !self.fused.contains_key(id)), "another step makes the scores")?;
         let mut operands = graph.node(scores.product).inputs.clone();
         operands.push(values);
         let is_batch = |&x: &Value| graph.ty(x).dtype == DType::F32 && graph.ty(x).rank().is_some_and(|rank| rank > 2);
         require(operands.iter().all(is_batch), "the operands are no batches of float32 matrices")?;
-        operands.extend(mask);
+        operands.extend(mask.into_iter().chain(scores.bias));
         self.absorbed.extend(inner);
         let fusion = Fusion::Attention(Form { scale: scores.scale, transposed: scores.transposed, masking });
         self.fused.insert(product, Fused { op: PLAIN_PRODUCT, operands, fusion });
@@ -38,24 +38,29 @@ struct Masked {
 impl Masked {
     fn of(graph: &Graph, logits: Value) -> Match<Self> {
         let added = graph.either_way(logits, Binary::Add, |mask, scaled| {
-            Ok(Self { scores: Scores::of(graph, scaled)?, mask: Some(mask), masking: Masking::Adds })
+            Ok(Self { scores: Scores::biased(graph, scaled)?, mask: Some(mask), masking: Masking::Adds })
         });
+        let subtracted = |_: Miss| -> Match<Self> {
+            let [scaled, mask] = graph.sides_of(logits, Binary::Sub)?;
+            Ok(Self { scores: Scores::biased(graph, scaled)?, mask: Some(mask), masking: Masking::Subtracts })
+        };
         let replaced = |_| {
             let [mask, if_true, if_false] = graph.operands(logits, &Op::Select)?;
             let hides_where = graph.scalar_of(if_true).is_some();
             let (scaled, filler) = if hides_where { (if_false, if_true) } else { (if_true, if_false) };
             let filler = graph.scalar_of(filler).filter(|&filler| filler < 0.0).ok_or("the filler hides no key")?;
             let masking = Masking::Replaces { filler: filler as f32, hides_where };
-            Ok(Self { scores: Scores::of(graph, scaled)?, mask: Some(mask), masking })
+            Ok(Self { scores: Scores::biased(graph, scaled)?, mask: Some(mask), masking })
         };
         let plain = |_: Miss| Ok(Self { scores: Scores::of(graph, logits)?, mask: None, masking: Masking::Adds });
-        added.or_else(replaced).or_else(plain)
+        added.or_else(subtracted).or_else(replaced).or_else(plain)
     }
 }
 
-/// A product, perhaps times or over a number.
+/// A product, perhaps times or over a number, and perhaps plus a bias.
 struct Scores {
-    /// The last node.
+    last: NodeId,
+    bias: Option<Value>,
     scaled: NodeId,
     product: NodeId,
     scale: f32,
@@ -63,6 +68,11 @@ struct Scores {
 }
 
 impl Scores {
+    fn biased(graph: &Graph, sum: Value) -> Match<Self> {
+        let with_bias = |scaled, bias| Ok(Self { last: sum.node, bias: Some(bias), ..Self::of(graph, scaled)? });
+        Self::of(graph, sum).or_else(|_| graph.either_way(sum, Binary::Add, with_bias))
+    }
+
     fn of(graph: &Graph, scaled: Value) -> Match<Self> {
         let scalar = |x: Value| graph.scalar_of(x).ok_or("it is no scalar");
         let (product, scale) = match graph.operands(scaled, &Op::Binary(Binary::Div)) {
@@ -75,6 +85,13 @@ impl Scores {
             return Err("the scores are no product".into());
         };
         require((scale as f32).is_normal(), "the scale is out of range")?;
-        Ok(Self { scaled: scaled.node, product: product.node, scale: scale as f32, transposed: transpose_b })
+        Ok(Self {
+            last: scaled.node,
+            bias: None,
+            scaled: scaled.node,
+            product: product.node,
+            scale: scale as f32,
+            transposed: transpose_b,
+        })
     }
 }

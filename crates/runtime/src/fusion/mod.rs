@@ -27,7 +27,7 @@ pub(crate) enum Fusion {
     /// and has the origin of its `Gather` here.
     Gathering(Box<[Option<Origin>]>),
     /// A product whose left side is the softmax of another. Its operands are the queries, the keys, the values, and
-    /// perhaps a mask for the scaled scores.
+    /// perhaps a mask for the scaled scores, and then a bias that comes before the mask.
     Attention(Form),
     /// Convolutions around a depthwise one. The first operand is the input, and then come each one's other operands.
     Chain(Vec<Link>),

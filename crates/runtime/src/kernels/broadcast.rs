@@ -9,7 +9,7 @@ pub(super) type Strides = SmallVec<[isize; 6]>;
 
 /// The shape that two broadcast to.
 #[inline]
-pub(crate) fn common_shape(a: &[usize], b: &[usize]) -> Result<Sizes> {
+pub(super) fn common_shape(a: &[usize], b: &[usize]) -> Result<Sizes> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = Sizes::from_slice(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
@@ -30,7 +30,7 @@ pub(super) fn strides(shape: &[usize], rank: usize) -> Strides {
 }
 
 /// A row-major walk over a shape, with a position in each of `N` operands. Axes are merged wherever they can be.
-pub(crate) struct Walk<const N: usize> {
+pub(super) struct Walk<const N: usize> {
     /// Sizes and strides, the innermost first. There is at least one.
     pub(super) axes: SmallVec<[(usize, [isize; N]); 4]>,
 }
@@ -51,7 +51,7 @@ impl<const N: usize> Walk<N> {
         Self { axes }
     }
 
-    pub(crate) fn broadcasting(shape: &[usize], operands: [&[usize]; N]) -> Self {
+    pub(super) fn broadcasting(shape: &[usize], operands: [&[usize]; N]) -> Self {
         let all = operands.map(|operand| strides(operand, shape.len()));
         Self::new(shape, all.each_ref().map(|strides| &strides[..]))
     }
@@ -68,7 +68,7 @@ impl<const N: usize> Walk<N> {
 
     /// Covers `count` elements from `first` on. `line` gets a line's offset among them, its length, and its positions.
     #[inline(always)]
-    pub(crate) fn lines(&self, first: usize, count: usize, mut line: impl FnMut(usize, usize, [isize; N])) {
+    pub(super) fn lines(&self, first: usize, count: usize, mut line: impl FnMut(usize, usize, [isize; N])) {
         if count == 0 {
             return;
         }

@@ -1,11 +1,14 @@
 //! The fast Fourier transform, of any length. It is computed in float64 for both types.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 use rustfft::num_complex::Complex64;
 use rustfft::{FftDirection, FftPlanner};
 use tfport_compute::threads;
 use tfport_tensor::{DType, Element, Tensor};
 
+use super::Cache;
 use crate::error::{KernelError, Result, bail, ensure};
 use crate::memory::Memory;
 
@@ -27,12 +30,13 @@ pub(super) fn transform(
     imaginary: Option<&Tensor>,
     lengths: Lengths,
     inverse: bool,
+    cache: &Cache,
 ) -> Result<[Tensor; 2]> {
     ensure!(imaginary.is_none_or(|part| part.shape() == real.shape()), "the parts of a complex number differ in shape");
     let direction = if inverse { FftDirection::Inverse } else { FftDirection::Forward };
     match real.dtype() {
-        DType::F32 => rows::<f32>(memory, real, imaginary, lengths, direction),
-        DType::F64 => rows::<f64>(memory, real, imaginary, lengths, direction),
+        DType::F32 => rows::<f32>(memory, real, imaginary, lengths, direction, cache),
+        DType::F64 => rows::<f64>(memory, real, imaginary, lengths, direction, cache),
         other => Err(KernelError::WrongType(other)),
     }
 }
@@ -43,6 +47,7 @@ fn rows<T: Element + Pod>(
     imaginary: Option<&Tensor>,
     Lengths { period, count }: Lengths,
     direction: FftDirection,
+    cache: &Cache,
 ) -> Result<[Tensor; 2]> {
     let Some((&width, outer)) = real.shape().split_last() else { bail!("a scalar has no Fourier transform") };
     let period = period.max(1);
@@ -54,7 +59,11 @@ fn rows<T: Element + Pod>(
         return Ok([real_out.finish(), imaginary_out.finish()]);
     }
     memory.admit(period, threads::limit().min(super::product(outer)) * SCRATCH_PER_POINT)?;
-    let plan = FftPlanner::new().plan_fft(period, direction);
+    // A step's length seldom changes.
+    let new_plan = || FftPlanner::new().plan_fft(period, direction);
+    let plan = Some(cache.fourier.get_or_init(new_plan))
+        .filter(|first| first.len() == period)
+        .map_or_else(new_plan, Arc::clone);
     let real = real.as_slice::<T>()?;
     let imaginary = imaginary.map(Tensor::as_slice::<T>).transpose()?;
     let results = real_out.slice::<T>().chunks_exact_mut(count).zip(imaginary_out.slice::<T>().chunks_exact_mut(count));

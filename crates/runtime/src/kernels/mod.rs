@@ -1,7 +1,7 @@
 //! One kernel per primitive on tensors. Each checks what it is given, and takes its results' memory from [`Memory`].
 
 pub(crate) mod attention;
-pub(crate) mod broadcast;
+mod broadcast;
 mod cast;
 pub(crate) mod chain;
 mod cross;
@@ -37,7 +37,7 @@ pub(crate) mod unary;
 mod unicode;
 mod window;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use tfport_compute::{PackedMatrix, RoughMatrix};
 use tfport_ir::Op;
@@ -60,6 +60,7 @@ pub(crate) struct Cache {
     forest: OnceLock<Box<forest::Layout>>,
     normalizer: OnceLock<Box<Result<tfport_text::Normalizing>>>,
     tokenizer: OnceLock<Result<Box<dyn tfport_text::Cut>>>,
+    fourier: OnceLock<Arc<dyn rustfft::Fft<f64>>>,
     validated: OnceLock<()>,
     pub(crate) gain: OnceLock<Result<Bound>>,
 }
@@ -141,7 +142,7 @@ pub(crate) fn evaluate(op: &Op, call: Call<'_>, memory: &mut Memory, out: &mut V
         }
         Op::Fourier { inverse } => {
             let lengths = fourier::Lengths { period: size(x[1])?, count: size(x[2])? };
-            return fourier::transform(memory, x[0], x.get(3).copied(), lengths, *inverse)
+            return fourier::transform(memory, x[0], x.get(3).copied(), lengths, *inverse, call.cache)
                 .map(|parts| out.extend(parts));
         }
         Op::Softmax { log } => reduce::softmax(memory, x[0], *log),

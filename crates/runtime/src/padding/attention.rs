@@ -2,13 +2,12 @@
 
 use std::sync::OnceLock;
 
-use tfport_compute::{Head, Mask, Matrix, threads};
+use tfport_compute::{Head, Matrix, Terms, threads};
 use tfport_tensor::Tensor;
 
 use super::partial::{Kept, Partial};
 use super::{Bound, Result, give_up, require};
-use crate::kernels::attention::{Form, Masking, attend};
-use crate::kernels::broadcast::{Walk, common_shape};
+use crate::kernels::attention::{Form, HeadTerms, attend};
 use crate::memory::Memory;
 
 /// A term this low is taken to hide a key. Models use -10,000 or less.
@@ -23,7 +22,7 @@ struct Plane {
     /// For each position, whether some query sees its key.
     is_kept: Vec<bool>,
     count: usize,
-    /// The terms of the kept queries for the kept keys.
+    /// Its own terms, as [`Plane::pick`] gives them.
     terms: Vec<f32>,
     /// By how much each kept query's highest term passes all terms of the other keys.
     gap: f64,
@@ -46,15 +45,29 @@ impl Plane {
         let best_hidden = hidden.fold(f32::NEG_INFINITY, f32::max);
 
         let has_one_row = terms.len() == length;
-        let mut plane = Self { count: 0, terms: Vec::new(), gap: f64::INFINITY, is_kept };
-        for (row, _) in rows.zip(&plane.is_kept).filter(|(_, is_kept)| **is_kept || has_one_row) {
-            plane.terms.extend(row.iter().zip(&plane.is_kept).filter(|(_, is_kept)| **is_kept).map(|(term, _)| term));
+        let mut gap = f64::INFINITY;
+        for (row, _) in rows.zip(&is_kept).filter(|(_, is_kept)| **is_kept || has_one_row) {
             // Next to a huge term, a score is lost to rounding.
             require(hides_all || highest(row).abs() < -HIDING)?;
-            plane.gap = plane.gap.min(f64::from(highest(row)) - f64::from(best_hidden));
+            gap = gap.min(f64::from(highest(row)) - f64::from(best_hidden));
         }
-        plane.count = plane.is_kept.iter().filter(|&&is_kept| is_kept).count();
+        let count = is_kept.iter().filter(|&&is_kept| is_kept).count();
+        let mut plane = Self { is_kept, count, terms: Vec::new(), gap };
+        plane.terms = plane.pick(Terms { floats: terms, stride: if has_one_row { 0 } else { length } });
         Ok(plane)
+    }
+
+    /// The terms of the kept queries for the kept keys. One row for all queries stays one.
+    fn pick(&self, Terms { floats, stride }: Terms<'_>) -> Vec<f32> {
+        let kept = || (0..self.is_kept.len()).filter(|&position| self.is_kept[position]);
+        let queries = kept().take(if stride == 0 { 1 } else { self.count });
+        let mut picked = Vec::new();
+        queries.for_each(|query| picked.extend(kept().map(|key| floats[query * stride + key])));
+        picked
+    }
+
+    fn as_terms<'a>(&self, picked: &'a [f32]) -> Terms<'a> {
+        Terms { floats: picked, stride: if picked.len() == self.count { 0 } else { self.count } }
     }
 }
 
@@ -70,21 +83,18 @@ impl Padding {
     /// For queries whose sizes but the last are `outer`, and as many keys.
     pub fn of(terms: &Tensor, outer: &[usize]) -> Result<Self> {
         let Some((&length, heads)) = outer.split_last() else { return give_up() };
-        let scores = [outer, &[length]].concat();
-        require(*common_shape(&scores, terms.shape())? == *scores && !outer.contains(&0))?;
-        let (mask_heads, rows) = match terms.shape() {
-            [heads @ .., rows, keys] if *keys == length => (heads, *rows),
-            _ => return give_up(),
-        };
-        let planes = terms.as_slice::<f32>()?.chunks_exact(rows * length).map(|terms| Plane::of(terms, length));
+        let terms = Self::terms(terms, outer)?;
+        let planes = terms.floats.chunks_exact(terms.length).map(|terms| Plane::of(terms, length));
         let planes = planes.collect::<Result<Vec<_>>>()?;
-        let walk = Walk::broadcasting(heads, [mask_heads]);
-        let mut plane_of_head = vec![0; heads.iter().product()];
-        for (head, plane) in plane_of_head.iter_mut().enumerate() {
-            walk.lines(head, 1, |_, _, [at]| *plane = at as usize);
-        }
+        let plane_of_head: Vec<usize> = (0..heads.iter().product()).map(|head| terms.position(head)).collect();
         let flags: Vec<&[bool]> = plane_of_head.iter().map(|&plane| &planes[plane].is_kept[..]).collect();
         Ok(Self { kept: Kept { outer: outer.into(), flags: flags.concat().into() }, planes, plane_of_head })
+    }
+
+    fn terms<'a>(terms: &'a Tensor, outer: &[usize]) -> Result<HeadTerms<'a>> {
+        let (heads, length) = outer.split_at(outer.len() - 1);
+        require(!outer.contains(&0) && HeadTerms::fit(terms, &[outer, length].concat()))?;
+        HeadTerms::new(terms, heads)
     }
 
     /// The share of the positions that are left out.
@@ -94,12 +104,20 @@ impl Padding {
     }
 
     /// Gives up unless the missing keys are proven to have no share.
-    pub fn attend(&self, memory: &mut Memory, form: Form, [queries, keys, values]: [&Partial; 3]) -> Result<Partial> {
+    pub fn attend(
+        &self,
+        memory: &mut Memory,
+        form: Form,
+        [queries, keys, values]: [&Partial; 3],
+        bias: Option<&Tensor>,
+    ) -> Result<Partial> {
         let (depth, width) = (queries.width(), values.width());
         require(keys.width() == depth)?;
         let scale = f64::from(form.scale.abs());
         let [query, key] = [queries.measure()?, keys.measure()?];
-        let spread = scale * query.length * (key.length + keys.missing.length);
+        let bias = bias.map(|bias| Self::terms(bias, &self.kept.outer)).transpose()?;
+        let largest_bias = Bound::of(bias.iter().map(|bias| bias.floats))?.element;
+        let spread = scale * query.length * (key.length + keys.missing.length) + 2.0 * largest_bias;
         require(self.planes.iter().all(|plane| plane.gap > SLACK * spread + VANISHING))?;
         // A missing query's scores are finite, so its result is an average of the values.
         require(scale * queries.missing.length * key.or(keys.missing).length < 1e30)?;
@@ -111,21 +129,24 @@ impl Padding {
         }
         let [all_queries, all_keys, all_values] = [queries, keys, values].map(|x| x.rows.as_slice::<f32>());
         let (all_queries, all_keys, all_values) = (all_queries?, all_keys?, all_values?);
-        let head = |index: usize| {
-            let Plane { count, terms, .. } = &self.planes[self.plane_of_head[index]];
-            let stride = if terms.len() == *count { 0 } else { *count };
-            Head {
+        let run_head = |index: usize, out: &mut [f32]| {
+            let plane = &self.planes[self.plane_of_head[index]];
+            let own_bias = bias.as_ref().map(|bias| plane.pick(bias.of(index)));
+            let head = Head {
                 queries: &all_queries[starts[index] * depth..],
-                keys: Matrix::dense(&all_keys[starts[index] * depth..], [depth, *count], true),
-                values: Matrix::dense(&all_values[starts[index] * width..], [*count, width], false),
+                keys: Matrix::dense(&all_keys[starts[index] * depth..], [depth, plane.count], true),
+                values: Matrix::dense(&all_values[starts[index] * width..], [plane.count, width], false),
                 scale: form.scale,
-                mask: Some(Mask { terms, stride, replaces: form.masking != Masking::Adds }),
-            }
+                bias: own_bias.as_deref().map(|floats| plane.as_terms(floats)),
+                mask: Some(plane.as_terms(&plane.terms)),
+                replaces: form.masking.replaces(),
+            };
+            attend(&head, out)
         };
         let failed = OnceLock::new();
         let rows = memory.filled(values.rows.shape(), |out| {
             threads::for_parts(out, starts.len() - 1, &|index| starts[index] * width, &|index, out| {
-                if let Err(error) = attend(&head(index), out) {
+                if let Err(error) = run_head(index, out) {
                     _ = failed.set(error);
                 }
             });

@@ -51,7 +51,7 @@ impl Treatment {
     #[expect(clippy::wildcard_enum_match_arm, reason = "any other step only makes the run compute every row")]
     fn of(step: &Step) -> Option<Self> {
         match (&step.fusion, &step.op) {
-            (Fusion::Attention(form), _) if form.transposed && step.operands.len() == 4 => Some(Self::Attends(*form)),
+            (Fusion::Attention(form), _) if form.transposed && step.operands.len() >= 4 => Some(Self::Attends(*form)),
             (Fusion::Formula { formula, .. }, _) if formula.results == 1 => Some(Self::ByRows),
             (Fusion::None, op) => match op {
                 Op::Dense { .. } | Op::LayerNorm { .. } | Op::Unary(_) | Op::Binary(_) => Some(Self::ByRows),

@@ -89,7 +89,8 @@ impl Machine {
         let [queries, keys, values] =
             [0, 1, 2].map(|operand| self.rows_of(&step.operands[operand], &padding.kept, false));
         let operands = [queries?, keys?, values?];
-        let result = padding.attend(&mut self.memory, form, operands.each_ref());
+        let bias = step.operands.get(4).map(|bias| tensor(&self.slots, &mut self.memory, bias)).transpose()?;
+        let result = padding.attend(&mut self.memory, form, operands.each_ref(), bias);
         operands.into_iter().for_each(|operand| self.memory.recycle(operand.rows));
         result
     }

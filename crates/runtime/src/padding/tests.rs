@@ -29,6 +29,8 @@ struct Design {
     is_causal: bool,
     normalises_first: bool,
     is_gated: bool,
+    /// The size of a bias by head and position, if there is one.
+    bias: Option<f32>,
     /// The size of the weights.
     gain: f32,
 }
@@ -40,6 +42,7 @@ const PLAIN: Design = Design {
     is_causal: false,
     normalises_first: false,
     is_gated: false,
+    bias: None,
     gain: 0.2,
 };
 
@@ -114,6 +117,7 @@ impl Transformer {
     /// One product gives the queries, the keys and the values.
     fn attention(&mut self, x: Value, sees: Value) -> Result<Value> {
         let all = self.dense(x, [WIDTH, 3 * WIDTH], None)?;
+        let bias = self.design.bias.map(|size| self.weights(&[HEADS, LENGTH, LENGTH], size));
         let b = &mut self.b;
         let mut heads = |part: i64| {
             let own = b.slice_at(all, 2, part * WIDTH as i64, (part + 1) * WIDTH as i64)?;
@@ -123,6 +127,7 @@ impl Transformer {
         let [queries, keys, values] = [heads(0)?, heads(1)?, heads(2)?];
         let queries = b.with_number(Binary::Div, queries, 3)?;
         let scores = b.emit(Op::MatMul { transpose_a: false, transpose_b: true }, &[queries, keys])?;
+        let scores = bias.map_or(Ok(scores), |bias| b.add(scores, bias))?;
         let filler = b.scalar_like(scores, self.design.filler)?;
         let masked = if self.design.replaces {
             b.select(sees, scores, filler)?
@@ -170,6 +175,7 @@ fn padding_is_left_out_wherever_it_lies() {
             is_causal: random.bool(),
             normalises_first: random.bool(),
             is_gated: random.bool(),
+            bias: random.bool().then_some(2.0),
             ..PLAIN
         };
         let lengths = [(); BATCH].map(|()| random.usize(1..=LENGTH));
@@ -201,6 +207,7 @@ fn padding_that_is_read_is_computed() {
 fn padding_that_could_outweigh_its_mask_is_computed() {
     let [x, is_real] = feed(3, |_, at| at < 10);
     assert!(!skips(Design { gain: 20.0, ..PLAIN }, &[x.clone(), is_real.clone()]));
+    assert!(!skips(Design { bias: Some(2e4), ..PLAIN }, &[x.clone(), is_real.clone()]));
     for extreme in [f32::NAN, f32::INFINITY, 3e38, 1e6] {
         let mut elements = x.as_slice::<f32>().unwrap().to_vec();
         elements[15 * WIDTH] = extreme;
