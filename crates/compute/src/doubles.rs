@@ -105,11 +105,6 @@ pub fn acosh(x: f64) -> f64 {
     ln(x + (x * x - 1.0).sqrt())
 }
 
-#[inline(always)]
-pub fn atanh(x: f64) -> f64 {
-    if x.abs() < 1e-5 { x } else { 0.5 * ln((1.0 + x) / (1.0 - x)) }
-}
-
 /// The sine of `x + phase · π`, for `x` up to a million.
 #[inline(always)]
 fn wave(x: f64, phase: f64) -> f64 {
@@ -158,14 +153,13 @@ mod tests {
     #[test]
     fn each_function_is_right_wherever_it_answers() {
         type Function = fn(f64) -> f64;
-        let pairs: [(Function, Function); 10] = [
+        let pairs: [(Function, Function); 9] = [
             (exp_m1, f64::exp_m1),
             (ln, f64::ln),
             (sinh, f64::sinh),
             (cosh, f64::cosh),
             (asinh, f64::asinh),
             (acosh, f64::acosh),
-            (atanh, f64::atanh),
             (sin, f64::sin),
             (cos, f64::cos),
             (tan, f64::tan),

@@ -164,6 +164,12 @@ impl Math {
         if x > -1.0 && x < 1e37 { result.copysign(x) } else { f32::NAN }
     }
 
+    /// NaN also at -1 and 1.
+    #[inline(always)]
+    pub fn atanh(self, x: f32) -> f32 {
+        (0.5 * self.ln_1p(2.0 * x.abs() / (1.0 - x.abs()))).copysign(x)
+    }
+
     #[inline(always)]
     pub fn softplus(self, x: f32) -> f32 {
         self.relu(x) + self.short_ln_1p(self.bounded_exp(-x.abs()))
@@ -275,7 +281,8 @@ mod tests {
     #[test]
     fn functions_are_close_to_their_double_precision_values() {
         type Pair = (fn(Math, f32) -> f32, fn(f64) -> f64);
-        let pairs: [Pair; 10] = [
+        let pairs: [Pair; 11] = [
+            (Math::atanh, |x| if x.abs() < 1.0 { x.atanh() } else { f64::NAN }),
             (Math::elu, |x| if x < 0.0 { x.exp_m1() } else { x }),
             (Math::softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
             (Math::ln_1p, |x| if x > -1.0 && (x as f32) < 1e37 { x.ln_1p() } else { f64::NAN }),

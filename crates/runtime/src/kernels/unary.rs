@@ -179,7 +179,7 @@ pub(crate) fn float_kernel(unary: Unary) -> Option<FloatKernel> {
         Unary::Cosh => double!(cosh),
         Unary::Asinh => double!(asinh),
         Unary::Acosh => double!(acosh),
-        Unary::Atanh => double!(atanh),
+        Unary::Atanh => FloatKernel::Partial(each!(|math, x| math.atanh(x)), unary),
         Unary::Softplus => single!(softplus),
         Unary::Elu => single!(elu),
         _ => return None,
