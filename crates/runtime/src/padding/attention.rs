@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use tfport_compute::{Head, Matrix, Terms, threads};
+use tfport_compute::{Head, Matrix, Terms, rows, threads};
 use tfport_tensor::Tensor;
 
 use super::partial::{Kept, Partial};
@@ -14,6 +14,8 @@ use crate::memory::Memory;
 const HIDING: f32 = -1000.0;
 /// A score this far below its row's best has a share of exactly 0 in float32.
 const VANISHING: f64 = 110.0;
+/// With a smaller share of padding, picking out the rows costs more than it saves.
+const LEAST_SHARE: f64 = 0.1;
 /// For the rounding of the scores and of their bounds.
 const SLACK: f64 = 1.01;
 
@@ -28,15 +30,20 @@ struct Plane {
     gap: f64,
 }
 
+/// A NaN wins.
+fn highest(terms: &[f32]) -> f32 {
+    rows::fold(terms, f32::NEG_INFINITY, |term| term, |a, b| if (b > a) | b.is_nan() { b } else { a })
+}
+
 impl Plane {
     fn of(terms: &[f32], length: usize) -> Result<Self> {
         let rows = terms.chunks_exact(length);
-        let highest = |row: &[f32]| row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let row_highs: Vec<f32> = rows.clone().map(highest).collect();
         // A query that is left out must not have given NaN.
-        require(rows.clone().all(|row| highest(row).is_finite() && !row.iter().any(|term| term.is_nan())))?;
+        require(row_highs.iter().all(|term| term.is_finite()))?;
         let mut by_key = vec![f32::NEG_INFINITY; length];
-        for row in rows.clone() {
-            by_key.iter_mut().zip(row).for_each(|(best, &term)| *best = best.max(term));
+        for row in rows {
+            by_key.iter_mut().zip(row).for_each(|(best, &term)| *best = if term > *best { term } else { *best });
         }
         // An example that is all padding weighs its keys alike, or by their scores.
         let hides_all = highest(&by_key) <= HIDING;
@@ -46,10 +53,10 @@ impl Plane {
 
         let has_one_row = terms.len() == length;
         let mut gap = f64::INFINITY;
-        for (row, _) in rows.zip(&is_kept).filter(|(_, is_kept)| **is_kept || has_one_row) {
+        for (high, _) in row_highs.into_iter().zip(&is_kept).filter(|(_, is_kept)| **is_kept || has_one_row) {
             // Next to a huge term, a score is lost to rounding.
-            require(hides_all || highest(row).abs() < -HIDING)?;
-            gap = gap.min(f64::from(highest(row)) - f64::from(best_hidden));
+            require(hides_all || high.abs() < -HIDING)?;
+            gap = gap.min(f64::from(high) - f64::from(best_hidden));
         }
         let count = is_kept.iter().filter(|&&is_kept| is_kept).count();
         let mut plane = Self { is_kept, count, terms: Vec::new(), gap };
@@ -59,10 +66,10 @@ impl Plane {
 
     /// The terms of the kept queries for the kept keys. One row for all queries stays one.
     fn pick(&self, Terms { floats, stride }: Terms<'_>) -> Vec<f32> {
-        let kept = || (0..self.is_kept.len()).filter(|&position| self.is_kept[position]);
-        let queries = kept().take(if stride == 0 { 1 } else { self.count });
-        let mut picked = Vec::new();
-        queries.for_each(|query| picked.extend(kept().map(|key| floats[query * stride + key])));
+        let kept: Vec<usize> = (0..self.is_kept.len()).filter(|&position| self.is_kept[position]).collect();
+        let queries = &kept[..if stride == 0 { 1 } else { self.count }];
+        let mut picked = Vec::with_capacity(queries.len() * kept.len());
+        queries.iter().for_each(|query| picked.extend(kept.iter().map(|key| floats[query * stride + key])));
         picked
     }
 
@@ -91,6 +98,19 @@ impl Padding {
         Ok(Self { kept: Kept { outer: outer.into(), flags: flags.concat().into() }, planes, plane_of_head })
     }
 
+    /// As [`Padding::of`], if enough is left out to pay.
+    pub fn worth_leaving_out(terms: &Tensor, outer: &[usize]) -> Option<Self> {
+        // A batch without padding is told by the last query alone, from which a causal mask hides nothing.
+        let length = *outer.last()?;
+        let all = Self::terms(terms, outer).ok()?;
+        let last_rows = all.floats.chunks_exact(all.length).flat_map(|plane| &plane[all.length - length..]);
+        let hidden = last_rows.clone().filter(|&&term| term <= HIDING).count();
+        if (hidden as f64) < LEAST_SHARE * last_rows.count() as f64 {
+            return None;
+        }
+        Self::of(terms, outer).ok().filter(|padding| padding.share() >= LEAST_SHARE)
+    }
+
     fn terms<'a>(terms: &'a Tensor, outer: &[usize]) -> Result<HeadTerms<'a>> {
         let (heads, length) = outer.split_at(outer.len() - 1);
         require(!outer.contains(&0) && HeadTerms::fit(terms, &[outer, length].concat()))?;
@@ -98,7 +118,7 @@ impl Padding {
     }
 
     /// The share of the positions that are left out.
-    pub fn share(&self) -> f64 {
+    fn share(&self) -> f64 {
         let kept: usize = self.planes.iter().map(|plane| plane.count).sum();
         1.0 - kept as f64 / (self.planes.len() * self.planes[0].is_kept.len()) as f64
     }

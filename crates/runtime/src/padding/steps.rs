@@ -17,8 +17,7 @@ use crate::machine::{Machine, Value, tensor};
 use crate::plan::{Operand, Step};
 use crate::source::integers;
 
-/// With a smaller share of padding, or fewer elements, picking out the rows costs more than it saves.
-const LEAST_SHARE: f64 = 0.1;
+/// With fewer elements in the queries, picking out the rows costs more than it saves.
 const LEAST_ELEMENTS: usize = 4096;
 
 impl Machine {
@@ -69,8 +68,7 @@ impl Machine {
         if queries.shape() != keys.shape() || queries.len() < LEAST_ELEMENTS {
             return Ok(None);
         }
-        let padding = Padding::of(&terms, &queries.shape()[..queries.rank() - 1]);
-        let padding = padding.ok().filter(|padding| padding.share() >= LEAST_SHARE);
+        let padding = Padding::worth_leaving_out(&terms, &queries.shape()[..queries.rank() - 1]);
         self.has_skipped |= padding.is_some();
         Ok(padding)
     }
