@@ -1,6 +1,7 @@
 //! The largest values of each row, and sorting, which TensorFlow spells as taking them all.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use tfport_compute::{
@@ -97,8 +98,15 @@ impl<T: Number, R: Rank> Best<T, R> {
                             continue;
                         }
                     }
-                    for (&value, position) in run.iter().zip(start..).filter(|(value, _)| may_beat(**value)) {
-                        self.kept.push((R::new(order(value), position), value));
+                    // Few beat the bar, at random, so they are found without a branch on each.
+                    let mut hits = 0u32;
+                    for (at, &value) in run.iter().enumerate() {
+                        hits |= u32::from(may_beat(value)) << at;
+                    }
+                    while hits != 0 {
+                        let at = hits.trailing_zeros() as usize;
+                        self.kept.push((R::new(order(run[at]), start + at), run[at]));
+                        hits &= hits - 1;
                     }
                     if self.kept.len() >= 2 * self.k + RUN {
                         self.trim();
@@ -219,13 +227,17 @@ impl Search<'_> {
         const ROWS_AT_ONCE: usize = 48;
         let none = || (0..self.rows).map(|_| Best::new(k)).collect::<Vec<_>>();
         let blocks = self.columns.div_ceil(COLUMN_STEP);
-        // Each task has to raise its own bars, so there are only a few.
-        let tasks = threads::tasks_for(self.rows.max(8) * self.depth * self.columns / 32).min(2 * threads::limit());
+        // Each task has to raise its own bars, so a thread has only one, which takes stretches until none are left.
+        let tasks = threads::tasks_for(self.rows.max(8) * self.depth * self.columns / 32).min(threads::limit());
+        let stretch = blocks.div_ceil(16 * tasks);
+        let next = AtomicUsize::new(0);
         let all = Mutex::new(none());
-        threads::for_each(tasks, &|task| {
+        threads::for_each(tasks, &|_| {
             let mut own = none();
             let mut scores = vec![0.0; self.rows.min(ROWS_AT_ONCE) * COLUMN_STEP];
-            for block in task * blocks / tasks..(task + 1) * blocks / tasks {
+            let starts =
+                std::iter::repeat_with(|| next.fetch_add(stretch, Relaxed)).take_while(|&start| start < blocks);
+            for block in starts.flat_map(|start| start..blocks.min(start + stretch)) {
                 let columns = block * COLUMN_STEP..self.columns.min((block + 1) * COLUMN_STEP);
                 for (bests, first) in own.chunks_mut(ROWS_AT_ONCE).zip((0..).step_by(ROWS_AT_ONCE)) {
                     let scores = &mut scores[..bests.len() * columns.len()];
