@@ -15,7 +15,7 @@ use super::number::{Number, widen, with_wide};
 use super::{Call, joined, linear, size};
 use crate::error::{Result, bail, ensure};
 use crate::memory::Memory;
-use crate::source::Source;
+use crate::source::{Rows, Source};
 
 /// A value and its position as one integer, so that the smallest stands for the largest value, at its first position.
 trait Rank: Copy + Ord + Send {
@@ -263,22 +263,28 @@ impl Search<'_> {
     /// `None` unless `k` of those beat the bounds of all that is not listed.
     fn by_way_of(&self, rough: &RoughMatrix, items: Source<'_>, k: usize) -> Option<Vec<Best<f32, u64>>> {
         let vectors = items.rows(self.depth);
-        let rows = || self.left.chunks_exact(self.depth);
-        let rounded: Vec<_> = rows().map(RoughRow::new).collect::<Option<_>>()?;
-        let shortlists =
-            self.best(3 * k + 64, &|first, columns, scores| rough.multiply(&rounded[first..], columns, scores));
-        let exact = |(mut shortlist, row): (Best<f32, u64>, &[f32])| {
-            let listed = shortlist.sorted();
-            let lowest_bound = listed.last()?.1;
-            let scored = listed.iter().map(|(rank, _)| {
-                let score = exact_product(row, &vectors.get(rank.position()));
-                (u64::new(order(score), rank.position()), score)
-            });
-            let kept: Vec<_> = scored.filter(|&(_, score)| score > lowest_bound).collect();
-            (kept.len() >= k).then_some(Best { k, kept, bar: None })
-        };
-        shortlists.into_iter().zip(rows()).map(exact).collect()
+        let rounded: Vec<_> = self.left.chunks_exact(self.depth).map(RoughRow::new).collect::<Option<_>>()?;
+        let length = 3 * k + 64;
+        let mut lists = self.best(length, &|first, columns, scores| rough.multiply(&rounded[first..], columns, scores));
+        threads::for_rows(&mut lists, 1, self.rows * length * self.depth, &|first, lists| {
+            for (list, row) in lists.iter_mut().zip(self.left.chunks_exact(self.depth).skip(first)) {
+                *list = Best { k, kept: proven(list.sorted(), row, vectors), bar: None };
+            }
+        });
+        lists.iter().all(|list| list.kept.len() >= k).then_some(lists)
     }
+}
+
+/// The exact scores of a sorted shortlist, as far as they beat its lowest bound.
+fn proven(listed: &[(u64, f32)], row: &[f32], vectors: Rows<'_>) -> Vec<(u64, f32)> {
+    let lowest_bound = listed.last().map_or(f32::INFINITY, |(_, bound)| *bound);
+    let position = |at: usize| listed[at].0.position();
+    let scored = (0..listed.len()).map(|at| {
+        vectors.look_ahead(at, listed.len(), |later| position(later)..position(later) + 1);
+        let score = exact_product(row, &vectors.get(position(at)));
+        (u64::new(order(score), position(at)), score)
+    });
+    scored.filter(|&(_, score)| score > lowest_bound).collect()
 }
 
 #[cfg(test)]
