@@ -1,5 +1,7 @@
 //! Which column fills which input, and the feeds that some rows make.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tfport_feed::{Column, Feed, Padding, UNNAMED, bare};
@@ -17,16 +19,23 @@ use crate::wants::{Cuts, Input, Wants};
 /// What a log has, as far as its start shows.
 pub(crate) struct Offer<'a> {
     pub columns: &'a [String],
+    /// A model may have thousands of inputs, each of which looks for its column.
+    by_bare_name: HashMap<&'a str, Vec<&'a String>>,
     /// Whether other columns may show later.
     pub has_loose_rows: bool,
     /// By column, what to pad its lists with.
     pub pads: &'a [(String, String)],
 }
 
-impl Offer<'_> {
+impl<'a> Offer<'a> {
+    pub fn new(columns: &'a [String], has_loose_rows: bool, pads: &'a [(String, String)]) -> Self {
+        let by_bare_name = columns.iter().into_group_map_by(|column| bare(column));
+        Self { columns, by_bare_name, has_loose_rows, pads }
+    }
+
     fn find(&self, name: &str) -> Option<String> {
-        let exact = self.columns.iter().find(|column| *column == name);
-        exact.or_else(|| self.columns.iter().find(|column| bare(column) == bare(name))).cloned()
+        let spellings = self.by_bare_name.get(bare(name))?;
+        spellings.iter().copied().find_or_first(|column| *column == name).cloned()
     }
 
     pub fn lacks(&self, what: impl std::fmt::Display) -> Diagnostic {

@@ -100,7 +100,7 @@ impl Stream<'_> {
     }
 
     pub(crate) fn plan(&self, columns: &[String], has_loose_rows: bool) -> Result<Plan<'_>> {
-        let offer = Offer { columns, has_loose_rows, pads: self.pads };
+        let offer = Offer::new(columns, has_loose_rows, self.pads);
         let mut named = self.extra.iter().chain(self.pads.iter().map(|(name, _)| name));
         if let Some(name) = named.find(|name| !columns.contains(name)) {
             return Err(offer.lacks(format_args!("`{name}`")));
